@@ -1,0 +1,128 @@
+// Vipd keeps virtual IP addresses on the healthy hosts of a cluster.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+const defaultConfig = "/etc/vipd.yaml"
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() {
+	os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr))
+}
+
+var commands []func() *cobra.Command
+
+// register adds a subcommand. Each command's file calls it from init.
+func register(newCommand func() *cobra.Command) {
+	commands = append(commands, newCommand)
+}
+
+// usageError is a wrong command line. It exits 2, with a pointer to the help.
+type usageError struct{ err error }
+
+func usageErrorf(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+func (e usageError) Error() string { return e.err.Error() }
+func (e usageError) Unwrap() error { return e.err }
+
+// exitError exits with a code and prints nothing: the command has had its say.
+type exitError struct{ code int }
+
+func (e exitError) Error() string { return fmt.Sprintf("exit status %d", e.code) }
+
+// configFlag gives a command the --config flag, and returns its value.
+func configFlag(cmd *cobra.Command) *string {
+	path := cmd.Flags().StringP("config", "c", defaultConfig, "the configuration `file`; X.yaml has its drop-ins in X.d")
+	_ = cmd.MarkFlagFilename("config", "yaml", "yml", "json") // fails only for an unknown flag
+	return path
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "vipd",
+		Short: "Keep virtual IP addresses on the healthy hosts of a cluster",
+		Long: "vipd keeps virtual IP addresses on the healthy hosts of a cluster, and balances\n" +
+			"their ports in the kernel. It reads " + defaultConfig + ".\n\n" +
+			"Exit codes: 0 done, 1 failed, 2 wrong usage.",
+		Version:                    releaseName(),
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		DisableAutoGenTag:          true,
+		SuggestionsMinimumDistance: 2,
+	}
+	root.SetVersionTemplate("vipd {{.Version}}\n")
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
+	return root
+}
+
+// execute runs a command line and returns the exit code.
+func execute(args []string, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	root.InitDefaultCompletionCmd()
+	started := false
+	noteStart(root, &started)
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.code
+	}
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintf(stderr, "vipd: %s\n", strings.TrimSuffix(line, "\n"))
+	}
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// noteStart sets *started once a command's own code runs. cobra's errors have no
+// type, but all of them come before that point, and all are wrong usage.
+func noteStart(cmd *cobra.Command, started *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return run(cmd, args)
+		}
+	} else if cmd.Run == nil {
+		// Left alone, cobra answers a missing or unknown subcommand with help and success.
+		cmd.Args = cobra.ArbitraryArgs
+		cmd.RunE = needCommand
+	}
+	for _, sub := range cmd.Commands() {
+		noteStart(sub, started)
+	}
+}
+
+func needCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
+		return exitError{exitUsage}
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return usageErrorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return usageErrorf("unknown command %q", args[0])
+}
