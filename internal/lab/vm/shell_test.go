@@ -4,6 +4,7 @@ package vm
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -68,4 +69,12 @@ func wantContains(t *testing.T, text string, parts ...string) {
 			t.Errorf("%q is missing from:\n%s", part, text)
 		}
 	}
+}
+
+func accepts(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
 }

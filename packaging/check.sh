@@ -1,0 +1,44 @@
+#!/bin/bash
+# check.sh: test what is committed, as a stranger would build it. Makes the
+# packages in two clones and compares them, runs lintian, and tries make install.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tmp=$(mktemp -d)
+trap 'rm -rf "$tmp"' EXIT
+unset MAKEFLAGS VERSION SOURCE_DATE_EPOCH DESTDIR PREFIX
+fail() { echo "FAIL: $*" >&2; exit 1; }
+
+# The clones differ in path, time, time zone and umask.
+git clone --quiet "file://$PWD" "$tmp/one"
+make -s -C "$tmp/one" package
+(
+	umask 077
+	git clone --quiet "file://$tmp/one" "$tmp/another/clone"
+	TZ=Asia/Tokyo make -s -C "$tmp/another/clone" package
+)
+cd "$tmp/one"
+diff -r dist "$tmp/another/clone/dist" || fail "two builds of one commit differ"
+(cd dist && sha256sum --check --quiet SHA256SUMS)
+for name in _amd64.deb _arm64.deb .x86_64.rpm .aarch64.rpm _amd64.tar.gz _arm64.tar.gz; do
+	grep -q "$name\$" dist/SHA256SUMS || fail "there is no *$name"
+done
+echo "ok: two builds are identical"
+
+# The suppressed tags are about the maintainer and the licence, which are not chosen.
+lintian --fail-on error --suppress-tags no-copyright-file,malformed-contact,bogus-mail-host-in-debian-changelog dist/*.deb
+echo "ok: lintian finds no other error"
+
+version=$(packaging/version.sh)
+tar -xzf dist/*"_$(go env GOHOSTARCH).tar.gz" --one-top-level="$tmp/tarball" --strip-components=1
+[ "$("$tmp/tarball/bin/vipd" version)" = "vipd $version" ] || fail "the tarball's vipd is not $version"
+
+stage="$tmp/a stage"
+make -s install DESTDIR="$stage" PREFIX=/opt/vipd
+[ "$("$stage/opt/vipd/bin/vipd" version)" = "vipd $version" ] || fail "the installed vipd is not $version"
+grep -qx 'ExecStart=/opt/vipd/bin/vipd run' "$stage/opt/vipd/lib/systemd/system/vipd.service" ||
+	fail "the unit ignores PREFIX"
+[ "$(stat -c %a "$stage/etc/vipd.yaml")" = 600 ] || fail "others can read vipd.yaml"
+echo edited >"$stage/etc/vipd.yaml"
+make -s install DESTDIR="$stage" PREFIX=/opt/vipd
+[ "$(cat "$stage/etc/vipd.yaml")" = edited ] || fail "make install overwrote vipd.yaml"
+echo "ok: the tarball and make install"

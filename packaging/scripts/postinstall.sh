@@ -1,0 +1,23 @@
+#!/bin/sh
+# Never starts vipd. Restarts a running one if the new binary accepts its file.
+set -e
+case $1 in
+configure | [0-9]*) ;; # dpkg's word, or rpm's count of installed versions
+*) exit 0 ;;
+esac
+[ -d /run/systemd/system ] || exit 0
+
+systemctl daemon-reload || true
+systemctl --quiet is-active vipd.service || exit 0
+
+# A drop-in for the unit may name another file.
+config=$(systemctl show --property=ExecStart --value vipd.service |
+	sed -nE 's/.* (--config[= ]|-c )([^ ]+).*/\2/p')
+# The check cannot be an ExecStartPre=: by then the old process is gone.
+if /usr/bin/vipd check --config "${config:-/etc/vipd.yaml}" >/dev/null; then
+	systemctl try-restart vipd.service ||
+		echo "vipd did not come back after the upgrade; see: journalctl -u vipd" >&2
+else
+	echo "The new vipd does not accept the configuration, so the old one keeps running." >&2
+	echo "Mend it, then run: vipd check && systemctl restart vipd" >&2
+fi

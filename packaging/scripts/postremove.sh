@@ -1,0 +1,12 @@
+#!/bin/sh
+# Removes the state on a purge. rpm has no purge, so there removal does it.
+set -e
+case $1 in
+purge | 0) rm -rf /var/lib/vipd ;;
+remove) ;;
+*) exit 0 ;;
+esac
+
+if [ -d /run/systemd/system ]; then
+	systemctl daemon-reload || true
+fi
