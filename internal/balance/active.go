@@ -1,0 +1,72 @@
+package balance
+
+import (
+	"net"
+	"net/netip"
+	"time"
+)
+
+// promiseLasts is how long an address counts as here after Prepare, if the
+// daemon does not then report it as held.
+const promiseLasts = 5 * time.Second
+
+// presence works out which group addresses are on this host. The daemon's word
+// comes first, but an address stays in the kernel a little past it, both in a
+// handover and across a restart, and its connections must not be cut short.
+type presence struct {
+	active   map[netip.Addr]bool // nil until the first look
+	promised map[netip.Addr]time.Time
+}
+
+func (p *presence) promise(now time.Time, addrs []netip.Addr) {
+	if p.promised == nil {
+		p.promised = map[netip.Addr]time.Time{}
+	}
+	for _, a := range addrs {
+		p.promised[a] = now.Add(promiseLasts)
+	}
+}
+
+// update reports whether the answer rests on more than the daemon's word, and so
+// can change with no news.
+func (p *presence) update(now time.Time, c Cluster) (unsure bool) {
+	for a, until := range p.promised {
+		if c.Held[a] || now.After(until) {
+			delete(p.promised, a)
+		}
+	}
+	active := map[netip.Addr]bool{}
+	var local map[netip.Addr]bool
+	for _, g := range c.Config.Groups {
+		if len(g.Ports) == 0 {
+			continue
+		}
+		for _, entry := range g.Addresses {
+			a := entry.Addr
+			_, here := p.promised[a]
+			if !c.Held[a] && !here && (p.active == nil || p.active[a]) {
+				if local == nil {
+					local = localAddrs()
+				}
+				here = local[a]
+			}
+			if here || c.Held[a] {
+				active[a] = true
+			}
+			unsure = unsure || here
+		}
+	}
+	p.active = active
+	return unsure
+}
+
+func localAddrs() map[netip.Addr]bool {
+	local := map[netip.Addr]bool{}
+	addrs, _ := net.InterfaceAddrs() // with none, the daemon's word stands
+	for _, a := range addrs {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			local[prefix.Addr()] = true
+		}
+	}
+	return local
+}

@@ -1,0 +1,205 @@
+// Package balance spreads the connections to groups' ports over their backends,
+// in the kernel. It decides which backends are live, and keeps an engine's rules
+// in step with that.
+package balance
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"vipd/internal/balance/ipvs"
+	"vipd/internal/balance/nft"
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+)
+
+// verdictWait is how long Prepare waits for a first verdict on a port that would
+// otherwise refuse its first clients.
+const verdictWait = 100 * time.Millisecond
+
+// Balancer forwards the ports of one host. Its methods are safe for concurrent use.
+type Balancer struct {
+	log      *slog.Logger
+	kernel   kernel
+	sweeper  *sweeper
+	wake     signal // the picture has changed
+	verdict  signal // a check has changed its mind
+	tampered signal
+
+	mu       sync.Mutex
+	latest   Cluster
+	promised []netip.Addr // by Prepare, and not yet seen by Run
+	applied  *applied
+	stop     context.CancelFunc // ends Run
+	stopped  chan struct{}      // closed when Run has ended
+	closed   bool
+}
+
+// applied is the result of one round of work. It does not change.
+type applied struct {
+	cluster  Cluster
+	plan     plan
+	active   map[netip.Addr]bool
+	engine   engine // nil while this host has nothing to forward
+	err      error
+	warnings []string
+	next     chan struct{} // closed when there is a newer result
+}
+
+// A signal wakes one goroutine. Signals that it has not yet seen merge.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// New returns a balancer that has not yet touched the kernel.
+func New(log *slog.Logger) *Balancer {
+	b := &Balancer{
+		log: log, wake: make(signal, 1), verdict: make(signal, 1), tampered: make(signal, 1),
+		sweeper: &sweeper{log: log, wake: make(signal, 1)},
+		applied: &applied{next: make(chan struct{})},
+		stopped: make(chan struct{}),
+	}
+	b.kernel = kernel{nft.New(b.tampered.raise), ipvs.New()}
+	return b
+}
+
+// Update hands over the latest picture. It never blocks.
+func (b *Balancer) Update(c Cluster) {
+	b.mu.Lock()
+	was := b.latest
+	b.latest = c
+	b.mu.Unlock()
+	if c.Config != was.Config || hasPorts(c.Config) && !reflect.DeepEqual(c, was) {
+		b.wake.raise()
+	}
+}
+
+var errStopped = errors.New("the balancer has stopped")
+
+// Prepare returns once the ports of these addresses are in the kernel, as the
+// latest Update describes them.
+func (b *Balancer) Prepare(ctx context.Context, addrs []netip.Addr) error {
+	b.mu.Lock()
+	cfg, now := b.latest.Config, b.applied
+	b.mu.Unlock()
+	if cfg == nil {
+		return errors.New("the balancer has no settings yet")
+	}
+	addrs, groups := withPorts(cfg, addrs)
+	if len(addrs) == 0 {
+		return nil
+	}
+	ready := func() bool {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if now.cluster.Config != b.latest.Config {
+			return false
+		}
+		// The table needs nothing more: its rules act wherever the address is.
+		_, byIPVS := now.engine.(ipvsEngine)
+		wanted, _ := withPorts(now.cluster.Config, addrs)
+		return !byIPVS || !slices.ContainsFunc(wanted, func(a netip.Addr) bool { return !now.active[a] })
+	}
+	b.mu.Lock()
+	b.promised = append(b.promised, addrs...)
+	b.mu.Unlock()
+	b.wake.raise()
+
+	patience := time.NewTimer(verdictWait)
+	defer patience.Stop()
+	for patient, retried := true, false; ; {
+		switch {
+		case now.err != nil && retried:
+			return now.err
+		case now.err == nil && ready() && (!patient || !slices.ContainsFunc(groups, func(g string) bool { return now.plan.undecided[g] })):
+			return nil
+		}
+		select {
+		case <-now.next:
+			b.mu.Lock()
+			now, retried = b.applied, true
+			b.mu.Unlock()
+		case <-patience.C:
+			patient = false
+		case <-b.stopped:
+			return errStopped
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// withPorts returns those of addrs that have ports, and their groups.
+func withPorts(cfg *config.Config, addrs []netip.Addr) (found []netip.Addr, groups []string) {
+	if !hasPorts(cfg) {
+		return nil, nil
+	}
+	asked := map[netip.Addr]bool{}
+	for _, a := range addrs {
+		asked[a] = true
+	}
+	for _, g := range cfg.Groups {
+		for _, a := range g.Addresses {
+			if len(g.Ports) > 0 && asked[a.Addr] {
+				found, groups = append(found, a.Addr), append(groups, g.Name)
+			}
+		}
+	}
+	return found, slices.Compact(groups)
+}
+
+// Run keeps the kernel in step until ctx ends, and then leaves everything in
+// place for the next process. It may be called once.
+func (b *Balancer) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	b.mu.Lock()
+	closed := b.closed
+	b.stop = stop
+	b.mu.Unlock()
+	defer close(b.stopped)
+	if closed {
+		return nil
+	}
+
+	var tasks sync.WaitGroup
+	tasks.Go(func() { b.sweeper.run(ctx) })
+	w := &worker{Balancer: b, checker: newChecker(b.log, b.verdict.raise), tuner: tuner{log: b.log}}
+	w.run(ctx)
+	tasks.Wait()
+	w.checker.tasks.Wait()
+	b.kernel.table.Close()
+	b.kernel.services.Close()
+	return nil
+}
+
+// Close ends Run, and removes vipd's table and IPVS services from the kernel.
+func (b *Balancer) Close() error {
+	b.mu.Lock()
+	stop, closed := b.stop, b.closed
+	b.closed = true
+	b.mu.Unlock()
+	if closed {
+		return nil
+	}
+	if stop != nil {
+		stop()
+		<-b.stopped
+	}
+	err := b.kernel.remove()
+	b.kernel.services.Close()
+	b.sweeper.follow(rules.Set{}, false, false)
+	b.sweeper.sweep()
+	return err
+}

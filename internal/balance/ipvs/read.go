@@ -1,0 +1,136 @@
+package ipvs
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"os"
+
+	"github.com/cloudflare/ipvs"
+
+	"vipd/internal/balance/rules"
+)
+
+const listing = "/proc/self/net/ip_vs"
+
+func loaded() bool {
+	_, err := os.Stat(listing)
+	return err == nil
+}
+
+// digest sums up every service and destination in one read, where netlink needs
+// a request for each service.
+func digest() (uint64, error) {
+	f, err := os.Open(listing)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	sum := fnv.New64a()
+	lines := bufio.NewScanner(f)
+	for lines.Scan() {
+		line := lines.Bytes()
+		if bytes.HasPrefix(line, []byte("  ->")) {
+			// The last two columns count connections.
+			for range 2 {
+				line = bytes.TrimRight(bytes.TrimRight(line, " "), "0123456789")
+			}
+		}
+		sum.Write(line)
+	}
+	return sum.Sum64(), lines.Err()
+}
+
+// The library reports an empty list as os.ErrNotExist.
+
+func list(c ipvs.Client) ([]ipvs.Service, error) {
+	listed, err := c.Services()
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("list the IPVS services: %w", err)
+	}
+	var all []ipvs.Service
+	for _, s := range listed {
+		s.Flags &^= ipvs.ServiceHashed
+		if s.FWMark != trialMark {
+			all = append(all, s.Service)
+		}
+	}
+	return all, nil
+}
+
+func destinations(c ipvs.Client, s ipvs.Service) (map[netip.AddrPort]ipvs.DestinationExtended, error) {
+	listed, err := c.Destinations(s)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("list the backends of the IPVS service %s: %w", keyOf(s), err)
+	}
+	all := map[netip.AddrPort]ipvs.DestinationExtended{}
+	for _, d := range listed {
+		all[netip.AddrPortFrom(d.Address, d.Port)] = d
+	}
+	return all, nil
+}
+
+// each visits the destinations that the kernel has for these services.
+func each(want []rules.Service, visit func(rules.Target, ipvs.DestinationExtended)) error {
+	if !loaded() {
+		return nil
+	}
+	c, err := ipvs.New()
+	if err != nil {
+		return fmt.Errorf("open IPVS: %w", err)
+	}
+	defer hangUp(c)
+	listed, err := list(c)
+	if err != nil {
+		return err
+	}
+	ours := map[key]bool{}
+	for _, s := range listed {
+		ours[keyOf(s)] = s.Flags&ownerFlag != 0
+	}
+	for _, s := range want {
+		for _, kernel := range services(s, s.Addrs) {
+			if !ours[keyOf(kernel.Service)] {
+				continue
+			}
+			dests, err := destinations(c, kernel.Service)
+			if err != nil {
+				return err
+			}
+			for addr, d := range dests {
+				visit(rules.Target{Service: s.ID, Backend: addr}, d)
+			}
+		}
+	}
+	return nil
+}
+
+// Counts returns the connections of each backend.
+func Counts(want []rules.Service) (map[rules.Target]rules.Count, error) {
+	counts := map[rules.Target]rules.Count{}
+	err := each(want, func(t rules.Target, d ipvs.DestinationExtended) {
+		c := counts[t]
+		c.Total += d.Stats64.Connections
+		c.Open += uint64(d.ActiveConnections)
+		if ipvs.Protocol(rules.Number(t.Service.Protocol)) == ipvs.UDP {
+			c.Open += uint64(d.InactiveConnections) // IPVS calls every UDP flow inactive
+		}
+		counts[t] = c
+	})
+	return counts, err
+}
+
+// Inherit reads the backends that an earlier process left in use. What cannot be
+// read is left out.
+func Inherit(want []rules.Service) []rules.Target {
+	var live []rules.Target
+	_ = each(want, func(t rules.Target, d ipvs.DestinationExtended) {
+		if d.Weight > 0 {
+			live = append(live, t)
+		}
+	})
+	return live
+}

@@ -1,0 +1,124 @@
+package nft
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+)
+
+// Every rule keeps to a form that nft can list and read back, because
+// operators save their firewall with `nft list ruleset`.
+
+// A clause is a match or an action, and a rule is several joined.
+type clause = []expr.Any
+
+func join(clauses ...clause) clause { return slices.Concat(clauses...) }
+
+// family holds what differs between IPv4 and IPv6.
+type family struct {
+	suffix       string
+	proto        byte
+	addr         nftables.SetDatatype
+	source, dest uint32 // offsets in the header
+}
+
+var (
+	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24}
+	families = []family{ipv4, ipv6}
+)
+
+func familyOf(is6 bool) family {
+	if is6 {
+		return ipv6
+	}
+	return ipv4
+}
+
+func equal(load expr.Any, data ...byte) clause {
+	return clause{load, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data}}
+}
+
+func meta(key expr.MetaKey) expr.Any { return &expr.Meta{Key: key, Register: 1} }
+
+func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+
+func verdict(kind expr.VerdictKind) clause { return clause{&expr.Verdict{Kind: kind}} }
+
+func (f family) match() clause { return equal(meta(expr.MetaKeyNFPROTO), f.proto) }
+
+func protocolIs(p config.Protocol) clause { return equal(meta(expr.MetaKeyL4PROTO), rules.Number(p)) }
+
+func (f family) load(offset uint32) expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: f.addr.Bytes}
+}
+
+// loadPort loads the destination address, protocol and port as one key.
+func (f family) loadPort() clause {
+	next := unix.NFT_REG32_00 + f.addr.Bytes/4
+	return clause{
+		f.load(f.dest),
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next},
+		&expr.Payload{DestRegister: next + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
+	}
+}
+
+func (f family) portType() nftables.SetDatatype {
+	return nftables.MustConcatSetType(f.addr, nftables.TypeInetProto, nftables.TypeInetService)
+}
+
+// portKey is the element that loadPort finds. Each part is padded to four bytes.
+func portKey(addr netip.Addr, p config.Protocol, port uint16) string {
+	return string(append(addr.AsSlice(), rules.Number(p), 0, 0, 0, byte(port>>8), byte(port), 0, 0))
+}
+
+func in(set string) clause { return clause{&expr.Lookup{SourceRegister: 1, SetName: set}} }
+
+func (f family) sourceIn(set string) clause { return join(clause{f.load(f.source)}, in(set)) }
+
+func (f family) portIn(set string) clause { return join(f.loadPort(), in(set)) }
+
+// mapPort looks the destination up in a map, and leaves the value in a register.
+func (f family) mapPort(set string, register uint32) clause {
+	return append(f.loadPort(), &expr.Lookup{SourceRegister: 1, SetName: set, DestRegister: register, IsDestRegSet: true})
+}
+
+// destIsLocal compares the type of the route to the destination with "local".
+func destIsLocal(op expr.CmpOp) clause {
+	return clause{
+		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
+		&expr.Cmp{Op: op, Register: 1, Data: native(unix.RTN_LOCAL)},
+	}
+}
+
+func setMark() clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
+}
+
+// within matches if the number that pick makes lies in a closed range. The
+// number is in the host's byte order, and the kernel compares byte by byte.
+func within(pick expr.Any, low, high int) clause {
+	bound := func(op expr.CmpOp, n int) expr.Any {
+		return &expr.Cmp{Op: op, Register: 1, Data: binary.BigEndian.AppendUint32(nil, uint32(n))}
+	}
+	match := clause{pick, &expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 4, Size: 4}}
+	if low > 0 {
+		match = append(match, bound(expr.CmpOpGte, low))
+	}
+	return append(match, bound(expr.CmpOpLte, high))
+}
+
+func (f family) dnat(to netip.AddrPort) clause {
+	return clause{
+		&expr.Immediate{Register: 1, Data: to.Addr().AsSlice()},
+		&expr.Immediate{Register: 2, Data: binary.BigEndian.AppendUint16(nil, to.Port())},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: 1, RegProtoMin: 2, Specified: true},
+	}
+}

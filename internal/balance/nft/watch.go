@@ -1,0 +1,101 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync/atomic"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// watch hears of others' changes to the table. The library's monitor will not
+// do: it cannot tell which table an element is in, and it decodes every rule of
+// every firewall.
+type watch struct {
+	conn    *netlink.Conn
+	changed atomic.Bool
+	closing atomic.Bool
+	done    chan struct{}
+}
+
+func startWatch(notify func()) (*watch, error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetReadBuffer(4 << 20) // a smaller one only costs a needless rewrite
+	w := &watch{conn: conn, done: make(chan struct{})}
+	go func() {
+		defer close(w.done)
+		for {
+			messages, err := conn.Receive()
+			if w.closing.Load() {
+				return
+			}
+			// After an overflow, anything may have happened.
+			ours := err != nil
+			for _, m := range messages {
+				ours = ours || aboutOurTable(m)
+			}
+			if ours && !w.changed.Swap(true) {
+				notify()
+			}
+		}
+	}()
+	return w, nil
+}
+
+// aboutOurTable relies on attribute 1 being the table's name in the messages of
+// tables, chains, rules, sets, elements and objects alike.
+func aboutOurTable(m netlink.Message) bool {
+	if len(m.Data) < 4 || m.Data[0] != byte(table.Family) || m.Header.Type&0xff == unix.NFT_MSG_NEWGEN {
+		return false
+	}
+	attrs, err := netlink.NewAttributeDecoder(m.Data[4:])
+	if err != nil {
+		return false
+	}
+	for attrs.Next() {
+		if attrs.Type() == unix.NFTA_TABLE_NAME {
+			return attrs.String() == table.Name
+		}
+	}
+	return false
+}
+
+// ignore has the kernel drop the news of what writer does. Dropping it later
+// would let a large change of our own overflow the socket, and start a repair.
+func (w *watch) ignore(writer *netlink.Conn) error {
+	raw, err := writer.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var name unix.Sockaddr
+	var nameErr error
+	if err := errors.Join(raw.Control(func(fd uintptr) { name, nameErr = unix.Getsockname(int(fd)) }), nameErr); err != nil {
+		return err
+	}
+	port, ok := name.(*unix.SockaddrNetlink)
+	if !ok {
+		return unix.EAFNOSUPPORT
+	}
+	const senderOffset = 12 // of nlmsg_pid; a filter loads big-endian
+	filter, err := bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(native(port.Pid)), SkipTrue: 1},
+		bpf.RetConstant{Val: ^uint32(0)},
+		bpf.RetConstant{Val: 0},
+	})
+	if err != nil {
+		return err
+	}
+	return w.conn.SetBPF(filter)
+}
+
+func (w *watch) stop() {
+	w.closing.Store(true)
+	w.conn.Close()
+	<-w.done
+}

@@ -1,0 +1,368 @@
+package balance
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"slices"
+
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+	"vipd/internal/health"
+)
+
+// checkKey names one check of one backend. Ports that ask the same share it.
+type checkKey struct {
+	check   string
+	backend netip.AddrPort
+}
+
+// facts is everything from which a plan follows.
+type facts struct {
+	Cluster
+	active   map[netip.Addr]bool // group addresses that are here, or about to be
+	verdicts map[checkKey]health.Result
+	wasLive  map[rules.Target]bool // decides while a check has no verdict
+	legacy   rules.Legacy          // counts until the cluster has settled
+}
+
+// plan is what this host should forward and check, and how to describe it.
+type plan struct {
+	rules  rules.Set
+	checks map[checkKey]*config.Check
+	ports  []Port
+	// undecided is the groups with a port that waits for its first live backend.
+	undecided map[string]bool
+}
+
+type planner struct {
+	facts
+	plan
+	self  Member
+	own   []netip.Addr
+	names map[netip.Addr]string
+	// serving is the ports on this host's own addresses that are backends.
+	serving map[endpoint]bool
+	marks   map[uint32]bool
+	kept    map[rules.ID][]netip.AddrPort
+}
+
+type endpoint struct {
+	addr     netip.AddrPort
+	protocol config.Protocol
+}
+
+// makePlan is a pure function.
+func makePlan(f facts) plan {
+	p := planner{
+		facts: f,
+		plan:  plan{checks: map[checkKey]*config.Check{}, undecided: map[string]bool{}},
+		names: map[netip.Addr]string{}, serving: map[endpoint]bool{}, marks: map[uint32]bool{},
+		kept: map[rules.ID][]netip.AddrPort{},
+	}
+	p.rules.CheckPriority = checkPriority
+	p.Members = slices.SortedFunc(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
+	for _, m := range p.Members {
+		if m.Self {
+			p.self, p.own = m, m.Own()
+		}
+		for _, a := range m.Own() {
+			// An address may have passed from a lost host to a live one.
+			if p.names[a] == "" || m.Alive {
+				p.names[a] = m.Node.Name
+			}
+		}
+	}
+	if !f.Settled {
+		for _, t := range f.legacy.Live {
+			p.kept[t.Service] = append(p.kept[t.Service], t.Backend)
+		}
+	}
+	p.findServing()
+	for _, g := range f.Config.Groups {
+		if len(g.Ports) > 0 {
+			p.addGroup(g)
+		}
+	}
+	p.addBalancers()
+	return p.plan
+}
+
+func (p *planner) findServing() {
+	for _, g := range p.Config.Groups {
+		for _, port := range g.Ports {
+			for _, b := range port.Backends {
+				p.serving[endpoint{b.Addr, port.Protocol}] = true
+			}
+			if len(port.Backends) == 0 && port.Members.Match(p.Config.Node) {
+				for _, a := range p.own {
+					p.serving[endpoint{netip.AddrPortFrom(a, port.MemberPort), port.Protocol}] = true
+				}
+			}
+		}
+	}
+}
+
+// A side is a group in one address family.
+type side struct {
+	config.Group
+	is6      bool
+	selected bool
+	// fronts carry the ports here, and active are those among them that are here now.
+	fronts, active []netip.Addr
+	// elsewhere carry the ports on other hosts.
+	elsewhere []netip.Addr
+	addressOf map[string]netip.Addr // by member
+}
+
+func (p *planner) sides(g config.Group) []side {
+	var fronts, elsewhere []netip.Addr
+	for _, a := range g.Addresses {
+		fronts = append(fronts, a.Addr)
+	}
+	elsewhere = fronts
+	vips := fronts
+	if g.Mode == config.Host {
+		fronts = p.own
+		for _, m := range p.Members {
+			if !m.Self && g.Hosts.Match(m.Node) {
+				elsewhere = append(elsewhere, m.Own()...)
+			}
+		}
+	}
+	var sides []side
+	for _, is6 := range []bool{false, true} {
+		s := side{
+			Group: g, is6: is6, selected: g.Hosts.Match(p.Config.Node),
+			fronts: ofFamily(fronts, is6), elsewhere: ofFamily(elsewhere, is6), addressOf: map[string]netip.Addr{},
+		}
+		for _, a := range s.fronts {
+			if g.Mode == config.Host || p.active[a] {
+				s.active = append(s.active, a)
+			}
+		}
+		for _, m := range p.Members {
+			if a, ok := m.address(is6, vips); ok {
+				s.addressOf[m.Node.Name] = a
+			}
+		}
+		if len(s.fronts) > 0 {
+			sides = append(sides, s)
+		}
+	}
+	return sides
+}
+
+func (p *planner) addGroup(g config.Group) {
+	sides := p.sides(g)
+	for _, port := range g.Ports {
+		shown := Port{Group: g.Name, Port: port.Port, Protocol: port.Protocol, Scheduler: port.Scheduler, Forward: port.Forward, Role: Elsewhere}
+		if g.Hosts.Match(p.Config.Node) {
+			shown.Role = Standby
+		}
+		for _, s := range sides {
+			id := rules.ID{Group: g.Name, Protocol: port.Protocol, Port: port.Port, IPv6: s.is6}
+			backends := p.backends(s, port, id)
+			if port.Forward == config.Direct {
+				p.addLandings(s, port, backends)
+			}
+			if s.selected {
+				p.judge(id, port.Check, backends)
+				p.addService(s, port, id, backends)
+				if len(s.active) > 0 {
+					shown.Role, shown.Addrs = Serving, append(shown.Addrs, s.active...)
+				}
+			}
+			shown.Backends = append(shown.Backends, backends...)
+		}
+		p.ports = append(p.ports, shown)
+	}
+}
+
+// backends lists a port's backends. Those that gossip does not rule out are
+// Unchecked.
+func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
+	var all []Backend
+	for _, b := range port.Backends {
+		if b.Addr.Addr().Is6() == s.is6 {
+			backend := Backend{Addr: b.Addr, Node: p.names[b.Addr.Addr()], Weight: b.Weight, State: Unchecked}
+			if b.Weight == 0 {
+				backend.State, backend.Detail = Drained, "its weight is 0"
+			}
+			all = append(all, backend)
+		}
+	}
+	if len(port.Backends) > 0 {
+		return all
+	}
+
+	// A group's checks speak for its own hosts. While they fail everywhere and the
+	// group holds on, the port's check alone decides: a first API server must be
+	// reachable before it is ready.
+	groupDecides := port.Members.String() == s.Hosts.String()
+	if port.Check != nil && s.IfAllFail == config.Hold &&
+		!slices.ContainsFunc(p.Members, func(m Member) bool { return m.Alive && !m.Drained && m.Serves[s.Name] }) {
+		groupDecides = false
+	}
+	add := func(b Backend) {
+		i := slices.IndexFunc(all, func(other Backend) bool { return other.Addr == b.Addr })
+		if i < 0 {
+			all = append(all, b)
+		} else if all[i].State == Lost {
+			all[i] = b
+		}
+	}
+	for _, m := range p.Members {
+		addr, ok := s.addressOf[m.Node.Name]
+		if !ok || !port.Members.Match(m.Node) {
+			continue
+		}
+		b := Backend{Addr: netip.AddrPortFrom(addr, port.MemberPort), Node: m.Node.Name, Weight: 1, State: Unchecked}
+		switch {
+		case m.Drained:
+			b.State = Drained
+		case slices.Contains(p.kept[id], b.Addr):
+		case !m.Alive:
+			b.State = Lost
+		case groupDecides && !m.Serves[s.Name]:
+			b.State, b.Detail = Down, "the host does not pass the group's checks"
+		}
+		add(b)
+	}
+	for _, addr := range p.kept[id] {
+		if addr.Port() == port.MemberPort {
+			add(Backend{Addr: addr, Node: p.names[addr.Addr()], Weight: 1, State: Unchecked})
+		}
+	}
+	// The same order on every host and at every start, which hashing depends on.
+	slices.SortFunc(all, func(a, b Backend) int { return a.Addr.Compare(b.Addr) })
+	return all
+}
+
+// judge applies the port's check to the backends, and asks for it to be run.
+func (p *planner) judge(id rules.ID, check *config.Check, backends []Backend) {
+	name, pending, live := fmt.Sprintf("%#v", check), false, false
+	for i := range backends {
+		b := &backends[i]
+		if b.State != Unchecked {
+			continue
+		}
+		key := checkKey{name, b.Addr}
+		verdict, known := p.verdicts[key]
+		switch {
+		case check == nil:
+			b.live = true
+		case !known:
+			b.State, b.live, pending = Checking, p.wasLive[rules.Target{Service: id, Backend: b.Addr}], true
+		case verdict.Healthy:
+			b.State, b.live = Up, true
+		default:
+			b.State, b.Detail = Down, verdict.Detail
+		}
+		if check != nil {
+			p.checks[key] = check
+		}
+		live = live || b.live
+	}
+	if pending && !live {
+		p.undecided[id.Group] = true
+	}
+}
+
+func (p *planner) addService(s side, port config.Port, id rules.ID, backends []Backend) {
+	service := rules.Service{
+		ID: id, Addrs: s.fronts, Active: s.active, Mark: p.mark(id),
+		Scheduler: port.Scheduler, Persistence: port.Persistence, Direct: port.Forward == config.Direct,
+	}
+	service.Shared = s.Mode == config.Host && slices.ContainsFunc(s.fronts, func(a netip.Addr) bool {
+		return p.serving[endpoint{netip.AddrPortFrom(a, port.Port), port.Protocol}]
+	})
+	for _, b := range backends {
+		service.Backends = append(service.Backends,
+			rules.Backend{Addr: b.Addr, Weight: b.Weight, Live: b.live, Local: slices.Contains(p.own, b.Addr.Addr())})
+	}
+	p.rules.Services = append(p.rules.Services, service)
+}
+
+// mark derives a service's marks from its name, so that they outlast a reload
+// and a restart. They are even, since each service has two, and never MarkBase.
+func (p *planner) mark(id rules.ID) uint32 {
+	sum := fnv.New32a()
+	sum.Write([]byte(id.String()))
+	for n := sum.Sum32(); ; n += 2 {
+		if mark := rules.MarkBase | n&^rules.MarkMask&^1; mark != rules.MarkBase && !p.marks[mark] {
+			p.marks[mark] = true
+			return mark
+		}
+	}
+}
+
+func (p *planner) addLandings(s side, port config.Port, backends []Backend) {
+	i := slices.IndexFunc(backends, func(b Backend) bool { return slices.Contains(p.own, b.Addr.Addr()) })
+	if i < 0 {
+		return
+	}
+	to := backends[i].Addr.Addr()
+	for _, front := range s.elsewhere {
+		p.rules.Landings = append(p.rules.Landings, rules.Landing{Front: netip.AddrPortFrom(front, port.Port), Protocol: port.Protocol, To: to})
+	}
+	if s.Mode == config.Host && !p.Settled {
+		for _, l := range p.legacy.Landings {
+			if l.To == to && l.Protocol == port.Protocol && l.Front.Port() == port.Port {
+				p.rules.Landings = append(p.rules.Landings, l)
+			}
+		}
+	}
+}
+
+// addBalancers lists the sources whose traffic has been balanced already, or is
+// a check. A lost member stays on it: it may only be its gossip that is cut.
+func (p *planner) addBalancers() {
+	all := slices.Clone(p.own)
+	// A host that gossip has not introduced may be a balancer too.
+	stranger := func(a netip.Addr) {
+		if a.IsValid() && p.names[a] == "" {
+			all = append(all, a)
+		}
+	}
+	for _, peer := range p.Config.Cluster.Peers {
+		stranger(peer.Addr)
+	}
+	if !p.Settled {
+		for _, a := range p.legacy.Balancers {
+			stranger(a)
+		}
+	}
+	for _, s := range p.rules.Services {
+		for _, b := range s.Backends {
+			if s.Shared && b.Addr.Port() == s.Port {
+				stranger(b.Addr.Addr())
+			}
+		}
+	}
+	for _, g := range p.Config.Groups {
+		if g.Egress { // its holder's checks come from the group's address
+			for _, a := range g.Addresses {
+				all = append(all, a.Addr)
+			}
+		}
+		for _, m := range p.Members {
+			if len(g.Ports) > 0 && g.Hosts.Match(m.Node) {
+				all = append(all, m.Own()...)
+			}
+		}
+	}
+	slices.SortFunc(all, netip.Addr.Compare)
+	p.rules.Balancers = slices.Compact(all)
+}
+
+func liveTargets(services []rules.Service) map[rules.Target]bool {
+	live := map[rules.Target]bool{}
+	for _, s := range services {
+		for _, b := range s.Live() {
+			live[rules.Target{Service: s.ID, Backend: b.Addr}] = true
+		}
+	}
+	return live
+}

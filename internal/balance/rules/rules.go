@@ -1,0 +1,131 @@
+// Package rules describes the forwarding that one host should have. It is the
+// language between the planner and the engines, and does no I/O.
+package rules
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"vipd/internal/config"
+)
+
+// Set is everything that the kernel should hold.
+type Set struct {
+	Services []Service
+	Landings []Landing
+	// Balancers are the addresses from which balancers forward and check.
+	Balancers []netip.Addr
+	// CheckPriority is the socket priority of this host's own checks.
+	CheckPriority uint32
+}
+
+// Empty reports whether the set needs nothing in the kernel.
+func (s Set) Empty() bool { return len(s.Services) == 0 && len(s.Landings) == 0 }
+
+// ID names a service: one port of one group, in one address family.
+type ID struct {
+	Group    string
+	Protocol config.Protocol
+	Port     uint16
+	IPv6     bool
+}
+
+func (id ID) String() string {
+	family := "ipv4"
+	if id.IPv6 {
+		family = "ipv6"
+	}
+	return fmt.Sprintf("%s-%d-%s-%s", id.Protocol, id.Port, family, id.Group)
+}
+
+// Service spreads the connections to a port over backends.
+type Service struct {
+	ID
+	// Addrs are the addresses that carry the port whenever they are on this
+	// host. Active are those among them that are here now, or about to be.
+	Addrs, Active []netip.Addr
+	Backends      []Backend
+	Scheduler     string
+	Persistence   time.Duration
+	Direct        bool
+	// Shared says that the port on these addresses is also a backend. What comes
+	// from a balancer or a check must then reach the local server untouched.
+	Shared bool
+	// Mark and Mark+1 are packet marks that no other service has.
+	Mark uint32
+}
+
+// Marks are MarkBase plus a number under MarkMask's lowest bit.
+const (
+	MarkBase = 0x76000000
+	MarkMask = 0xff000000
+)
+
+// NATMark is the mark of the connections that the service must translate even
+// if it is direct. A direct reply has the service's address as its source, and
+// a direct request the client's, and a host drops a packet that arrives from
+// one of its own addresses. So neither the balancer nor a backend could be a
+// client.
+func (s Service) NATMark() uint32 {
+	if s.Direct {
+		return s.Mark + 1
+	}
+	return s.Mark
+}
+
+// Live returns the backends that get new connections.
+func (s Service) Live() []Backend {
+	var live []Backend
+	for _, b := range s.Backends {
+		if b.Live {
+			live = append(live, b)
+		}
+	}
+	return live
+}
+
+// Backend is a server behind a service.
+type Backend struct {
+	Addr   netip.AddrPort
+	Weight int
+	Live   bool // it gets new connections; its weight is then at least 1
+	Local  bool // it is on this host
+}
+
+// Landing lets this host, as a direct backend, accept packets for an address
+// that another host has.
+type Landing struct {
+	Front    netip.AddrPort
+	Protocol config.Protocol
+	To       netip.Addr
+}
+
+// Target is one backend of one service.
+type Target struct {
+	Service ID
+	Backend netip.AddrPort
+}
+
+// Legacy is what an earlier process knew, as far as the kernel still shows it.
+type Legacy struct {
+	Live      []Target
+	Balancers []netip.Addr
+	Landings  []Landing
+}
+
+// Count is what the kernel has counted for a target. A UDP flow counts as a
+// connection.
+type Count struct {
+	Open, Total uint64
+}
+
+// Number returns a protocol's number in IP headers.
+func Number(p config.Protocol) uint8 {
+	if p == config.UDP {
+		return unix.IPPROTO_UDP
+	}
+	return unix.IPPROTO_TCP
+}

@@ -1,0 +1,122 @@
+package balance
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+)
+
+// Status is this host's view of every port.
+type Status struct {
+	Engine   config.Engine // empty while this host forwards nothing
+	Ports    []Port
+	Warnings []string
+}
+
+// Role is what a host does for a port.
+type Role string
+
+// The roles.
+const (
+	Serving   Role = "serving"   // it balances the port now
+	Standby   Role = "standby"   // it checks the backends, and has none of the addresses
+	Elsewhere Role = "elsewhere" // it is not one of the group's hosts
+)
+
+// Port is one balanced port.
+type Port struct {
+	Group     string
+	Port      uint16
+	Protocol  config.Protocol
+	Scheduler string
+	Forward   config.Forward
+	Role      Role
+	Addrs     []netip.Addr // on which this host serves it
+	Backends  []Backend
+}
+
+// State says whether a backend gets new connections, and why.
+type State string
+
+// The states.
+const (
+	Up        State = "up"
+	Unchecked State = "unchecked" // in use; the port has no check, or this host does not run it
+	Checking  State = "checking"  // no verdict yet; it stays in or out as it was
+	Down      State = "down"
+	Drained   State = "drained"
+	Lost      State = "lost" // its host has left the cluster or fallen silent
+)
+
+// Backend is one backend of a port.
+type Backend struct {
+	Addr   netip.AddrPort
+	Node   string // empty unless it is on a member
+	Weight int
+	State  State
+	Detail string
+	// Open and Total count the connections or UDP flows that this host sent it.
+	Open, Total uint64
+
+	live bool
+}
+
+// Status reads the kernel's counters, which takes long on a busy host. It does
+// not hold up forwarding.
+func (b *Balancer) Status() Status {
+	now := b.result()
+	status := Status{Ports: slices.Clone(now.plan.ports), Warnings: now.allWarnings()}
+	var counts map[rules.Target]rules.Count
+	if services := now.plan.rules.Services; now.engine != nil && len(services) > 0 {
+		status.Engine = now.engine.name()
+		var err error
+		if counts, err = now.engine.count(services); err != nil && now.err == nil {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("The ports' counters are incomplete: %v.", err))
+		}
+	}
+	for i := range status.Ports {
+		p := &status.Ports[i]
+		p.Backends = slices.Clone(p.Backends)
+		for j := range p.Backends {
+			backend := &p.Backends[j]
+			id := rules.ID{Group: p.Group, Protocol: p.Protocol, Port: p.Port, IPv6: backend.Addr.Addr().Is6()}
+			c := counts[rules.Target{Service: id, Backend: backend.Addr}]
+			backend.Open, backend.Total = c.Open, c.Total
+		}
+	}
+	return status
+}
+
+func (b *Balancer) result() *applied {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.applied
+}
+
+func (p Port) refuses() bool {
+	return p.Role != Elsewhere && !slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.live || b.State == Checking })
+}
+
+func (a *applied) allWarnings() []string {
+	warnings := slices.Clone(a.warnings)
+	if a.err != nil {
+		warnings = append(warnings, fmt.Sprintf("Ports are not forwarded as configured: %v.", a.err))
+	}
+	const named = 5
+	refusing := 0
+	for _, p := range a.plan.ports {
+		if !p.refuses() {
+			continue
+		}
+		if refusing++; refusing <= named {
+			warnings = append(warnings, fmt.Sprintf("Port %d/%s of group %s has no live backend, so its clients are refused.", p.Port, p.Protocol, p.Group))
+		}
+	}
+	if refusing > named {
+		warnings = append(warnings, fmt.Sprintf("%d more ports have no live backend.", refusing-named))
+	}
+	return warnings
+}

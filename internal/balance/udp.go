@@ -1,0 +1,102 @@
+package balance
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"vipd/internal/balance/flows"
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+)
+
+// secondSweep is the wait before a sweep is repeated. A packet that was on its
+// way, or that came before the address did, can make a stale entry anew.
+const secondSweep = 300 * time.Millisecond
+
+// sweeper makes UDP flows follow the rules. The kernel decides where a flow goes
+// at its first packet, and a steady sender never has another first packet. A
+// sweep reads the whole conntrack table, so it has a goroutine of its own.
+type sweeper struct {
+	log  *slog.Logger
+	wake signal
+
+	mu       sync.Mutex
+	services []rules.Service // those of UDP
+	landings []rules.Landing
+	gone     frontIndex // fronts that have left the rules since the last sweep
+	ipvs     bool
+}
+
+// follow takes the rules now in the kernel, and has a sweep made if they differ
+// from the last, or if force is set.
+func (s *sweeper) follow(now rules.Set, ipvs, force bool) {
+	services := slices.DeleteFunc(slices.Clone(now.Services), func(s rules.Service) bool { return s.Protocol != config.UDP })
+	landings := slices.DeleteFunc(slices.Clone(now.Landings), func(l rules.Landing) bool { return l.Protocol != config.UDP })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	same := slices.Equal(landings, s.landings) && slices.EqualFunc(services, s.services, func(a, b rules.Service) bool {
+		return a.ID == b.ID && a.Direct == b.Direct && slices.Equal(a.Active, b.Active) && slices.Equal(a.Backends, b.Backends)
+	})
+	if same && (!force || len(services)+len(landings) == 0) {
+		return
+	}
+	if s.gone == nil {
+		s.gone = frontIndex{}
+	}
+	maps.Copy(s.gone, byFront(s.services))
+	s.services, s.landings, s.ipvs = services, landings, ipvs
+	s.wake.raise()
+}
+
+func (s *sweeper) run(ctx context.Context) {
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+			again = time.After(secondSweep)
+		case <-again:
+		}
+		s.sweep()
+	}
+}
+
+func (s *sweeper) sweep() {
+	s.mu.Lock()
+	fronts, gone, ipvs := byFront(s.services), s.gone, s.ipvs
+	landings := map[netip.AddrPort]bool{}
+	for _, l := range s.landings {
+		landings[l.Front] = true
+	}
+	s.gone = nil
+	s.mu.Unlock()
+	if len(fronts)+len(gone)+len(landings) == 0 {
+		return
+	}
+	n, err := flows.Delete(func(f flows.Flow) bool {
+		if f.Protocol != unix.IPPROTO_UDP {
+			return false
+		}
+		translated := f.Server != f.Front
+		service := fronts.of(f)
+		if service == nil {
+			return landings[f.Front] && !translated || gone.of(f) != nil && translated
+		}
+		i := slices.IndexFunc(service.Backends, func(b rules.Backend) bool { return b.Live && b.Addr == f.Server })
+		// IPVS also schedules a flow that began while the masquerade was missing.
+		return i < 0 || ipvs && !service.Backends[i].Local && f.ReplyTo == f.Client
+	})
+	if err != nil {
+		s.log.Warn("UDP flows may stay with their old backends", "error", err)
+	} else if n > 0 {
+		s.log.Debug("reset UDP flows", "count", n)
+	}
+}

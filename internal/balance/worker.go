@@ -1,0 +1,209 @@
+package balance
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"vipd/internal/balance/rules"
+	"vipd/internal/config"
+)
+
+const (
+	// pollIPVS is the wait between looks at IPVS, which has no events.
+	pollIPVS = 400 * time.Millisecond
+	// pollSysctls is the wait between looks at settings that `sysctl --system` resets.
+	pollSysctls = 5 * time.Second
+	// breather spaces out rounds that others cause, such as a program that keeps
+	// deleting our rules, or a thousand checks that report one by one.
+	breather = 100 * time.Millisecond
+	// A round that failed, or that must be looked at again, is repeated after
+	// waits that double between these.
+	firstRetry, lastRetry = 20 * time.Millisecond, 5 * time.Second
+)
+
+// worker is the state of Run's goroutine.
+type worker struct {
+	*Balancer
+	checker  *checker
+	tuner    tuner
+	presence presence
+
+	cfg            *config.Config // that the following two were chosen for
+	engine         engine
+	moduleWarnings []string
+
+	legacy  *rules.Legacy // nil until the kernel has been read
+	wasLive map[rules.Target]bool
+	last    *applied
+	cleared bool // the kernel is known to hold nothing of ours
+
+	toldMended time.Time
+}
+
+func (w *worker) run(ctx context.Context) {
+	var retry, poll, tune, rest <-chan time.Time
+	wait := firstRetry
+	for {
+		verdict, tampered := w.verdict, w.tampered
+		if rest != nil {
+			verdict, tampered = nil, nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-rest:
+			rest = nil
+			continue
+		case <-w.wake:
+			wait = firstRetry
+		case <-verdict:
+			rest = time.After(breather / 5)
+		case <-tampered:
+			rest = time.After(breather)
+		case <-retry:
+			wait = min(2*wait, lastRetry)
+		case <-tune:
+			if w.tuner.apply() == nil {
+				tune = time.After(pollSysctls)
+				continue
+			}
+			tune = nil
+		case <-poll:
+			began := time.Now()
+			if poll = nil; !w.kernel.services.Stale() {
+				// Beside tens of thousands of others' services, a look is not cheap.
+				poll = time.After(max(pollIPVS, 10*time.Since(began)))
+				continue
+			}
+		}
+		if retry = nil; w.round(ctx) {
+			retry = time.After(wait)
+		}
+		if w.last == nil || w.last.engine == nil {
+			poll, tune = nil, nil
+			continue
+		}
+		if tune == nil {
+			tune = time.After(pollSysctls)
+		}
+		if _, byIPVS := w.last.engine.(ipvsEngine); !byIPVS || w.kernel.services.Idle() && len(w.last.warnings) == 0 {
+			poll = nil
+		} else if poll == nil {
+			poll = time.After(pollIPVS)
+		}
+	}
+}
+
+// round brings the kernel in line with the latest picture, and reports whether
+// it should be repeated even if nothing changes.
+func (w *worker) round(ctx context.Context) (again bool) {
+	w.mu.Lock()
+	c, promised := w.latest, w.promised
+	w.promised = nil
+	w.mu.Unlock()
+	w.presence.promise(time.Now(), promised)
+	if c.Config == nil || hasPorts(c.Config) && !slices.ContainsFunc(c.Members, func(m Member) bool { return m.Self }) {
+		return false // too early to tell what an earlier process's rules are worth
+	}
+	if c.Config != w.cfg {
+		w.cfg, w.moduleWarnings = c.Config, moduleWarnings(c.Config)
+		w.engine = nil
+	}
+	unsure := w.presence.update(time.Now(), c)
+	now := &applied{cluster: c, active: w.presence.active, plan: w.makePlan(c), next: make(chan struct{})}
+	result, err := w.apply(now)
+	now.err, now.warnings = err, slices.Concat(w.moduleWarnings, result.warnings)
+	// After the rules, which let a check of this host's own port through.
+	w.checker.run(ctx, now.plan.checks)
+	w.tell(now, result)
+
+	w.mu.Lock()
+	close(w.applied.next)
+	w.applied, w.last = now, now
+	w.mu.Unlock()
+	return unsure || err != nil
+}
+
+func (w *worker) makePlan(c Cluster) plan {
+	if !hasPorts(c.Config) {
+		w.legacy, w.wasLive = &rules.Legacy{}, nil
+		return plan{}
+	}
+	f := facts{Cluster: c, active: w.presence.active, verdicts: w.checker.snapshot()}
+	if w.legacy == nil {
+		w.legacy = new(w.kernel.inherit(makePlan(f).rules.Services))
+		w.wasLive = map[rules.Target]bool{}
+		for _, t := range w.legacy.Live {
+			w.wasLive[t] = true
+		}
+	}
+	f.legacy, f.wasLive = *w.legacy, w.wasLive
+	p := makePlan(f)
+	w.wasLive = liveTargets(p.rules.Services)
+	return p
+}
+
+func (w *worker) apply(now *applied) (outcome, error) {
+	want := now.plan.rules
+	if want.Empty() {
+		var err error
+		if !w.cleared {
+			err = w.kernel.remove()
+			w.kernel.services.Close()
+		}
+		w.cleared = err == nil
+		w.sweeper.follow(want, false, false)
+		return outcome{}, err
+	}
+	w.cleared = false
+	if w.engine == nil {
+		choice := w.cfg.Balancer.Engine
+		if len(want.Services) == 0 {
+			choice = config.EngineNftables // a direct backend needs no IPVS
+		}
+		var err error
+		if w.engine, err = w.kernel.engine(choice); err != nil {
+			return outcome{}, err
+		}
+	}
+	now.engine = w.engine
+	_, byIPVS := w.engine.(ipvsEngine)
+	w.tuner.need(want, byIPVS)
+	tuneErr := w.tuner.apply()
+	result, err := w.engine.apply(want)
+	if len(want.Services) == 0 {
+		w.engine = nil
+	}
+	if tuneErr != nil {
+		// A warning and no more: the address and the local backends still work.
+		result.warnings = append(result.warnings, "Backends on other hosts may be out of reach: "+tuneErr.Error()+".")
+	}
+	w.sweeper.follow(want, byIPVS, result.rewritten)
+	return result, err
+}
+
+// tell logs what is new in a round.
+func (w *worker) tell(now *applied, result outcome) {
+	last := w.last
+	if last == nil {
+		last = &applied{}
+	}
+	switch {
+	case now.err != nil:
+		if last.err == nil || now.err.Error() != last.err.Error() {
+			w.log.Error("cannot forward ports", "error", now.err)
+		}
+	case now.engine == nil:
+	case last.engine == nil || last.err != nil || last.engine.name() != now.engine.name():
+		w.log.Info("forwarding ports", "engine", now.engine.name())
+	case result.rewritten && time.Since(w.toldMended) > time.Minute:
+		w.toldMended = time.Now()
+		w.log.Warn("restored forwarding rules that another program changed or removed")
+	}
+	for _, warning := range now.warnings {
+		if !slices.Contains(last.warnings, warning) {
+			w.log.Warn(warning)
+		}
+	}
+}
