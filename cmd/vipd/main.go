@@ -88,14 +88,23 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintf(stderr, "vipd: %s\n", strings.TrimSuffix(line, "\n"))
-	}
+	printLines(stderr, "vipd: ", err.Error())
 	if _, usage := errors.AsType[usageError](err); usage || !started {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// printLines starts each line with prefix. Blank and indented lines belong to the
+// line above and go without, so that an example can be copied.
+func printLines(w io.Writer, prefix, text string) {
+	for line := range strings.SplitSeq(strings.TrimRight(text, "\n"), "\n") {
+		if line != "" && line[0] != ' ' {
+			line = prefix + line
+		}
+		fmt.Fprintln(w, line)
+	}
 }
 
 // noteStart sets *started once a command's own code runs. cobra's errors have no

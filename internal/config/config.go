@@ -21,6 +21,8 @@ type Config struct {
 
 	// Warnings are sentences about a file that is valid but unwise.
 	Warnings []string
+	// Files are the files and the folder that the settings came from.
+	Files []File
 }
 
 // Key is a gossip key.
@@ -117,6 +119,7 @@ type Group struct {
 	Name      string
 	Hosts     Hosts
 	Addresses []Address // ranges expanded, in the file's order
+	Interface string    // as the file gave it; each address has its own in effect
 	Mode      Mode
 	Priority  int  // this host's
 	Preempts  bool // false is "never"

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"vipd/internal/config"
+)
+
+func init() { register(newCheckCommand) }
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Validate the configuration",
+		Long: "Validate the configuration file and its drop-ins, and report every problem with its\n" +
+			"file and line. It needs no root, network or daemon, and changes nothing.",
+		Example: "  vipd check --config ./vipd.yaml\n  vipd check --json | jq '.groups.web.addresses'",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usageErrorf("check takes no arguments; to check a file, use --config %s", args[0])
+			}
+			return nil
+		},
+	}
+	path := configFlag(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print the settings in effect as JSON, with keys hidden")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := config.Load(*path)
+		if err != nil {
+			return err
+		}
+		// A copy on a laptop or in CI may have any permissions, so they only warn here.
+		warnings, refusal := cfg.Permissions()
+		if refusal != nil {
+			warnings = append(warnings, refusal.Error())
+		}
+		for _, warning := range append(warnings, cfg.Warnings...) {
+			printLines(cmd.ErrOrStderr(), "vipd: warning: ", warning)
+		}
+		if !*asJSON {
+			return printConfigSummary(cmd.OutOrStdout(), *path, cfg)
+		}
+		out, err := cfg.JSON()
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(out)
+		}
+		return err
+	}
+	return cmd
+}
+
+func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "%s is valid.\n", path)
+	for _, f := range cfg.Files {
+		if f.Path != path && !f.IsDir() {
+			fmt.Fprintf(w, "Also read %s.\n", f.Path)
+		}
+	}
+	peers := fmt.Sprintf("%d peers", len(cfg.Cluster.Peers))
+	if len(cfg.Cluster.Peers) == 1 {
+		peers = "1 peer"
+	}
+	fmt.Fprintf(w, "Cluster %s: %s, port %d, failover %s, lease %s.\n", cfg.Cluster.Name, peers, cfg.Cluster.Port, cfg.Cluster.Failover, cfg.Cluster.Lease)
+	role := "no role"
+	if len(cfg.Node.Roles) > 0 {
+		role = "role " + strings.Join(cfg.Node.Roles, ", ")
+	}
+	fmt.Fprintf(w, "This host is %s, with %s.\n", cfg.Node.Name, role)
+	if len(cfg.Groups) == 0 {
+		fmt.Fprintln(w, "There are no groups.")
+		return w.Flush()
+	}
+
+	fmt.Fprintln(w, "\nGROUP\tMODE\tADDRESSES\tCHECKS\tPORTS\tHOSTS\tTHIS HOST")
+	for _, g := range cfg.Groups {
+		addresses := config.FormatAddresses(g.Addresses)
+		if g.Mode == config.Host {
+			addresses = "each host's own"
+		} else if len(g.Addresses) > 1 {
+			addresses += fmt.Sprintf(" (%d)", len(g.Addresses))
+		}
+		selected := "selected"
+		if why := g.Hosts.Explain(cfg.Node); why != "" {
+			selected = "not selected: " + why
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", g.Name, g.Mode, addresses, len(g.Checks), len(g.Ports), g.Hosts, selected)
+	}
+	return w.Flush()
+}

@@ -1,0 +1,168 @@
+package config
+
+import (
+	"math"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+)
+
+const maxGroups = 1024
+
+func (r *reader) readGroups(v *value) {
+	if v != nil && v.null {
+		r.err.starter = true
+	}
+	if !r.is(v, mapKind, `write each group as "name:", with its keys indented beneath`) {
+		return
+	}
+	if len(v.items) > maxGroups {
+		r.fail(v, "one group can have many addresses", "has %d groups, and the limit is %d", len(v.items), maxGroups)
+		return
+	}
+	r.claimed, r.hostPorts = map[netip.Addr]claim{}, map[portKey]*value{}
+	for _, item := range v.items {
+		if item.kind != mapKind && slices.Contains(groupShape.keys, strings.ToLower(item.key)) {
+			r.fail(item, "indent it beneath a group's name", "this key of a group stands where a group's name should")
+			continue
+		}
+		r.cfg.Groups = append(r.cfg.Groups, r.readGroup(item))
+	}
+	slices.SortFunc(r.cfg.Groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
+	r.warnOfOwnAddresses()
+}
+
+func (r *reader) readGroup(v *value) Group {
+	r.validName(v, v.key, groupName, "")
+	if _, err := netip.ParseAddr(v.key); err == nil {
+		r.fail(v, "name the group, and list the address under addresses", "a group's name cannot be an address")
+	}
+	f := r.fields(v, groupShape)
+	before := r.failures
+	mode := keyword(&r.report, f.get("mode"), Together, Together, Spread, PerNode, Host)
+	modeKnown := r.failures == before
+	g := Group{
+		Name:      v.key,
+		Mode:      mode,
+		Hosts:     r.hosts(f),
+		Interface: r.name(f.get("interface"), linkName),
+		Priority:  r.priority(f.get("priority")),
+		IfAllFail: keyword(&r.report, f.get("if_all_fail"), Hold, Hold, Release),
+		Egress:    r.boolean(f.get("egress")),
+	}
+	if preempt := f.get("preempt"); isWord(preempt, "true", "yes", "on") {
+		r.fail(preempt, "say how long a host must be eligible first, such as 30s, or 0 for at once", "needs a duration")
+	} else if preempt != nil && !isOff(preempt) {
+		g.Preempts, g.Preempt = true, r.duration(preempt, 0, 0, 365*day)
+	}
+
+	addresses := f.get("addresses")
+	switch listed := len(addresses.entries()) > 0; {
+	case g.Mode == Host && listed:
+		r.fail(addresses, "delete them, or choose another mode", "a group in mode host serves on each host's own address, so it has no addresses")
+	case listed:
+		g.Addresses = r.addresses(addresses, g)
+	case g.Mode != Host && modeKnown && (addresses != nil || f.lacks("addresses")):
+		r.fail(v, "add addresses: [192.0.2.10] or mode: host, and see whether the file is cut off", "has no addresses")
+	}
+	if g.Mode == Host && g.Egress {
+		r.fail(f.get("egress"), "delete it, or choose another mode", "a group in mode host holds no address to send from")
+	}
+
+	for _, item := range f.get("checks").entries() {
+		g.Checks = append(g.Checks, r.check(item, nil))
+	}
+	for _, item := range f.get("on_acquire").entries() {
+		g.OnAcquire = append(g.OnAcquire, r.command(item))
+	}
+	for _, item := range f.get("on_release").entries() {
+		g.OnRelease = append(g.OnRelease, r.command(item))
+	}
+	g.Ports = r.ports(f.get("ports"), g)
+	return g
+}
+
+func (r *report) hosts(f fields) Hosts {
+	for _, key := range []string{"role", "nodes", "selector"} {
+		// An empty list is more often a template gone wrong than a wish for every host.
+		if v := f.get(key); v != nil && (v.kind == listKind || v.kind == mapKind) && len(v.items) == 0 {
+			r.fail(v, "to allow any host, delete the line", "is empty")
+		} else if isWord(v, "any") {
+			r.warn(v, `"any" is taken as a name; to allow any host, delete the line`)
+		}
+	}
+	h := Hosts{Roles: r.names(f.get("role"), roleName), Nodes: r.names(f.get("nodes"), hostGlob)}
+	for _, glob := range h.Nodes {
+		if _, err := path.Match(glob, ""); err != nil {
+			r.fail(f.get("nodes"), "write it like lb-*, lb-? or 'lb-[1-3]'", "%s is not a valid glob", quote(glob))
+		}
+	}
+	for _, v := range f.get("selector").entries() {
+		h.Selector = append(h.Selector, r.selector(v)...)
+	}
+	h.Selector = h.Selector.sorted()
+	return h
+}
+
+func (r *report) selector(v *value) Selector {
+	const hint = "write it like {site: tor1} or site=tor1,pool in (a,b),!spare"
+	if v.kind != mapKind {
+		text, ok := r.text(v)
+		if !ok {
+			return nil
+		}
+		s, err := ParseSelector(text)
+		if err != nil {
+			r.fail(v, hint, "%v", err)
+		}
+		return s
+	}
+	var s Selector
+	for _, label := range v.items {
+		switch {
+		case !r.validLabelKey(label):
+		case label.kind == mapKind || label.key == "matchExpressions":
+			r.fail(label, hint, "needs a label's value, or a list of them")
+		case label.kind != brokenKind && label.text == "" && len(label.items) == 0:
+			r.fail(label, "give the value that the label must have", "the selector's value is empty")
+		default:
+			var values []string
+			for _, item := range label.entries() {
+				values = append(values, r.labelValue(item))
+			}
+			s = append(s, Requirement{Key: label.key, Values: sortedSet(values)})
+		}
+	}
+	return s
+}
+
+// priority returns this host's number.
+func (r *reader) priority(v *value) int {
+	if v == nil || v.kind != mapKind {
+		return r.integer(v, 0, math.MinInt32, math.MaxInt32)
+	}
+	name := r.cfg.Node.Name
+	var near *value
+	priority, listed := 0, false
+	for _, host := range v.items {
+		if !r.validName(host, host.key, hostName, "write it like {m1: 100, m2: 50}") {
+			continue
+		}
+		n := r.integer(host, 0, math.MinInt32, math.MaxInt32)
+		if strings.EqualFold(host.key, name) {
+			priority, listed = n, true
+		} else if strings.EqualFold(firstLabel(host.key), name) || strings.EqualFold(host.key, firstLabel(name)) {
+			near = host
+		}
+	}
+	if near != nil && !listed {
+		r.warn(near, "this host's name is %s, so its priority is 0", name)
+	}
+	return priority
+}
+
+func firstLabel(name string) string {
+	first, _, _ := strings.Cut(name, ".")
+	return first
+}

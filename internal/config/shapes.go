@@ -1,0 +1,164 @@
+package config
+
+import (
+	"slices"
+	"strings"
+)
+
+// A shape lists the keys of one kind of map.
+type shape struct {
+	where string
+	keys  []string
+}
+
+var (
+	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "balancer", "metrics", "dns", "log"}}
+	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "name", "bind", "port", "failover", "lease"}}
+	nodeShape     = shape{"under node", []string{"name", "role", "labels"}}
+	announceShape = shape{"under announce", []string{"refresh", "rate"}}
+	balancerShape = shape{"under balancer", []string{"engine", "modules"}}
+	metricsShape  = shape{"under metrics", []string{"listen"}}
+	dnsShape      = shape{"under dns", []string{"listen", "zone", "ttl"}}
+	logShape      = shape{"under log", []string{"level"}}
+	groupShape    = shape{"in a group", []string{
+		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
+		"checks", "if_all_fail", "on_acquire", "on_release", "egress", "ports",
+	}}
+	addressShape = shape{"in an entry of addresses", []string{"address", "interface"}}
+	checkShape   = shape{"in a check", []string{
+		"tcp", "http", "exec", "systemd", "link", "interval", "timeout", "rise", "fall",
+		"status", "ca_file", "server_name", "insecure",
+	}}
+	portShape    = shape{"in an entry of ports", []string{"port", "protocol", "backends", "scheduler", "check", "persistence", "forward"}}
+	membersShape = shape{"under backends", []string{"role", "nodes", "selector", "port"}}
+	backendShape = shape{"in an entry of backends", []string{"address", "port", "weight"}}
+
+	shapes = []shape{
+		topShape, clusterShape, nodeShape, announceShape, balancerShape, metricsShape, dnsShape, logShape,
+		groupShape, addressShape, checkShape, portShape, membersShape, backendShape,
+	}
+)
+
+// otherWords maps what other tools call a thing, without separators, to vipd's keys.
+var otherWords = map[string][]string{
+	"vip": {"addresses"}, "vips": {"addresses"}, "ip": {"addresses", "address"}, "ips": {"addresses"},
+	"virtualipaddress": {"addresses"}, "cidr": {"addresses"}, "range": {"addresses"}, "address": {"addresses", "bind", "listen"},
+	"secret": {"key"}, "password": {"key"}, "token": {"key"}, "encrypt": {"key"},
+	"join": {"peers"}, "seeds": {"peers"}, "members": {"peers", "nodes"}, "hosts": {"peers", "nodes"},
+	"hostname": {"name"}, "tags": {"labels"}, "labels": {"selector"}, "nodeselector": {"selector"},
+	"dev": {"interface"}, "device": {"interface"}, "iface": {"interface"}, "interface": {"bind"},
+	"https": {"http"}, "url": {"http"}, "script": {"exec"}, "command": {"exec"}, "unit": {"systemd"},
+	"healthcheck": {"checks", "check"}, "healthchecks": {"checks"}, "notify": {"on_acquire"},
+	"algorithm": {"scheduler"}, "lbalgo": {"scheduler"}, "proto": {"protocol"}, "servers": {"backends"},
+	"logging": {"log"}, "domain": {"zone"}, "port": {"listen"}, "bind": {"listen"},
+}
+
+var dropSeparators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+// suggest returns the key that the user most likely meant, or "", and a hint.
+func (s shape) suggest(key string) (meant, hint string) {
+	key = strings.ToLower(key)
+	if before, _, found := strings.Cut(strings.ReplaceAll(key, "=", ":"), ":"); found && slices.Contains(s.keys, before) {
+		return before, `write "` + before + `: value", with a colon and a space`
+	}
+	if before, _, found := strings.Cut(key, "."); found && slices.Contains(s.keys, before) {
+		return before, `write "` + before + `:", and the rest indented on the next line`
+	}
+	meant = nearest(key, s.keys)
+	for _, word := range otherWords[dropSeparators.Replace(key)] {
+		if slices.Contains(s.keys, word) {
+			meant = word
+		}
+	}
+	var homes []string
+	for _, other := range shapes {
+		if slices.Contains(other.keys, key) {
+			homes = append(homes, other.where)
+		}
+	}
+	belongs := key + " belongs " + joinWords(homes, "or")
+	switch {
+	case meant != "" && len(homes) > 0:
+		return meant, "did you mean " + meant + "? (" + belongs + ")"
+	case meant != "":
+		return meant, "did you mean " + meant + "?"
+	case len(homes) > 0:
+		return "", belongs + ", so check its indentation"
+	}
+	return "", "the keys " + s.where + " are " + joinWords(s.keys, "and")
+}
+
+// nearest returns the choice that word is a slip for, or "".
+func nearest(word string, choices []string) string {
+	if len(word) > 64 {
+		return ""
+	}
+	word = dropSeparators.Replace(word)
+	best, least := "", min(1+len(word)/5, 3)+1
+	for _, choice := range choices {
+		if d := editDistance(word, dropSeparators.Replace(choice)); d < least {
+			best, least = choice, d
+		}
+	}
+	return best
+}
+
+// editDistance counts insertions, deletions, changes and swaps of neighbours.
+func editDistance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			if i == 0 || j == 0 {
+				d[i][j] = i + j
+				continue
+			}
+			change := 1
+			if a[i-1] == b[j-1] {
+				change = 0
+			}
+			d[i][j] = min(d[i-1][j]+1, d[i][j-1]+1, d[i-1][j-1]+change)
+			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+				d[i][j] = min(d[i][j], d[i-2][j-2]+1)
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}
+
+// fields is a map that has been checked against its shape.
+type fields struct {
+	byKey map[string]*value
+	// excused are keys whose absence another problem already explains.
+	excused map[string]bool
+	broken  bool
+}
+
+func (f fields) get(key string) *value { return f.byKey[key] }
+
+// lacks reports whether key is missing and nothing has been said about that.
+func (f fields) lacks(key string) bool { return !f.broken && f.byKey[key] == nil && !f.excused[key] }
+
+func (r *report) fields(v *value, s shape) fields {
+	f := fields{byKey: map[string]*value{}, excused: map[string]bool{}}
+	if v == nil {
+		return f
+	}
+	if !r.is(v, mapKind, "the keys "+s.where+" are "+joinWords(s.keys, "and")) {
+		f.broken = true
+		return f
+	}
+	for _, item := range v.items {
+		key := strings.ToLower(item.key)
+		switch {
+		case slices.Contains(s.keys, key):
+			f.byKey[key] = item
+		case v.path == "" && strings.HasPrefix(key, "x-"): // a place to define anchors
+		default:
+			meant, hint := s.suggest(key)
+			f.excused[meant] = true
+			r.add(item.position, v.prefix()+"unknown key "+quote(item.key), hint)
+		}
+	}
+	return f
+}

@@ -1,0 +1,166 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net/netip"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+)
+
+// Unicode reserves these code points for a program's own use. They stand in for
+// characters that YAML would take for syntax, and are swapped back in every scalar.
+const (
+	maskOpen  = "\uFDD0"
+	maskClose = "\uFDD1"
+	maskColon = "\uFDD2"
+	maskBang  = "\uFDD3"
+)
+
+var unmask = strings.NewReplacer(maskOpen, "[", maskClose, "]", maskColon, ":", maskBang, "!")
+
+// cleanLines undoes what editors, browsers and chat programs do to a file. Lines
+// keep their numbers.
+func (r *report) cleanLines(file string, data []byte) ([]string, bool) {
+	before := r.failures
+	lines := splitLines(data)
+	for i, line := range lines {
+		if at := strings.IndexFunc(line, forbidden); at >= 0 {
+			c := []rune(line[at:])[0]
+			if c == 0 {
+				r.add(position{file, i + 1}, "the file has NUL bytes, so it is damaged or is not text", "save it again as UTF-8")
+				return nil, false
+			}
+			r.add(position{file, i + 1}, "this line has "+describeRune(c), "delete it, or type the line again")
+		}
+	}
+	r.dropFence(file, lines)
+	dedent(lines)
+	for i, line := range lines {
+		lines[i] = maskSyntax(line)
+	}
+	return lines, r.failures == before
+}
+
+// splitLines decodes the text, and makes spaces plain and invisible marks absent.
+func splitLines(data []byte) []string {
+	text := strings.ReplaceAll(decode(data), "\r\r\n", "\n") // converted for Windows twice
+	text = strings.ReplaceAll(text, "\r\n", "\n")
+	text = strings.TrimSuffix(text, "\x1a") // DOS's end-of-file mark
+	lines := strings.Split(strings.Map(func(c rune) rune {
+		switch {
+		case c == '\r' || c == '\u0085' || c == '\u2028' || c == '\u2029':
+			return '\n'
+		case c <= unicode.MaxASCII:
+			return c
+		case unicode.Is(unicode.Zs, c):
+			return ' '
+		case unicode.Is(unicode.Cf, c): // byte-order marks, zero-width spaces, soft hyphens
+			return -1
+		}
+		return c
+	}, text), "\n")
+	for i, line := range lines {
+		if strings.Trim(line, " \t") == "" {
+			lines[i] = ""
+		}
+	}
+	return lines
+}
+
+// decode reads UTF-16 or UTF-8. Other bytes become U+FFFD, which is harmless in
+// a comment and refused in a value.
+func decode(data []byte) string {
+	var order binary.ByteOrder
+	switch {
+	case len(data) < 2:
+		return strings.ToValidUTF8(string(data), "\uFFFD")
+	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), data[0] != 0 && data[1] == 0:
+		order = binary.LittleEndian
+	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}), data[0] == 0 && data[1] != 0:
+		order = binary.BigEndian
+	default:
+		return strings.ToValidUTF8(string(data), "\uFFFD")
+	}
+	units := make([]uint16, (len(data)+1)/2) // half a unit at the end stays NUL
+	for i := range len(data) / 2 {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
+
+func forbidden(c rune) bool {
+	return c != '\t' && unicode.IsControl(c) || c >= 0xFDD0 && c <= 0xFDEF || c == 0xFFFE || c == 0xFFFF
+}
+
+var fence = regexp.MustCompile("^\\s*(```+|~~~+)\\s*[\\w-]*\\s*$")
+
+// dropFence blanks a Markdown code fence around the whole file.
+func (r *report) dropFence(file string, lines []string) {
+	first, last := -1, -1
+	for i, line := range lines {
+		if isContent(line) {
+			if last = i; first < 0 {
+				first = i
+			}
+		}
+	}
+	switch {
+	case first < 0 || !fence.MatchString(lines[first]):
+	case last > first && fence.MatchString(lines[last]):
+		lines[first], lines[last] = "", ""
+	default:
+		r.add(position{file, first + 1}, "a Markdown code fence opens here, but the file does not end with one",
+			"if the file is not cut off, delete the fences and any text outside them")
+	}
+}
+
+func isContent(line string) bool {
+	line = strings.TrimSpace(line)
+	return line != "" && line[0] != '#'
+}
+
+func indentation(line string) int { return len(line) - len(strings.TrimLeft(line, " ")) }
+
+// dedent removes the margin that all lines share. YAML would allow it, but for "---".
+func dedent(lines []string) {
+	margin := -1
+	for _, line := range lines {
+		if n := indentation(line); isContent(line) && (margin < 0 || n < margin) {
+			margin = n
+		}
+	}
+	for i, line := range lines {
+		lines[i] = line[min(max(margin, 0), indentation(line)):]
+	}
+}
+
+var (
+	bracketedIPv6 = regexp.MustCompile(`\[[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*\]:[0-9]|://\[[0-9A-Fa-f:.]+\]`)
+	addressToken  = regexp.MustCompile(`[0-9A-Za-z:.]+`)
+	bangSelector  = regexp.MustCompile(`(?i)(\bselector:\s+)!([^!\s])`)
+)
+
+// maskSyntax lets people leave the quotes off [::1]:9100, 2001:db8:: and
+// "selector: !spare", which YAML reads as a list, a key and a tag.
+func maskSyntax(line string) string {
+	if strings.Contains(line, "]") {
+		line = bracketedIPv6.ReplaceAllStringFunc(line, func(s string) string {
+			return strings.Replace(strings.Replace(s, "[", maskOpen, 1), "]", maskClose, 1)
+		})
+	}
+	if strings.Contains(line, "::") {
+		line = addressToken.ReplaceAllStringFunc(line, func(s string) string {
+			if _, err := netip.ParseAddr(s); err == nil && strings.HasSuffix(s, "::") {
+				return s[:len(s)-1] + maskColon
+			}
+			return s
+		})
+	}
+	if strings.Contains(line, "!") {
+		line = bangSelector.ReplaceAllString(line, "${1}"+maskBang+"${2}")
+	}
+	return line
+}
