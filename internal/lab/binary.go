@@ -1,0 +1,64 @@
+package lab
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+const (
+	envBinary   = "VIPD_BINARY"
+	mainPackage = "vipd/cmd/vipd"
+)
+
+// Binary returns the path of the vipd under test: $VIPD_BINARY, or else a
+// static build of the source tree, made on first use.
+func Binary(t T) string {
+	t.Helper()
+	path, err := binaryPath()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return path
+}
+
+var binaryPath = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv(envBinary); path != "" {
+		return filepath.Abs(path)
+	}
+	path := filepath.Join(os.TempDir(), "vipd")
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, mainPackage)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build vipd (or set %s): %w\n%s", envBinary, err, out)
+	}
+	return path, touchSources()
+})
+
+// touchSources lists the module's folders. go test caches a result until
+// something that the test opened changes, and it cannot see what go build read.
+func touchSources() error {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	if err != nil {
+		return fmt.Errorf("find the module: %w", err)
+	}
+	top := strings.TrimSpace(string(root))
+	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path != top && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return nil
+	})
+}
+
+// fetchModules fills the module cache while there is still a network. A failure
+// matters only to those who need the binary, and the build reports it to them.
+func fetchModules() {
+	if os.Getenv(envBinary) == "" {
+		_ = exec.Command("go", "list", "-deps", "-buildvcs=false", mainPackage).Run()
+	}
+}

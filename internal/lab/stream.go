@@ -1,0 +1,225 @@
+package lab
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// heldUp is how long a packet may wait, as for ARP, and still count as served.
+	heldUp = 10 * time.Millisecond
+	// maxPackets ends a forgotten stream: after an hour at the default rate.
+	maxPackets = 3_600_000
+)
+
+// Stream is a client's steady flow of requests to one address.
+type Stream struct {
+	client *Host
+	target netip.AddrPort
+	every  time.Duration
+	conn   *net.UDPConn
+
+	stopSending        func()
+	sending, receiving sync.WaitGroup
+
+	mu      sync.Mutex
+	packets []packet // by sequence number
+	first   int      // where the next report starts
+	newest  int      // the highest sequence number answered, or -1
+}
+
+type packet struct {
+	sent   time.Time
+	delay  time.Duration // until it reached the server's kernel
+	server *Host         // nil while unanswered
+}
+
+// Traffic is what a Stream saw.
+type Traffic struct {
+	Sent, Lost int
+	// Outage is the longest stretch in which every packet was lost or held up. It
+	// comes from the times at which those packets were sent, so a stall of the lab
+	// itself, in which nothing is sent or read, is no outage.
+	Outage time.Duration
+	// Servers lists who answered, with a new entry at each change.
+	Servers Hosts
+	// Stall is the lab's longest delay in sending, and so the possible error.
+	Stall time.Duration
+}
+
+func (t Traffic) String() string {
+	return fmt.Sprintf("%d of %d packets lost, longest outage %v, served by %v",
+		t.Lost, t.Sent, t.Outage.Round(100*time.Microsecond), t.Servers)
+}
+
+// Stream sends a request to addr every millisecond. It returns at the first
+// answer, and counts from there.
+func (h *Host) Stream(addr netip.Addr) *Stream {
+	h.lab.t.Helper()
+	return h.StreamEvery(addr, time.Millisecond)
+}
+
+// StreamEvery is Stream at another rate.
+func (h *Host) StreamEvery(addr netip.Addr, every time.Duration) *Stream {
+	h.lab.t.Helper()
+	return h.StreamTo(netip.AddrPortFrom(addr, EchoPort), every)
+}
+
+// StreamTo is StreamEvery to another port. The stream is one UDP flow.
+func (h *Host) StreamTo(target netip.AddrPort, every time.Duration) *Stream {
+	h.lab.t.Helper()
+	network := "udp4"
+	if target.Addr().Is6() {
+		network = "udp6"
+	}
+	stop := make(chan struct{})
+	s := &Stream{client: h, target: target, every: every, conn: h.ListenUDP(network, ":0"), newest: -1}
+	s.stopSending = sync.OnceFunc(func() { close(stop); s.sending.Wait() })
+	h.lab.must(tune(s.conn), "set up a stream on %s", h)
+	s.sending.Go(func() { s.send(stop) })
+	s.receiving.Go(s.receive)
+	h.lab.t.Cleanup(s.close)
+
+	s.WaitServedBy()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.first = s.newest
+	return s
+}
+
+func (s *Stream) send(stop <-chan struct{}) {
+	tick := time.NewTicker(s.every)
+	defer tick.Stop()
+	request := make([]byte, requestSize)
+	for sequence := range uint64(maxPackets) {
+		binary.BigEndian.PutUint64(request, sequence)
+		// A full buffer must cost a packet, not stop the clock.
+		_ = s.conn.SetWriteDeadline(time.Now().Add(time.Second))
+		s.mu.Lock()
+		s.packets = append(s.packets, packet{sent: time.Now()})
+		s.mu.Unlock()
+		_, _ = s.conn.WriteToUDPAddrPort(request, s.target) // a refused packet is a lost one
+		select {
+		case <-stop:
+			return
+		case <-tick.C:
+		}
+	}
+}
+
+func (s *Stream) receive() {
+	reply := make([]byte, 512)
+	var server *Host
+	for {
+		n, from, err := s.conn.ReadFromUDPAddrPort(reply)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if n <= replyHeader || from != s.target {
+			continue
+		}
+		if name := reply[replyHeader:n]; server == nil || server.Name != string(name) {
+			server = s.client.lab.Machines().Named(string(name))
+		}
+		sequence := binary.BigEndian.Uint64(reply)
+		arrived := time.Unix(0, int64(binary.BigEndian.Uint64(reply[requestSize:])))
+		s.mu.Lock()
+		if sequence < uint64(len(s.packets)) {
+			p := &s.packets[sequence]
+			p.server, p.delay = server, arrived.Sub(p.sent)
+			s.newest = max(s.newest, int(sequence))
+		}
+		s.mu.Unlock()
+	}
+}
+
+// WaitServedBy waits until a packet sent from now on is answered by one of the
+// hosts, or by anyone if none is given. It returns the host that answered.
+func (s *Stream) WaitServedBy(hosts ...*Host) *Host {
+	t := s.client.lab.t
+	t.Helper()
+	s.mu.Lock()
+	from := len(s.packets)
+	s.mu.Unlock()
+	var server *Host
+	Eventually(t, fmt.Sprintf("%s to be served at %s by any of %v", s.client, s.target.Addr(), hosts), func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.newest < from {
+			return false
+		}
+		server = s.packets[s.newest].server
+		return len(hosts) == 0 || slices.Contains(hosts, server)
+	})
+	return server
+}
+
+// Lap reports on the packets since the last report, and carries on.
+func (s *Stream) Lap() Traffic {
+	s.mu.Lock()
+	first, end := s.first, len(s.packets)
+	s.first = end
+	s.mu.Unlock()
+
+	// Answers may be on their way. Counting short sleeps, rather than watching the
+	// clock, gives them time even if the whole lab stalls.
+	recent := max(first, end-int(time.Second/s.every)-1)
+	for range 40 {
+		s.mu.Lock()
+		waiting := slices.ContainsFunc(s.packets[recent:end], func(p packet) bool { return p.server == nil })
+		s.mu.Unlock()
+		if !waiting {
+			break
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return summarise(s.packets[first:end], s.every)
+}
+
+// Stop ends the stream, and reports on the packets since the last report.
+func (s *Stream) Stop() Traffic {
+	s.stopSending()
+	defer s.close()
+	return s.Lap()
+}
+
+func (s *Stream) close() {
+	s.stopSending()
+	_ = s.conn.Close()
+	s.receiving.Wait()
+}
+
+func summarise(packets []packet, every time.Duration) Traffic {
+	t := Traffic{Sent: len(packets)}
+	start := -1 // of the present run of unserved packets
+	for i, p := range packets {
+		if i > 0 {
+			t.Stall = max(t.Stall, p.sent.Sub(packets[i-1].sent)-every)
+		}
+		if p.server == nil {
+			t.Lost++
+		} else if len(t.Servers) == 0 || t.Servers[len(t.Servers)-1] != p.server {
+			t.Servers = append(t.Servers, p.server)
+		}
+		if p.server != nil && p.delay <= heldUp {
+			start = -1
+			continue
+		}
+		if start < 0 {
+			start = i
+		}
+		// One late packet alone may be a stall between reading the clock and sending.
+		if p.server == nil || i > start {
+			t.Outage = max(t.Outage, p.sent.Sub(packets[start].sent)+every)
+		}
+	}
+	return t
+}
