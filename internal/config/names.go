@@ -42,6 +42,8 @@ func (r nameRule) check(name string) error {
 	}
 	for i, c := range name {
 		switch {
+		case c >= '\uFF01' && c <= '\uFF5E': // these look like ASCII, and would match nothing
+			return fmt.Errorf("%s %s has the full-width character %q in place of %q", r.what, quote(name), c, c-0xFEE0)
 		case (unicode.IsLetter(c) || unicode.IsDigit(c)) && (c <= unicode.MaxASCII || !r.ascii):
 		case strings.ContainsRune(r.ends, c):
 		case !strings.ContainsRune(r.inside, c):
