@@ -1,0 +1,8 @@
+.PHONY: demo bench
+
+demo: ## Run five hosts in namespaces, cut off a holder, and show the outage
+	@go run ./internal/lab/demo
+
+# ROWS=a,b picks rows (ROWS=list names them). QUICK=1 is a short smoke run.
+bench: ## Measure vipd beside keepalived, and redraw docs/failover.svg
+	@go run ./internal/lab/bench -rows '$(ROWS)' $(if $(QUICK),-quick)
