@@ -1,0 +1,106 @@
+package keepalived
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+var (
+	plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+	// quoted matches the parts of a command that a shell takes as they are.
+	quoted = regexp.MustCompile(`\\.|'[^']*'|"(?:\\.|[^"\\])*"`)
+	// operator matches what only a shell can act on. An & within a URL is not.
+	operator = regexp.MustCompile("[|;<>`]|&&|(^| )&|&( |$)|\\$\\(")
+	escape   = regexp.MustCompile(`^\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
+)
+
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func shellLine(words []string) string {
+	quotedWords := make([]string, len(words))
+	for i, word := range words {
+		quotedWords[i] = shellWord(word)
+	}
+	return strings.Join(quotedWords, " ")
+}
+
+// splitCommand splits a script's text into arguments as keepalived does: both
+// kinds of quote group, backslashes escape, and nothing is expanded.
+func splitCommand(text string) (words []string) {
+	var word []byte
+	var quote byte
+	started := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\' && i+1 < len(text):
+			code := escape.FindString(text[i:])
+			word, started = append(word, unescape(code[1:])...), true
+			i += len(code) - 1
+		case c == quote && quote != 0:
+			quote = 0
+		case quote == 0 && (c == '"' || c == '\''):
+			quote, started = c, true
+		case quote == 0 && c == ' ':
+			if started {
+				words, word, started = append(words, string(word)), nil, false
+			}
+		default:
+			word, started = append(word, c), true
+		}
+	}
+	if started {
+		words = append(words, string(word))
+	}
+	return words
+}
+
+func unescape(code string) string {
+	if i := strings.Index("abEfnrtv", code); i >= 0 {
+		return "\a\b\x1b\f\n\r\t\v"[i : i+1]
+	}
+	digits, base := code, 8
+	if hex, ok := strings.CutPrefix(code, "x"); ok {
+		digits, base = hex, 16
+	}
+	if n, err := strconv.ParseUint(digits, base, 7); err == nil {
+		return string(rune(n))
+	}
+	return code
+}
+
+// command returns a shell line that runs the script, or "" if there is none.
+// keepalived runs a script without a shell, so its words are quoted.
+func (c *converter) command(text string, n *node) string {
+	words := splitCommand(text)
+	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
+		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {
+		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Mend it and import again.")
+		return ""
+	}
+	if operator.MatchString(quoted.ReplaceAllString(text, "x")) {
+		c.notes.add(Changed, n.at, "shell syntax in a script",
+			"keepalived 2 passes | ; && and the like as plain arguments. vipd gives the line to `sh -c`, which acts on them. Read it before you run vipd.")
+		return strings.TrimSpace(text)
+	}
+	return shellLine(words)
+}
+
+// noteUser reports a script that keepalived ran without root's rights.
+func (c *converter) noteUser(user string, at Place) {
+	if user == "" && c.scriptUser != nil {
+		user, at = c.scriptUser.arg(1), c.scriptUser.at
+	}
+	if user != "" && user != "root" {
+		user = clip(user, 32)
+		c.notes.add(ToDo, at, "scripts run as "+user,
+			"vipd runs commands as root. Make sure that only root can change them, or put `runuser -u %s --` before each.", shellWord(user))
+	}
+}

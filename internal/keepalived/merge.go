@@ -1,0 +1,167 @@
+package keepalived
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A view is a group as one host has it.
+type view struct {
+	*group
+	host string
+}
+
+// merge makes one site of the hosts' own. Groups are matched by their addresses,
+// since hosts need not agree on an instance's name.
+func (im *importer) merge(sites []*site, others *site) *site {
+	merged := &site{}
+	var sets [][]view
+	setOf := map[netip.Addr]int{}
+	for _, s := range sites {
+		merged.peers = append(merged.peers, s.peers...)
+		merged.unicast = merged.unicast || s.unicast
+		merged.refresh, merged.rate = least(merged.refresh, s.refresh), least(merged.rate, s.rate)
+		for _, g := range s.groups {
+			if i, ok := g.among(setOf); ok {
+				sets[i] = append(sets[i], view{g, s.host})
+				continue
+			}
+			for _, a := range g.addresses {
+				setOf[a.addr] = len(sets)
+			}
+			sets = append(sets, []view{{g, s.host}})
+		}
+	}
+	slices.SortFunc(merged.peers, netip.Addr.Compare)
+	merged.peers = slices.Compact(merged.peers)
+
+	unnamed := make([]*group, len(sets))
+	if others != nil {
+		for _, g := range others.groups {
+			if i, ok := g.among(setOf); ok {
+				unnamed[i] = g
+			} else {
+				im.notes.add(ToDo, g.at, g.origin, "Only hosts that no condition names have it, so it is left out. Name every host: `vipd import keepalived a=FILE b=FILE`.")
+			}
+		}
+	}
+	taken := map[string]bool{}
+	for i, views := range sets {
+		g := im.mergeGroup(views, unnamed[i], len(sites) > 1 || others != nil)
+		if unnamed[i] == nil && len(g.priorities) > 0 && (len(sites) == 1 || len(views) < len(sites)) {
+			for _, p := range g.priorities {
+				g.nodes = append(g.nodes, p.host)
+			}
+		}
+		g.name = uniqueName(g.name, taken)
+		merged.groups = append(merged.groups, g)
+	}
+	return merged
+}
+
+func (g *group) among(setOf map[netip.Addr]int) (int, bool) {
+	for _, a := range g.addresses {
+		if i, ok := setOf[a.addr]; ok {
+			return i, true
+		}
+	}
+	return 0, false
+}
+
+// mergeGroup follows the first host, and reports where others differ. unnamed is
+// the group as the hosts that no condition names have it, or nil.
+func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group {
+	g := new(*views[0].group)
+	if !byHost {
+		if g.priorityAt.Line > 0 {
+			im.notes.add(ToDo, g.priorityAt, "priority",
+				"The number is this host's, and in a shared file it prefers nobody. Write `priority: {lb1: 150, lb2: 100}`, "+
+					"or import every host's file at once: `vipd import keepalived lb1=FILE lb2=FILE`.")
+		}
+		return g
+	}
+
+	// Hosts outside a priority map get 0, so what they had becomes the zero.
+	zero := 0
+	if unnamed != nil && unnamed.priorityAt.Line > 0 {
+		zero = unnamed.priority
+		im.notes.add(Changed, unnamed.priorityAt, "priority", "Hosts that the map does not name have 0, so the others are lowered by %d to keep their order.", zero)
+	}
+	for _, v := range views {
+		if !slices.ContainsFunc(g.priorities, func(p hostPriority) bool { return strings.EqualFold(p.host, v.host) }) {
+			g.priorities = append(g.priorities, hostPriority{v.host, v.priority - zero})
+		}
+	}
+	// Only the preferred host's setting decides whether an address comes back.
+	best := slices.MaxFunc(views, func(a, b view) int { return cmp.Compare(a.priority, b.priority) })
+	g.preempts, g.preemptDelay = best.preempts, best.preemptDelay
+
+	if unnamed != nil && len(views) == 1 {
+		views = append(views, view{unnamed, "other hosts"})
+	}
+	g.addresses = slices.Clone(g.addresses)
+	for _, v := range views[1:] {
+		links := map[netip.Addr]string{}
+		for _, a := range v.addresses {
+			links[a.addr] = a.link
+		}
+		for i, a := range g.addresses {
+			if link := links[a.addr]; link != "" && a.link != "" && link != a.link {
+				g.addresses[i].link = ""
+				im.notes.add(Changed, g.at, "interfaces of "+g.name,
+					"They differ between hosts, so none is named and vipd finds the link on the address's subnet. If there is none, set `interface` in each host's drop-in.")
+			}
+		}
+		if keys := differences(views[0].group, v.group); len(keys) > 0 {
+			im.notes.add(ToDo, v.at, v.name+" on "+v.host,
+				"It differs in %s, and the YAML follows %s. Settle on one, or give the host a drop-in in /etc/vipd.d.", some(keys), views[0].host)
+		}
+	}
+	return g
+}
+
+func differences(a, b *group) (keys []string) {
+	sorted := func(g *group) (addrs []netip.Addr) {
+		for _, a := range g.addresses {
+			addrs = append(addrs, a.addr)
+		}
+		slices.SortFunc(addrs, netip.Addr.Compare)
+		return addrs
+	}
+	sameHook := func(x, y hook) bool { return x.line == y.line }
+	samePort := func(x, y port) bool { return x.portSettings == y.portSettings && slices.Equal(x.backends, y.backends) }
+	for key, same := range map[string]bool{
+		"addresses":  slices.Equal(sorted(a), sorted(b)),
+		"checks":     slices.Equal(a.checks, b.checks) && a.releaseOnFail == b.releaseOnFail,
+		"on_acquire": slices.EqualFunc(a.onAcquire, b.onAcquire, sameHook),
+		"on_release": slices.EqualFunc(a.onRelease, b.onRelease, sameHook),
+		"ports":      slices.EqualFunc(a.ports, b.ports, samePort),
+	} {
+		if !same {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+var notInName = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+
+// uniqueName makes a valid group name that is not yet taken.
+func uniqueName(name string, taken map[string]bool) string {
+	name = notInName.ReplaceAllString(name, "-")
+	name = cmp.Or(strings.Trim(name[:min(len(name), 54)], "-_."), "vip")
+	if _, err := netip.ParseAddr(name); err == nil {
+		name = "vip-" + name
+	}
+	unique := name
+	for i := 2; taken[strings.ToLower(unique)]; i++ {
+		unique = fmt.Sprintf("%s-%d", name, i)
+	}
+	taken[strings.ToLower(unique)] = true
+	return unique
+}

@@ -1,0 +1,160 @@
+package keepalived
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A node is a statement: a keyword, its values, and perhaps a block.
+type node struct {
+	at    Place
+	words []string
+	body  []*node
+	block bool
+	used  bool // carried over, or already reported
+}
+
+func (n *node) key() string { return n.arg(0) }
+
+func (n *node) arg(i int) string {
+	if n == nil || i >= len(n.words) {
+		return ""
+	}
+	return n.words[i]
+}
+
+func (n *node) String() string { return strings.Join(n.words, " ") }
+
+// all returns the statements of n's block that have one of the keywords, and
+// marks them used.
+func (n *node) all(keys ...string) (found []*node) {
+	if n == nil {
+		return nil
+	}
+	for _, child := range n.body {
+		if slices.Contains(keys, child.key()) {
+			child.used = true
+			found = append(found, child)
+		}
+	}
+	return found
+}
+
+// last returns the statement that keepalived would obey, or nil.
+func (n *node) last(keys ...string) *node {
+	if found := n.all(keys...); len(found) > 0 {
+		return found[len(found)-1]
+	}
+	return nil
+}
+
+// items returns the lines of the list blocks that have one of the keywords.
+func (n *node) items(keys ...string) (lines []*node) {
+	for _, list := range n.all(keys...) {
+		if len(list.words) > 1 { // written without braces
+			lines = append(lines, &node{at: list.at, words: list.words[1:]})
+		}
+		lines = append(lines, list.body...)
+	}
+	return lines
+}
+
+// A parser builds the tree from expanded lines. It mends what people get wrong
+// with braces, as keepalived mostly lets them.
+type parser struct {
+	*importer
+	stack []*node // the root, then the open blocks
+}
+
+// token matches a brace, a quoted string or a word. Template markers, such as
+// ${NAME} and {{ name }}, stay within their word.
+var token = regexp.MustCompile(`"(?:\\.|[^"\\])*"?|'[^']*'|(?:\$\{\w*\}|\{\{[^{}]*\}\}|\{%[^{}]*%\}|[^ {}"])+|[{}]`)
+
+func (p *parser) top() *node { return p.stack[len(p.stack)-1] }
+
+func (p *parser) line(text string, at Place) error {
+	var current *node
+	inline := false // after a brace, a line may hold several statements
+	for _, word := range token.FindAllString(text, -1) {
+		if err := p.spend(at, 0); err != nil {
+			return err
+		}
+		switch word {
+		case "{":
+			if len(p.stack) > maxDepth {
+				return fmt.Errorf("%s: blocks nest too deeply", at)
+			}
+			p.open(at)
+			current, inline = nil, true
+		case "}":
+			if len(p.stack) > 1 {
+				p.stack = p.stack[:len(p.stack)-1]
+			} else {
+				p.notes.add(LeftOut, at, "}", "This brace closes nothing. If a block above ends too early, mend it and import again.")
+			}
+			current, inline = nil, true
+		default:
+			if quote := word[:1]; quote == `"` || quote == "'" && len(word) > 1 && strings.HasSuffix(word, "'") {
+				word = strings.TrimSuffix(word[1:], quote)
+			} else if word = strings.TrimRight(word, ";,"); word == "" {
+				continue
+			} else if inline && current != nil && !listBlocks[p.top().key()] && startsStatement(current, word) {
+				current = nil
+			}
+			if current == nil {
+				current = p.statement(word, at)
+			} else {
+				current.words = append(current.words, word)
+			}
+		}
+	}
+	return nil
+}
+
+// startsStatement decides where statements part within a one-line block.
+func startsStatement(current *node, word string) bool {
+	return isKeyword(word) && (len(current.words) > 1 || !takesName[current.key()])
+}
+
+func (p *parser) statement(key string, at Place) *node {
+	if topBlocks[key] {
+		p.closeAll()
+	}
+	n := &node{at: at, words: []string{key}}
+	p.top().body = append(p.top().body, n)
+	return n
+}
+
+// open starts the block of the latest statement, which may be a line above.
+func (p *parser) open(at Place) {
+	body := p.top().body
+	if len(body) == 0 || body[len(body)-1].block {
+		p.statement("{", at)
+		body = p.top().body
+	}
+	n := body[len(body)-1]
+	n.block = true
+	p.stack = append(p.stack, n)
+}
+
+func (p *parser) closeAll() {
+	if len(p.stack) > 1 {
+		p.notes.add(ToDo, p.stack[1].at, p.stack[1].String(),
+			"A closing brace is missing, or the file is cut off. Check that all of this block came through.")
+	}
+	p.stack = p.stack[:1]
+}
+
+// parse reads a file as the given host would.
+func (im *importer) parse(f File, host string) (*node, error) {
+	root := &node{}
+	p := &parser{importer: im, stack: []*node{root}}
+	e := &expander{importer: im, host: host, vars: map[string]string{}, emit: p.line}
+	if err := e.file(f, 0); err != nil {
+		return nil, err
+	}
+	p.closeAll()
+	return root, nil
+}

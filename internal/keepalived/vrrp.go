@@ -1,0 +1,287 @@
+package keepalived
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A converter turns one host's tree into its site.
+type converter struct {
+	*importer
+	root *node
+	site *site
+
+	defined     map[[2]string]*node // named top-level blocks, by keyword and name
+	vmacs       map[string]string   // a virtual MAC's link to the link beneath
+	linkRefusal map[string]string
+	defaultLink string
+	scriptUser  *node
+	owner       map[netip.Addr]*group
+	backends    int
+	err         error // the first limit that was passed
+}
+
+func (c *converter) convert() error {
+	c.globals()
+	c.defined, c.vmacs, c.linkRefusal = map[[2]string]*node{}, map[string]string{}, map[string]string{}
+	for _, n := range c.root.all("vrrp_script", "vrrp_track_process", "virtual_server_group") {
+		c.defined[[2]string{n.key(), n.arg(1)}] = n
+	}
+	instances := c.root.all("vrrp_instance")
+	if len(instances) > maxAddresses {
+		return fmt.Errorf("the file has %d instances, and vipd takes at most %d addresses", len(instances), maxAddresses)
+	}
+	syncOf := map[string]*node{}
+	for _, sync := range c.root.all("vrrp_sync_group") {
+		for _, line := range sync.items("group") {
+			for _, name := range line.words {
+				syncOf[name] = cmp.Or(syncOf[name], sync)
+			}
+		}
+	}
+	// A unit is a sync group or a lone instance: what moves as one.
+	var units []*node
+	members := map[*node][]*node{}
+	for _, inst := range instances {
+		unit := cmp.Or(syncOf[inst.arg(1)], inst)
+		if members[unit] == nil {
+			units = append(units, unit)
+		}
+		members[unit] = append(members[unit], inst)
+		c.virtualMAC(inst)
+	}
+	for _, sync := range c.root.all("vrrp_sync_group") {
+		for _, line := range sync.items("group") {
+			for _, name := range line.words {
+				if c.ok(line.at, len(members[sync])) && !slices.ContainsFunc(members[sync], func(n *node) bool { return n.arg(1) == name }) {
+					c.notes.add(LeftOut, line.at, name, "No such instance is free to join this sync group. If it is a typo, mend it and import again.")
+				}
+			}
+		}
+	}
+	for _, unit := range units {
+		if c.ok(unit.at, 0) {
+			c.group(unit, members[unit])
+		}
+	}
+	if len(c.site.groups) > maxGroups {
+		return fmt.Errorf("the file makes %d groups, and vipd takes at most %d", len(c.site.groups), maxGroups)
+	}
+	c.virtualServers()
+	c.leftovers(c.root)
+	return c.err
+}
+
+// ok charges work to the import's budget, and reports whether to carry on.
+func (c *converter) ok(at Place, size int) bool {
+	if c.err == nil {
+		c.err = c.spend(at, size)
+	}
+	return c.err == nil
+}
+
+// trialCost is what a call of refusal is charged.
+const trialCost = 512
+
+func (c *converter) globals() {
+	for _, defs := range c.root.all("global_defs") {
+		c.defaultLink = cmp.Or(defs.last("default_interface").arg(1), c.defaultLink)
+		c.scriptUser = cmp.Or(defs.last("script_user"), c.scriptUser)
+		c.refresh(defs.last("vrrp_garp_master_refresh"))
+		for _, n := range defs.all("vrrp_garp_interval", "vrrp_gna_interval") {
+			// Gaps under a millisecond are how sample files spell "none".
+			if gap := c.seconds(n, 0); gap >= time.Millisecond {
+				c.site.rate = least(c.site.rate, max(1, int(time.Second/gap)))
+			}
+		}
+		c.leftovers(defs)
+	}
+}
+
+func (c *converter) refresh(n *node) {
+	if every := c.seconds(n, 0); every >= time.Second {
+		c.site.refresh = least(c.site.refresh, every)
+	}
+}
+
+// least is min, where zero means unset.
+func least[T int | time.Duration](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
+
+func (c *converter) virtualMAC(inst *node) {
+	n := inst.last("use_vmac")
+	if n == nil {
+		return
+	}
+	name := cmp.Or(n.arg(1), "vrrp."+inst.last("virtual_router_id").arg(1))
+	c.vmacs[name] = inst.last("interface").arg(1)
+	c.noteVirtualMAC(n.at)
+}
+
+func (c *converter) noteVirtualMAC(at Place) {
+	c.notes.add(Changed, at, "use_vmac",
+		"vipd has no virtual MAC. The address goes on the link itself, and neighbours learn the holder's MAC from its announcements. "+
+			"Mend static ARP entries, firewall rules and scripts that name the virtual MAC or its link.")
+}
+
+// group converts a unit. For a lone instance, unit is that instance.
+func (c *converter) group(unit *node, instances []*node) {
+	g := &group{name: unit.arg(1), at: unit.at, origin: unit.String()}
+	blocks := instances
+	if unit != instances[0] {
+		var names []string
+		for _, inst := range instances {
+			names = append(names, inst.arg(1))
+		}
+		g.origin += ": " + some(names)
+		blocks = append(slices.Clone(instances), unit)
+	}
+	for _, inst := range instances {
+		c.addresses(g, inst)
+		c.peers(inst)
+		c.refresh(inst.last("garp_master_refresh"))
+	}
+	if len(g.addresses) == 0 {
+		c.notes.add(LeftOut, unit.at, unit.String(),
+			"It has no usable address. A vipd group needs one, so its checks and scripts are left out too.")
+		return
+	}
+	c.election(g, instances)
+	c.checks(g, blocks)
+	c.hooks(g, blocks)
+	for _, inst := range instances {
+		c.advertLink(g, inst)
+	}
+	for _, block := range blocks {
+		c.leftovers(block)
+	}
+	c.site.groups = append(c.site.groups, g)
+}
+
+func (c *converter) election(g *group, instances []*node) {
+	g.preempts = true
+	for i, inst := range instances {
+		n := inst.last("priority")
+		priority := c.number(n, 100, 1, 255)
+		if i > 0 && priority != g.priority {
+			c.notes.add(Changed, g.at, "priorities within a sync group", "They differ, and a vipd group has one. It is the highest.")
+		}
+		if priority > g.priority {
+			if g.priority, g.priorityAt = priority, (Place{}); n != nil {
+				g.priorityAt = n.at
+			}
+		}
+		if priority == 255 {
+			c.notes.add(Changed, n.at, "priority 255",
+				"vipd has no address owner. It never takes an address that a host has as its own, so keep the address out of the host's network settings.")
+		}
+		g.preemptDelay = max(g.preemptDelay, c.seconds(inst.last("preempt_delay"), 0))
+		startsMaster := strings.EqualFold(inst.last("state").arg(1), "MASTER")
+		if n := inst.last("nopreempt", "preempt"); n.key() == "nopreempt" {
+			if g.preempts = false; startsMaster {
+				c.notes.add(Changed, n.at, "nopreempt with state MASTER",
+					"keepalived pre-empts all the same. vipd does as written: a working address stays where it is.")
+			}
+		}
+	}
+}
+
+func (c *converter) peers(inst *node) {
+	add := func(text string, at Place) bool {
+		addr, err := netip.ParseAddr(text)
+		if err != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" || addr.Is4In6() || addr.Is4() && addr.As4()[0] == 0 {
+			c.notes.add(ToDo, at, "peer "+text, "vipd cannot reach a host there. Add the host's routable address or its name to cluster.peers.")
+			return false
+		}
+		c.site.peers = append(c.site.peers, addr)
+		return true
+	}
+	if n := inst.last("unicast_src_ip", "mcast_src_ip"); n != nil {
+		add(n.arg(1), n.at)
+	}
+	for _, line := range inst.items("unicast_peer") {
+		for _, e := range entries(line, peerOptions) {
+			c.site.unicast = add(e.name, line.at) || c.site.unicast
+		}
+	}
+}
+
+// advertLink reports a link that keepalived tracked only because VRRP ran on it.
+func (c *converter) advertLink(g *group, inst *node) {
+	n := inst.last("interface")
+	if inst.last("dont_track_primary") != nil || n == nil {
+		return
+	}
+	link := c.link(n.arg(1), n.at)
+	if link != "" && !g.usesLink(link) && !slices.ContainsFunc(g.checks, func(k check) bool { return k.kind == "link" && k.target == link }) {
+		c.notes.add(Changed, n.at, "interface "+link,
+			"It carries adverts but no address, so vipd does not watch it. To let go when it fails, add the check `link: %s`.", link)
+	}
+}
+
+// number reads a statement's whole number. Where there is none, or it is out of
+// range, keepalived carries on with the default, and so does this.
+func (c *converter) number(n *node, fallback, lowest, highest int) int {
+	if n == nil {
+		return fallback
+	}
+	v, err := strconv.Atoi(n.arg(1))
+	if err != nil || v < lowest || v > highest {
+		c.notes.add(ToDo, n.at, n.String(), "Not a whole number from %d to %d. The default is used: check the YAML.", lowest, highest)
+		return fallback
+	}
+	return v
+}
+
+func (c *converter) seconds(n *node, fallback time.Duration) time.Duration {
+	if n == nil {
+		return fallback
+	}
+	v, err := strconv.ParseFloat(n.arg(1), 64)
+	if err != nil || math.IsNaN(v) || v < 0 || v > 86400 {
+		c.notes.add(ToDo, n.at, n.String(), "Not a number of seconds from 0 to 86400. The default is used: check the YAML.")
+		return fallback
+	}
+	return time.Duration(math.Round(v*1000)) * time.Millisecond
+}
+
+// An entry is an item of a list block, with its options.
+type entry struct {
+	name    string
+	options map[string]string
+}
+
+// The options of each kind of entry, and whether they take a value.
+var (
+	peerOptions    = map[string]bool{"min_ttl": true, "max_ttl": true}
+	trackOptions   = map[string]bool{"weight": true, "reverse": false, "noreverse": false, "no_reverse": false}
+	addressOptions = map[string]bool{
+		"dev": true, "brd": true, "broadcast": true, "scope": true, "label": true, "peer": true, "preferred_lft": true,
+		"track_group": true, "use_vmac": false, "home": false, "nodad": false, "-nodad": false, "mngtmpaddr": false,
+		"noprefixroute": false, "autojoin": false, "no_track": false,
+	}
+)
+
+// entries splits a line of a list block, which may hold several.
+func entries(line *node, options map[string]bool) (found []entry) {
+	for i := 0; i < len(line.words); i++ {
+		word := line.words[i]
+		takesValue, isOption := options[word]
+		if !isOption || i == 0 {
+			found = append(found, entry{word, map[string]string{}})
+			continue
+		}
+		value := word
+		if takesValue {
+			i++
+			value = line.arg(i)
+		}
+		found[len(found)-1].options[word] = value
+	}
+	return found
+}

@@ -1,0 +1,277 @@
+package keepalived
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"vipd/internal/config"
+)
+
+// The YAML is written as text, since it is for people: an encoder cannot choose
+// between one line and a block by width.
+
+var (
+	plainScalar = regexp.MustCompile(`^[\w/][\w ./:@=+-]*$`)
+	otherType   = set("null true false yes no on off")
+)
+
+// scalar quotes a string where YAML needs it.
+func scalar(text string) string {
+	switch {
+	case plainScalar.MatchString(text) && !strings.Contains(text+" ", ": ") && !strings.HasSuffix(text, " ") && !otherType[strings.ToLower(text)]:
+		return text
+	case printable(text) != text || strings.Contains(text, "'") && !strings.ContainsAny(text, `"\`):
+		return strconv.Quote(strings.ToValidUTF8(text, "?"))
+	}
+	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+}
+
+func duration(d time.Duration) string {
+	if d%time.Second == 0 {
+		return fmt.Sprintf("%ds", d/time.Second)
+	}
+	return fmt.Sprintf("%dms", d.Milliseconds())
+}
+
+// A field is a key with one of: a YAML value, a list of them, or a map.
+type field struct {
+	key, value string
+	list       []string
+	fields     []field
+}
+
+func flow(fields []field) string {
+	var parts []string
+	for _, f := range fields {
+		parts = append(parts, f.key+": "+f.inline())
+	}
+	return "{" + strings.Join(parts, ", ") + "}"
+}
+
+func (f field) inline() string {
+	switch {
+	case f.list != nil:
+		return "[" + strings.Join(f.list, ", ") + "]"
+	case f.fields != nil:
+		return flow(f.fields)
+	}
+	return f.value
+}
+
+type document struct{ strings.Builder }
+
+func (d *document) line(format string, args ...any) { fmt.Fprintf(d, format+"\n", args...) }
+
+// field writes a field on one line if it fits. lead is its indent, or that of
+// the list item that it starts.
+func (d *document) field(lead string, f field) {
+	if text := lead + f.key + ": " + f.inline(); len(text) <= width || f.value != "" {
+		d.line("%s", text)
+		return
+	}
+	d.line("%s%s:", lead, f.key)
+	indent := strings.Repeat(" ", len(lead)+2)
+	for _, item := range f.list {
+		d.line("%s- %s", indent, item)
+	}
+	for _, child := range f.fields {
+		d.field(indent, child)
+	}
+}
+
+// item writes a map as an item of one of a group's lists.
+func (d *document) item(fields []field) {
+	lead := "      - "
+	for _, f := range fields {
+		d.field(lead, f)
+		lead = "        "
+	}
+}
+
+func (s *site) yaml(key config.Key, title string) string {
+	d := &document{}
+	wrap(&d.Builder, "# ", title+" Use this same file on every host.")
+	d.line("cluster:")
+	d.line("  key: %s  # secret", key.Base64())
+	var peers []string
+	for _, peer := range s.peers {
+		peers = append(peers, scalar(peer.String()))
+	}
+	if !s.unicast {
+		d.line("  # To do: list every host's own address, or each is a cluster of one.")
+	}
+	if len(peers) > 0 {
+		d.field("  ", field{key: "peers", list: peers})
+	} else {
+		d.line("  # peers: [192.0.2.11, 192.0.2.12]")
+	}
+
+	var announce []field
+	if s.refresh > 0 && s.refresh != time.Minute {
+		announce = append(announce, field{key: "refresh", value: duration(s.refresh)})
+	}
+	if s.rate > 0 {
+		announce = append(announce, field{key: "rate", value: strconv.Itoa(s.rate)})
+	}
+	if announce != nil {
+		d.field("", field{key: "announce", fields: announce})
+	}
+	var modules []string
+	for _, g := range s.groups {
+		for _, p := range g.ports {
+			if module := "ip_vs_" + p.scheduler; !set("rr wrr sh")[p.scheduler] && !slices.Contains(modules, module) {
+				modules = append(modules, module)
+			}
+		}
+	}
+	if modules != nil {
+		d.line("balancer:")
+		d.field("  ", field{key: "modules", list: modules})
+	}
+	d.line("groups:")
+	for _, g := range s.groups {
+		d.group(g)
+	}
+	return d.String()
+}
+
+func (d *document) group(g *group) {
+	const indent = "    "
+	wrap(&d.Builder, "  # ", clip(g.origin, 200))
+	d.line("  %s:", scalar(g.name))
+	if g.nodes != nil {
+		d.field(indent, field{key: "nodes", list: scalars(g.nodes)})
+	}
+	link := g.addresses[0].link
+	if slices.ContainsFunc(g.addresses, func(a address) bool { return a.link != link }) {
+		link = ""
+	} else if link != "" {
+		d.line("%sinterface: %s", indent, scalar(link))
+	}
+	d.field(indent, field{key: "addresses", list: addressEntries(g.addresses, link)})
+
+	var priorities []field
+	for _, p := range g.priorities {
+		priorities = append(priorities, field{key: scalar(p.host), value: strconv.Itoa(p.priority)})
+	}
+	if priorities != nil {
+		d.field(indent, field{key: "priority", fields: priorities})
+	} else if g.priorityAt.Line > 0 {
+		d.line("%spriority: %d  # this host's; for all, write {lb1: 150, lb2: 100}", indent, g.priority)
+	}
+	if g.preempts {
+		d.line("%spreempt: %s  # a preferred host takes the addresses back", indent, duration(g.preemptDelay))
+	}
+	if g.checks != nil {
+		d.line("%schecks:", indent)
+	}
+	for _, k := range g.checks {
+		d.item(k.fields())
+	}
+	if g.releaseOnFail {
+		d.line("%sif_all_fail: release  # as keepalived does; hold keeps serving", indent)
+	}
+	d.hooks("on_acquire", g.onAcquire)
+	d.hooks("on_release", g.onRelease)
+	if g.ports != nil {
+		d.line("%sports:", indent)
+	}
+	for _, p := range g.ports {
+		d.item(p.fields())
+	}
+}
+
+func (d *document) hooks(key string, hooks []hook) {
+	if hooks != nil {
+		d.line("    %s:", key)
+	}
+	for _, h := range hooks {
+		d.line("      - %s", scalar(h.String()))
+	}
+}
+
+func scalars(texts []string) (values []string) {
+	for _, text := range texts {
+		values = append(values, scalar(text))
+	}
+	return values
+}
+
+// addressEntries writes runs of three or more as ranges.
+func addressEntries(all []address, groupLink string) (list []string) {
+	for len(all) > 0 {
+		first, n := all[0], 1
+		for first.bits == 0 && n < len(all) && all[n] == (address{addr: all[n-1].addr.Next(), link: first.link}) {
+			n++
+		}
+		text := first.String()
+		if n >= 3 {
+			text += "-" + all[n-1].String()
+		} else {
+			n = 1
+		}
+		if text = scalar(text); first.link != groupLink {
+			text = fmt.Sprintf("{address: %s, interface: %s}", text, scalar(first.link))
+		}
+		list, all = append(list, text), all[n:]
+	}
+	return list
+}
+
+// fields leaves out what vipd has as its default.
+func (k check) fields() (fields []field) {
+	add := func(wanted bool, key, value string) {
+		if wanted {
+			fields = append(fields, field{key: key, value: value})
+		}
+	}
+	add(k.target != "", k.kind, scalar(k.target))
+	add(k.status != "", "status", k.status)
+	add(k.serverName != "", "server_name", scalar(k.serverName))
+	add(k.insecure, "insecure", "true")
+	add(cmp.Or(k.interval, time.Second) != time.Second, "interval", duration(k.interval))
+	add(cmp.Or(k.timeout, time.Second) != time.Second, "timeout", duration(k.timeout))
+	add(cmp.Or(k.rise, 2) != 2, "rise", strconv.Itoa(k.rise))
+	add(cmp.Or(k.fall, 2) != 2, "fall", strconv.Itoa(k.fall))
+	return fields
+}
+
+func (p port) fields() []field {
+	fields := []field{{key: "port", value: strconv.Itoa(int(p.number))}}
+	add := func(wanted bool, key, value string) {
+		if wanted {
+			fields = append(fields, field{key: key, value: value})
+		}
+	}
+	add(p.udp, "protocol", "udp")
+	add(p.scheduler != "rr", "scheduler", p.scheduler)
+	add(p.direct, "forward", "direct")
+	add(p.persistence > 0, "persistence", duration(p.persistence))
+
+	// Weights that are all alike say nothing, unless they are all zero.
+	weighted := slices.ContainsFunc(p.backends, func(b backend) bool { return b.weight == 0 || b.weight != p.backends[0].weight })
+	var backends []string
+	for _, b := range p.backends {
+		text := scalar(b.addr.String())
+		if weighted {
+			text = fmt.Sprintf("{address: %s, port: %d, weight: %d}", scalar(b.addr.Addr().String()), b.addr.Port(), b.weight)
+		}
+		backends = append(backends, text)
+	}
+	fields = append(fields, field{key: "backends", list: backends})
+
+	k := p.check
+	if k.kind == "tcp" && k.target == "" && p.udp {
+		k.target = strconv.Itoa(int(p.backends[0].addr.Port()))
+	}
+	add(k.kind == "" && !p.udp, "check", "off")
+	if k.kind != "" {
+		fields = append(fields, field{key: "check", fields: k.fields()})
+	}
+	return fields
+}
