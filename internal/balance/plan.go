@@ -39,7 +39,6 @@ type plan struct {
 type planner struct {
 	facts
 	plan
-	self  Member
 	own   []netip.Addr
 	names map[netip.Addr]string
 	// serving is the ports on this host's own addresses that are backends.
@@ -65,7 +64,7 @@ func makePlan(f facts) plan {
 	p.Members = slices.SortedFunc(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
 	for _, m := range p.Members {
 		if m.Self {
-			p.self, p.own = m, m.Own()
+			p.own = m.Own()
 		}
 		for _, a := range m.Own() {
 			// An address may have passed from a lost host to a live one.
@@ -111,31 +110,23 @@ type side struct {
 	selected bool
 	// fronts carry the ports here, and active are those among them that are here now.
 	fronts, active []netip.Addr
-	// elsewhere carry the ports on other hosts.
-	elsewhere []netip.Addr
-	addressOf map[string]netip.Addr // by member
+	addressOf      map[string]netip.Addr // by member
 }
 
 func (p *planner) sides(g config.Group) []side {
-	var fronts, elsewhere []netip.Addr
+	var fronts []netip.Addr
 	for _, a := range g.Addresses {
 		fronts = append(fronts, a.Addr)
 	}
-	elsewhere = fronts
 	vips := fronts
 	if g.Mode == config.Host {
 		fronts = p.own
-		for _, m := range p.Members {
-			if !m.Self && g.Hosts.Match(m.Node) {
-				elsewhere = append(elsewhere, m.Own()...)
-			}
-		}
 	}
 	var sides []side
 	for _, is6 := range []bool{false, true} {
 		s := side{
 			Group: g, is6: is6, selected: g.Hosts.Match(p.Config.Node),
-			fronts: ofFamily(fronts, is6), elsewhere: ofFamily(elsewhere, is6), addressOf: map[string]netip.Addr{},
+			fronts: ofFamily(fronts, is6), addressOf: map[string]netip.Addr{},
 		}
 		for _, a := range s.fronts {
 			if g.Mode == config.Host || p.active[a] {
@@ -285,13 +276,13 @@ func (p *planner) addService(s side, port config.Port, id rules.ID, backends []B
 	p.rules.Services = append(p.rules.Services, service)
 }
 
-// mark derives a service's marks from its name, so that they outlast a reload
-// and a restart. They are even, since each service has two, and never MarkBase.
+// mark derives a service's mark from its name, so that it outlasts a reload and
+// a restart. MarkBase itself is kept for trying out schedulers.
 func (p *planner) mark(id rules.ID) uint32 {
 	sum := fnv.New32a()
 	sum.Write([]byte(id.String()))
-	for n := sum.Sum32(); ; n += 2 {
-		if mark := rules.MarkBase | n&^rules.MarkMask&^1; mark != rules.MarkBase && !p.marks[mark] {
+	for n := sum.Sum32(); ; n++ {
+		if mark := rules.MarkBase | n&^rules.MarkMask; mark != rules.MarkBase && !p.marks[mark] {
 			p.marks[mark] = true
 			return mark
 		}
@@ -304,15 +295,8 @@ func (p *planner) addLandings(s side, port config.Port, backends []Backend) {
 		return
 	}
 	to := backends[i].Addr.Addr()
-	for _, front := range s.elsewhere {
+	for _, front := range s.fronts {
 		p.rules.Landings = append(p.rules.Landings, rules.Landing{Front: netip.AddrPortFrom(front, port.Port), Protocol: port.Protocol, To: to})
-	}
-	if s.Mode == config.Host && !p.Settled {
-		for _, l := range p.legacy.Landings {
-			if l.To == to && l.Protocol == port.Protocol && l.Front.Port() == port.Port {
-				p.rules.Landings = append(p.rules.Landings, l)
-			}
-		}
 	}
 }
 

@@ -92,25 +92,20 @@ func services(s rules.Service, addrs []netip.Addr) []service {
 		}
 		return service{kernel, dests, drains}
 	}
-	marked := func(mark uint32, direct bool) service {
-		kernel := base
-		kernel.FWMark = mark
-		return build(kernel, direct)
-	}
 
 	var all []service
-	if s.Shared {
-		// A service by port would also take what other balancers send.
-		all = append(all, marked(s.Mark, s.Direct))
-	} else {
-		for _, addr := range addrs {
-			kernel := base
-			kernel.Address, kernel.Port, kernel.Protocol = addr, s.Port, ipvs.Protocol(rules.Number(s.Protocol))
-			all = append(all, build(kernel, s.Direct))
-		}
+	if s.Shared || s.Direct {
+		kernel := base
+		kernel.FWMark = s.Mark
+		all = append(all, build(kernel, false))
 	}
-	if s.Direct {
-		all = append(all, marked(s.NATMark(), false))
+	if s.Shared {
+		return all // a service by port would also take what other balancers send
+	}
+	for _, addr := range addrs {
+		kernel := base
+		kernel.Address, kernel.Port, kernel.Protocol = addr, s.Port, ipvs.Protocol(rules.Number(s.Protocol))
+		all = append(all, build(kernel, s.Direct))
 	}
 	return all
 }

@@ -27,11 +27,12 @@ type family struct {
 	proto        byte
 	addr         nftables.SetDatatype
 	source, dest uint32 // offsets in the header
+	originalDest expr.CtKey
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24}
+	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, unix.NFT_CT_DST_IP}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, unix.NFT_CT_DST_IP6}
 	families = []family{ipv4, ipv6}
 )
 

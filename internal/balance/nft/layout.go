@@ -21,8 +21,7 @@ const (
 	setBalancers = "balancers" // addresses of all balancers
 	setLandings  = "landings"  // another host's direct port → our own address
 	setDirect    = "direct"    // addresses of direct backends
-	setMarks     = "marks"     // shared port → its IPVS service
-	setNATMarks  = "natmarks"  // shared or direct port → its translating IPVS service
+	setMarks     = "marks"     // shared or direct port → its translating IPVS service
 )
 
 const chainRefuse = "refuse"
@@ -139,11 +138,8 @@ func (l layout) addService(s rules.Service, schedule bool) {
 		addPorts(setPorts, nftables.TypeVerdict, s.String())
 		l.addScheduler(s)
 	}
-	if !schedule && s.Shared {
-		addPorts(setMarks, nftables.TypeMark, string(native(s.Mark)))
-	}
 	if !schedule && (s.Shared || s.Direct) {
-		addPorts(setNATMarks, nftables.TypeMark, string(native(s.NATMark())))
+		addPorts(setMarks, nftables.TypeMark, string(native(s.Mark)))
 	}
 }
 
@@ -166,7 +162,7 @@ func (l layout) addHooks(checkPriority uint32) {
 			arrive, start = append(arrive, balance), append(start, balance)
 			// `ct status dnat` would miss what IPVS translates.
 			leave = append(leave, join(f.match(),
-				clause{&expr.Ct{Register: 1, Key: expr.CtKeyDST}}, in(name(setFronts)),
+				clause{&expr.Ct{Register: 1, Key: f.originalDest}}, in(name(setFronts)),
 				f.portIn(name(setBackends)), clause{&expr.Masq{}}))
 		}
 		if l.has(setLandings, f) {
@@ -174,22 +170,22 @@ func (l layout) addHooks(checkPriority uint32) {
 			arrive = append(arrive, join(f.match(), destIsLocal(expr.CmpOpNeq), f.mapPort(name(setLandings), 1),
 				clause{&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.proto), RegAddrMin: 1}}))
 		}
-		if l.has(setNATMarks, f) {
-			translate := join(f.mapPort(name(setNATMarks), 1), setMark())
+		if l.has(setMarks, f) {
+			translate := join(f.mapPort(name(setMarks), 1), setMark())
 			markStarting = append(markStarting, join(f.match(), destIsLocal(expr.CmpOpEq), translate))
 			if l.has(setDirect, f) {
-				markArriving = append(markArriving, join(f.match(), f.sourceIn(name(setDirect)), translate, accept))
+				markArriving = append(markArriving, join(f.match(), f.sourceIn(name(setDirect)), translate))
 			}
-		}
-		if l.has(setMarks, f) {
-			markArriving = append(markArriving, join(f.match(), f.mapPort(name(setMarks), 1), setMark()))
+			if l.has(setShared, f) {
+				markArriving = append(markArriving, join(f.match(), f.portIn(name(setShared)), translate))
+			}
 		}
 	}
 
 	// The hooks' rules depend only on which sets exist.
 	var present []bool
 	for _, f := range families {
-		for _, name := range []string{setShared, setPorts, setLandings, setNATMarks, setDirect, setMarks} {
+		for _, name := range []string{setShared, setPorts, setLandings, setDirect, setMarks} {
 			present = append(present, l.has(name, f))
 		}
 	}
@@ -202,7 +198,7 @@ func (l layout) addHooks(checkPriority uint32) {
 	add("output", &hook{nat, nftables.ChainHookOutput, -105}, start...)
 	add("postrouting", &hook{nat, nftables.ChainHookPostrouting, 95}, leave...)
 	add(chainRefuse, nil, refusals()...)
-	if l.has(setNATMarks, ipv4) || l.has(setNATMarks, ipv6) {
+	if l.has(setMarks, ipv4) || l.has(setMarks, ipv6) {
 		// IPVS schedules at input 99 and output -98. The mark lives only across
 		// those points, so that the host's firewall and routing never see it.
 		add("mark-input", &hook{filter, nftables.ChainHookInput, 97}, markArriving...)

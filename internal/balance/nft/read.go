@@ -1,16 +1,13 @@
 package nft
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/netip"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"vipd/internal/balance/rules"
-	"vipd/internal/config"
 )
 
 func readCounters(conn *nftables.Conn) (map[string]uint64, error) {
@@ -65,27 +62,11 @@ func Inherit(services []rules.Service) rules.Legacy {
 		}
 	}
 	for _, f := range families {
-		elements := func(set string) []nftables.SetElement {
-			found, _ := conn.GetSetElements(&nftables.Set{Table: table, Name: set + f.suffix})
-			return found
-		}
-		for _, e := range elements(setBalancers) {
+		elements, _ := conn.GetSetElements(&nftables.Set{Table: table, Name: setBalancers + f.suffix})
+		for _, e := range elements {
 			if addr, ok := netip.AddrFromSlice(e.Key); ok {
 				legacy.Balancers = append(legacy.Balancers, addr)
 			}
-		}
-		for _, e := range elements(setLandings) {
-			size := int(f.addr.Bytes)
-			if len(e.Key) != int(f.portType().Bytes) || len(e.Val) != size {
-				continue
-			}
-			front, _ := netip.AddrFromSlice(e.Key[:size])
-			landing := rules.Landing{Front: netip.AddrPortFrom(front, binary.BigEndian.Uint16(e.Key[size+4:])), Protocol: config.TCP}
-			if e.Key[size] == unix.IPPROTO_UDP {
-				landing.Protocol = config.UDP
-			}
-			landing.To, _ = netip.AddrFromSlice(e.Val)
-			legacy.Landings = append(legacy.Landings, landing)
 		}
 	}
 	return legacy

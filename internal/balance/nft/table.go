@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
@@ -18,18 +17,13 @@ import (
 
 var table = &nftables.Table{Name: "vipd", Family: nftables.TableFamilyINet}
 
-const (
-	// A transaction is one datagram, and all its answers queue before any is
-	// read. This is a limit and not an allocation.
-	socketBuffer = 256 << 20
-	// A message's elements must fit in an attribute of 64 KiB.
-	elementsPerMessage = 256
-)
+// maxTransaction is a limit and not an allocation. A transaction is one datagram.
+const maxTransaction = 256 << 20
 
 // Table writes the table. It is not safe for concurrent use.
 type Table struct {
 	tampered func()
-	conn     *nftables.Conn
+	conn     *netlink.Conn
 	watch    *watch
 	have     *layout // what the kernel holds, or nil if that is not known
 }
@@ -42,25 +36,27 @@ func New(tampered func()) *Table { return &Table{tampered: tampered} }
 // IPVS picks the backends. It reports whether it had to write everything, as it
 // does at first and after tampering.
 func (t *Table) Apply(want rules.Set, schedule bool) (rewritten bool, err error) {
-	if err := t.open(); err != nil {
-		return false, err
+	if t.watch == nil {
+		if t.watch, err = startWatch(t.tampered); err != nil {
+			return false, fmt.Errorf("watch nftables: %w", err)
+		}
 	}
 	if t.watch.changed.Swap(false) {
 		t.have = nil
 	}
 	next := lay(want, schedule)
-	if t.have != nil && t.commit(func() error { return t.write(*t.have, next) }) == nil {
+	if t.have != nil && t.commit(func(b *batch) { b.change(*t.have, next) }) == nil {
 		t.have = &next
 		return false, nil
 	}
 	t.have = nil
-	if t.commit(func() error { return t.rewrite(next) }) != nil {
+	if t.commit(func(b *batch) { b.rewrite(next) }) != nil {
 		// Something of one of our names is not what we would have made.
-		err := t.commit(func() error {
-			t.conn.AddTable(table)
-			t.conn.DelTable(table)
-			t.conn.AddTable(table)
-			return t.write(emptyLayout(), next)
+		err := t.commit(func(b *batch) {
+			b.addTable()
+			b.deleteTable()
+			b.addTable()
+			b.change(emptyLayout(), next)
 		})
 		if err != nil {
 			return false, fmt.Errorf("write the nftables table inet %s: %w", table.Name, err)
@@ -70,47 +66,31 @@ func (t *Table) Apply(want rules.Set, schedule bool) (rewritten bool, err error)
 	return true, nil
 }
 
-// commit sends what fill queues, or nothing if it fails.
-func (t *Table) commit(fill func() error) error {
-	err := t.open()
-	if err == nil {
-		err = fill()
+func (t *Table) commit(fill func(*batch)) (err error) {
+	if t.conn == nil {
+		if t.conn, err = netlink.Dial(unix.NETLINK_NETFILTER, nil); err != nil {
+			return err
+		}
+		// The second keeps the kernel from quoting a failed message back in full.
+		err = errors.Join(t.conn.SetWriteBuffer(maxTransaction), t.conn.SetOption(netlink.CapAcknowledge, true))
+		if err == nil && t.watch != nil {
+			err = t.watch.ignore(t.conn)
+		}
 	}
 	if err == nil {
-		err = t.conn.Flush()
+		var b batch
+		fill(&b)
+		err = b.send(t.conn)
 	}
 	if err != nil {
-		// Queued messages or unread answers may be left.
 		t.hangUp()
-	}
-	// Every message of a failed transaction can bring an error of its own.
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		return errno
 	}
 	return err
 }
 
-func (t *Table) open() (err error) {
-	if t.watch == nil {
-		if t.watch, err = startWatch(t.tampered); err != nil {
-			return fmt.Errorf("watch nftables: %w", err)
-		}
-	}
-	if t.conn == nil {
-		if t.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(enlarge, t.watch.ignore)); err != nil {
-			return fmt.Errorf("open nftables: %w", err)
-		}
-	}
-	return nil
-}
-
-func enlarge(c *netlink.Conn) error {
-	return errors.Join(c.SetReadBuffer(socketBuffer), c.SetWriteBuffer(socketBuffer))
-}
-
 func (t *Table) hangUp() {
 	if t.conn != nil {
-		_ = t.conn.CloseLasting()
+		t.conn.Close()
 		t.conn = nil
 	}
 }
@@ -127,12 +107,11 @@ func (t *Table) Close() {
 // Remove deletes the table, if this kernel has nftables and the table exists.
 func (t *Table) Remove() error {
 	t.Close()
-	conn := &nftables.Conn{}
-	if !exists(conn) {
+	defer t.Close()
+	if !exists(&nftables.Conn{}) {
 		return nil
 	}
-	conn.DelTable(table)
-	if err := conn.Flush(); err != nil && !errors.Is(err, unix.ENOENT) {
+	if err := t.commit((*batch).deleteTable); err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("delete the nftables table inet %s: %w", table.Name, err)
 	}
 	return nil
@@ -151,22 +130,15 @@ func Available() error {
 
 // rewrite queues all of next over whatever the table holds. Unlike replacing
 // the table, that keeps the counters and the persistent clients.
-func (t *Table) rewrite(next layout) error {
+func (b *batch) rewrite(next layout) {
 	found := emptyLayout()
-	if exists(t.conn) {
-		chains, err := t.conn.ListChainsOfTableFamily(table.Family)
-		if err != nil {
-			return err
-		}
-		sets, err := t.conn.GetSets(table)
-		if err != nil {
-			return err
-		}
-		counts, err := readCounters(t.conn)
-		if err != nil {
-			return err
-		}
-		t.conn.FlushTable(table)
+	b.addTable()
+	if conn := (&nftables.Conn{}); exists(conn) {
+		chains, chainsErr := conn.ListChainsOfTableFamily(table.Family)
+		sets, setsErr := conn.GetSets(table)
+		counts, countsErr := readCounters(conn)
+		b.err = errors.Join(b.err, chainsErr, setsErr, countsErr)
+		b.deleteAllRules()
 		for _, c := range chains {
 			if c.Table.Name == table.Name {
 				found.chains[c.Name] = chain{}
@@ -178,23 +150,22 @@ func (t *Table) rewrite(next layout) error {
 			}
 			found.sets[s.Name] = set{}
 			if !next.sets[s.Name].sticky {
-				t.conn.FlushSet(&nftables.Set{Table: table, Name: s.Name})
+				b.emptySet(s.Name)
 			}
 		}
 		for name := range counts {
 			found.counters[name] = true
 		}
 	}
-	t.conn.AddTable(table)
-	return t.write(found, next)
+	b.change(found, next)
 }
 
-// write queues the difference between two layouts, in an order that never
+// change queues the difference between two layouts, in an order that never
 // leaves a reference dangling.
-func (t *Table) write(old, next layout) error {
-	for name := range next.counters {
+func (b *batch) change(old, next layout) {
+	for _, name := range slices.Sorted(maps.Keys(next.counters)) {
 		if !old.counters[name] {
-			t.conn.AddObj(&nftables.CounterObj{Table: table, Name: name})
+			b.addCounter(name)
 		}
 	}
 	var changed []string
@@ -205,91 +176,55 @@ func (t *Table) write(old, next layout) error {
 	}
 	slices.Sort(changed)
 	for _, name := range changed {
-		c := &nftables.Chain{Table: table, Name: name}
-		if h := next.chains[name].hook; h != nil {
-			c.Type, c.Hooknum, c.Priority, c.Policy = h.kind, h.at, &h.priority, new(nftables.ChainPolicyAccept)
-		}
-		t.conn.AddChain(c)
+		b.addChain(name, next.chains[name].hook)
 		if _, ok := old.chains[name]; ok {
-			t.conn.FlushChain(c)
+			b.deleteRules(name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(next.sets)) {
-		if err := t.writeSet(name, old.sets[name], next.sets[name]); err != nil {
-			return err
+		was, now := old.sets[name], next.sets[name]
+		if was.key != now.key {
+			b.addSet(name, now)
 		}
+		b.deleteElements(name, differing(was.elements, now.elements))
+		b.addElements(name, differing(now.elements, was.elements), now)
 	}
 	for _, name := range changed {
 		for _, rule := range next.chains[name].rules() {
-			t.conn.AddRule(&nftables.Rule{Table: table, Chain: &nftables.Chain{Name: name}, Exprs: rule})
+			b.addRule(name, rule)
 		}
 	}
-	t.prune(old, next)
-	return nil
-}
 
-func (t *Table) prune(old, next layout) {
-	var chains []*nftables.Chain
+	var unused []string
 	for name := range old.chains {
 		if _, ok := next.chains[name]; !ok {
-			c := &nftables.Chain{Table: table, Name: name}
-			t.conn.FlushChain(c)
-			chains = append(chains, c)
+			b.deleteRules(name)
+			unused = append(unused, name)
 		}
 	}
 	for name := range old.sets {
 		if _, ok := next.sets[name]; !ok {
-			s := &nftables.Set{Table: table, Name: name}
-			t.conn.FlushSet(s)
-			t.conn.DelSet(s)
+			b.emptySet(name) // a map's elements hold on to chains
+			b.deleteSet(name)
 		}
 	}
-	for _, c := range chains {
-		t.conn.DelChain(c)
+	for _, name := range unused {
+		b.deleteChain(name)
 	}
 	for name := range old.counters {
 		if !next.counters[name] {
-			t.conn.DeleteObject(&nftables.CounterObj{Table: table, Name: name})
+			b.deleteCounter(name)
 		}
 	}
 }
 
-func (t *Table) writeSet(name string, old, next set) error {
-	s := &nftables.Set{
-		Table: table, Name: name, KeyType: next.key, DataType: next.value,
-		IsMap: next.value.Name != "" && next.value != nftables.TypeInvalid, Dynamic: next.sticky, HasTimeout: next.sticky,
-	}
-	if old.key != next.key {
-		// If it exists, the kernel compares the definitions and keeps the elements.
-		if err := t.conn.AddSet(s, nil); err != nil {
-			return err
+// differing returns the keys of a that b lacks, or has with another value.
+func differing(a, b map[string]string) []string {
+	var keys []string
+	for key, value := range a {
+		if other, ok := b[key]; !ok || other != value {
+			keys = append(keys, key)
 		}
 	}
-	var remove, add []nftables.SetElement
-	for key, value := range old.elements {
-		if now, ok := next.elements[key]; !ok || now != value {
-			remove = append(remove, nftables.SetElement{Key: []byte(key)})
-		}
-	}
-	for key, value := range next.elements {
-		if was, ok := old.elements[key]; ok && was == value {
-			continue
-		}
-		e := nftables.SetElement{Key: []byte(key), Val: []byte(value)}
-		if next.value == nftables.TypeVerdict {
-			e.Val, e.VerdictData = nil, &expr.Verdict{Kind: expr.VerdictGoto, Chain: value}
-		}
-		add = append(add, e)
-	}
-	for some := range slices.Chunk(remove, elementsPerMessage) {
-		if err := t.conn.SetDeleteElements(s, some); err != nil {
-			return err
-		}
-	}
-	for some := range slices.Chunk(add, elementsPerMessage) {
-		if err := t.conn.SetAddElements(s, some); err != nil {
-			return err
-		}
-	}
-	return nil
+	return keys
 }

@@ -54,7 +54,10 @@ type Service struct {
 	// Shared says that the port on these addresses is also a backend. What comes
 	// from a balancer or a check must then reach the local server untouched.
 	Shared bool
-	// Mark and Mark+1 are packet marks that no other service has.
+	// Mark is a packet mark that no other service has. IPVS translates what bears
+	// it: all that a shared port balances, and those connections to a direct port
+	// that come from the balancer or from a backend. Sent direct, they would come
+	// back to a host with its own address as their source, and be dropped.
 	Mark uint32
 }
 
@@ -63,18 +66,6 @@ const (
 	MarkBase = 0x76000000
 	MarkMask = 0xff000000
 )
-
-// NATMark is the mark of the connections that the service must translate even
-// if it is direct. A direct reply has the service's address as its source, and
-// a direct request the client's, and a host drops a packet that arrives from
-// one of its own addresses. So neither the balancer nor a backend could be a
-// client.
-func (s Service) NATMark() uint32 {
-	if s.Direct {
-		return s.Mark + 1
-	}
-	return s.Mark
-}
 
 // Live returns the backends that get new connections.
 func (s Service) Live() []Backend {
@@ -113,7 +104,6 @@ type Target struct {
 type Legacy struct {
 	Live      []Target
 	Balancers []netip.Addr
-	Landings  []Landing
 }
 
 // Count is what the kernel has counted for a target. A UDP flow counts as a

@@ -1,0 +1,211 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A message's elements must fit in an attribute of 64 KiB.
+const elementsPerMessage = 256
+
+// batch is one transaction on the table.
+//
+// The library reads the table and encodes expressions, but does not send. It
+// cannot say `ct original ip daddr`, and the one form that it has makes
+// `nft list ruleset` abort. It also has every rule echoed back, which costs
+// megabytes with a thousand ports.
+type batch struct {
+	messages []netlink.Message
+	err      error
+}
+
+type attrs = *netlink.AttributeEncoder
+
+func nest(a attrs, kind uint16, fill func(attrs)) {
+	a.Nested(kind, func(inner attrs) error {
+		fill(inner)
+		return nil
+	})
+}
+
+// add queues a message. Attribute 1 names the table in every kind of message.
+func (b *batch) add(kind int, flags netlink.HeaderFlags, fill func(attrs)) {
+	a := netlink.NewAttributeEncoder()
+	a.ByteOrder = binary.BigEndian
+	a.String(unix.NFTA_TABLE_NAME, table.Name)
+	if fill != nil {
+		fill(a)
+	}
+	data, err := a.Encode()
+	b.err = errors.Join(b.err, err)
+	b.messages = append(b.messages, netlink.Message{
+		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
+		Data:   append([]byte{byte(table.Family), unix.NFNETLINK_V0, 0, 0}, data...),
+	})
+}
+
+// send commits the batch. After an error, conn may hold unread answers.
+func (b *batch) send(conn *netlink.Conn) error {
+	if b.err != nil || len(b.messages) == 0 {
+		return b.err
+	}
+	bracket := func(kind netlink.HeaderType) []netlink.Message {
+		return []netlink.Message{{Header: netlink.Header{Type: kind, Flags: netlink.Request}, Data: []byte{0, 0, 0, unix.NFNL_SUBSYS_NFTABLES}}}
+	}
+	// Errors come unasked, and ahead of this one acknowledgement.
+	b.messages[len(b.messages)-1].Header.Flags |= netlink.Acknowledge
+	_, err := conn.SendMessages(slices.Concat(bracket(unix.NFNL_MSG_BATCH_BEGIN), b.messages, bracket(unix.NFNL_MSG_BATCH_END)))
+	if err == nil {
+		err = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
+	}
+	if err == nil {
+		_, err = conn.Receive()
+	}
+	return err
+}
+
+// addTable also wakes a table that someone has made dormant.
+func (b *batch) addTable() {
+	b.add(unix.NFT_MSG_NEWTABLE, netlink.Create, func(a attrs) { a.Uint32(unix.NFTA_TABLE_FLAGS, 0) })
+}
+
+func (b *batch) deleteTable() { b.add(unix.NFT_MSG_DELTABLE, 0, nil) }
+
+func (b *batch) deleteAllRules() { b.add(unix.NFT_MSG_DELRULE, 0, nil) }
+
+func (b *batch) addChain(name string, h *hook) {
+	b.add(unix.NFT_MSG_NEWCHAIN, netlink.Create, func(a attrs) {
+		a.String(unix.NFTA_CHAIN_NAME, name)
+		if h == nil {
+			return
+		}
+		nest(a, unix.NFTA_CHAIN_HOOK, func(a attrs) {
+			a.Uint32(unix.NFTA_HOOK_HOOKNUM, uint32(*h.at))
+			a.Int32(unix.NFTA_HOOK_PRIORITY, int32(h.priority))
+		})
+		a.Uint32(unix.NFTA_CHAIN_POLICY, uint32(nftables.ChainPolicyAccept))
+		a.String(unix.NFTA_CHAIN_TYPE, string(h.kind))
+	})
+}
+
+func (b *batch) deleteChain(name string) {
+	b.add(unix.NFT_MSG_DELCHAIN, 0, func(a attrs) { a.String(unix.NFTA_CHAIN_NAME, name) })
+}
+
+func (b *batch) deleteRules(chain string) {
+	b.add(unix.NFT_MSG_DELRULE, 0, func(a attrs) { a.String(unix.NFTA_RULE_CHAIN, chain) })
+}
+
+func (b *batch) addRule(chain string, rule clause) {
+	b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, func(a attrs) {
+		a.String(unix.NFTA_RULE_CHAIN, chain)
+		nest(a, unix.NFTA_RULE_EXPRESSIONS, func(a attrs) {
+			for _, e := range rule {
+				encodeExpr(a, e)
+			}
+		})
+	})
+}
+
+func encodeExpr(a attrs, e expr.Any) {
+	ct, ok := e.(*expr.Ct)
+	if !ok {
+		a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(byte(table.Family), e) })
+		return
+	}
+	nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
+		a.String(unix.NFTA_EXPR_NAME, "ct")
+		nest(a, unix.NFTA_EXPR_DATA, func(a attrs) {
+			a.Uint32(unix.NFTA_CT_KEY, uint32(ct.Key))
+			a.Uint32(unix.NFTA_CT_DREG, ct.Register)
+			a.Uint8(unix.NFTA_CT_DIRECTION, uint8(ct.Direction))
+		})
+	})
+}
+
+// addSet leaves a set of the same definition as it is, elements and all.
+func (b *batch) addSet(name string, s set) {
+	b.add(unix.NFT_MSG_NEWSET, netlink.Create, func(a attrs) {
+		a.String(unix.NFTA_SET_NAME, name)
+		a.Uint32(unix.NFTA_SET_ID, uint32(len(b.messages)+1))
+		a.Uint32(unix.NFTA_SET_KEY_TYPE, s.key.GetNFTMagic())
+		a.Uint32(unix.NFTA_SET_KEY_LEN, s.key.Bytes)
+		switch {
+		case s.sticky:
+			a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT|unix.NFT_SET_EVAL)
+		case s.value == nftables.TypeVerdict:
+			a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP)
+			a.Uint32(unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT)
+		case s.value.Bytes > 0:
+			a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP)
+			a.Uint32(unix.NFTA_SET_DATA_TYPE, s.value.GetNFTMagic())
+			a.Uint32(unix.NFTA_SET_DATA_LEN, s.value.Bytes)
+		}
+	})
+}
+
+func (b *batch) deleteSet(name string) {
+	b.add(unix.NFT_MSG_DELSET, 0, func(a attrs) { a.String(unix.NFTA_SET_NAME, name) })
+}
+
+func (b *batch) emptySet(name string) {
+	b.add(unix.NFT_MSG_DELSETELEM, 0, func(a attrs) { a.String(unix.NFTA_SET_ELEM_LIST_SET, name) })
+}
+
+func (b *batch) deleteElements(name string, keys []string) {
+	b.elements(unix.NFT_MSG_DELSETELEM, 0, name, keys, set{})
+}
+
+// addElements adds those elements of s that have the given keys.
+func (b *batch) addElements(name string, keys []string, s set) {
+	b.elements(unix.NFT_MSG_NEWSETELEM, netlink.Create, name, keys, s)
+}
+
+func (b *batch) elements(kind int, flags netlink.HeaderFlags, name string, keys []string, s set) {
+	element := func(a attrs, key string) {
+		nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, []byte(key)) })
+		value := s.elements[key]
+		if value == "" {
+			return
+		}
+		nest(a, unix.NFTA_SET_ELEM_DATA, func(a attrs) {
+			if s.value != nftables.TypeVerdict {
+				a.Bytes(unix.NFTA_DATA_VALUE, []byte(value))
+				return
+			}
+			nest(a, unix.NFTA_DATA_VERDICT, func(a attrs) {
+				a.Int32(unix.NFTA_VERDICT_CODE, unix.NFT_GOTO)
+				a.String(unix.NFTA_VERDICT_CHAIN, value)
+			})
+		})
+	}
+	for some := range slices.Chunk(keys, elementsPerMessage) {
+		b.add(kind, flags, func(a attrs) {
+			a.String(unix.NFTA_SET_ELEM_LIST_SET, name)
+			nest(a, unix.NFTA_SET_ELEM_LIST_ELEMENTS, func(a attrs) {
+				for _, key := range some {
+					nest(a, unix.NFTA_LIST_ELEM, func(a attrs) { element(a, key) })
+				}
+			})
+		})
+	}
+}
+
+func (b *batch) addCounter(name string) { b.counter(unix.NFT_MSG_NEWOBJ, netlink.Create, name) }
+
+func (b *batch) deleteCounter(name string) { b.counter(unix.NFT_MSG_DELOBJ, 0, name) }
+
+func (b *batch) counter(kind int, flags netlink.HeaderFlags, name string) {
+	b.add(kind, flags, func(a attrs) {
+		a.String(unix.NFTA_OBJ_NAME, name)
+		a.Uint32(unix.NFTA_OBJ_TYPE, unix.NFT_OBJECT_COUNTER)
+		nest(a, unix.NFTA_OBJ_DATA, func(attrs) {})
+	})
+}
