@@ -1,0 +1,161 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sync/errgroup"
+
+	"vipd/internal/lab"
+)
+
+// The settings that are compared.
+var (
+	atDefaults = []contender{keepalived{advert: time.Second}, vipd{}}
+	atFastest  = []contender{keepalived{advert: 10 * time.Millisecond}, vipd{failover: 20 * time.Millisecond}}
+)
+
+// site is a contender serving a client, in a lab with a gateway.
+type site struct {
+	deployment
+	t      lab.T
+	lab    *lab.Lab
+	hosts  lab.Hosts
+	client *lab.Host
+	vips   []netip.Addr
+}
+
+func newSite(t lab.T, c contender, family lab.Family, hosts, addresses int) *site {
+	l := lab.NewWide(t, family)
+	l.Gateway()
+	s := &site{t: t, lab: l, client: l.Client(), vips: l.Addrs(1000, addresses)}
+	for i := range hosts {
+		s.hosts = append(s.hosts, l.Host(fmt.Sprint("h", i+1)))
+	}
+	l.Heal() // sets up the switch's filter, which is slow the first time
+	s.deployment = c.deploy(t, s.hosts, s.vips)
+	l.WaitPlacement(s.vips...)
+	// Repeats of the first announcements must not be mistaken for a failover's.
+	time.Sleep(time.Second)
+	return s
+}
+
+// holder returns the holder of the first address.
+func (s *site) holder() *lab.Host { return s.lab.WaitHolder(s.vips[0]) }
+
+// randomPhase waits for a part of the longest heartbeat period in use, a second.
+func randomPhase() { time.Sleep(rand.N(time.Second)) }
+
+// outage cuts off the holder, and returns what a client saw.
+func (s *site) outage() lab.Traffic {
+	old := s.holder()
+	stream := s.client.Stream(s.vips[0])
+	randomPhase()
+	old.Cut()
+	stream.WaitServedBy(s.hosts.Without(old)...)
+	time.Sleep(100 * time.Millisecond)
+	return stream.Stop()
+}
+
+// timeToMendCache cuts off a host, and returns how long it took until the
+// client's cache was right for all that host's addresses. Reading a large cache
+// would disturb the race, so the time is the kernel's stamp on the last
+// announcement that was needed, and the cache is checked afterwards.
+func (s *site) timeToMendCache(lost *lab.Host) time.Duration {
+	addrs := lost.Held()
+	for _, addr := range addrs {
+		entry := &netlink.Neigh{LinkIndex: s.client.Link(0).Index, IP: addr.AsSlice(), HardwareAddr: lost.MAC(), State: netlink.NUD_REACHABLE}
+		if err := s.client.Netlink().NeighSet(entry); err != nil {
+			s.t.Fatalf("fill the client's cache (net.ipv[46].neigh.default.gc_thresh3 must exceed %d): %v", len(addrs), err)
+		}
+	}
+	sniffer := s.client.Sniff()
+	defer sniffer.Stop()
+	randomPhase()
+	start := time.Now()
+	lost.Cut()
+
+	var placement map[netip.Addr]*lab.Host
+	lab.Eventually(s.t, "the client's cache to be right", func() bool {
+		time.Sleep(500 * time.Millisecond)
+		cache := s.client.Neighbours()
+		if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return slices.Equal(cache[a], lost.MAC()) }) {
+			return false
+		}
+		placement = s.lab.WaitPlacement(addrs...)
+		return !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return !slices.Equal(cache[a], placement[a].MAC()) })
+	})
+
+	rightSince := map[netip.Addr]time.Time{}
+	for _, f := range sniffer.Frames(func(f lab.Frame) bool { return f.At.After(start) }) {
+		addr := f.From
+		if f.Kind == lab.Advertisement {
+			addr = f.Target
+		}
+		switch holder := placement[addr]; {
+		case holder == nil || !f.Announces(addr):
+		case !slices.Equal(f.Src, holder.MAC()):
+			delete(rightSince, addr)
+		case rightSince[addr].IsZero():
+			rightSince[addr] = f.At
+		}
+	}
+	var took time.Duration
+	for _, addr := range addrs {
+		if rightSince[addr].IsZero() {
+			s.t.Fatalf("no announcement of %s was seen", addr)
+		}
+		took = max(took, rightSince[addr].Sub(start))
+	}
+	return took
+}
+
+// race takes n samples of each contender, each in a lab of its own, with at most
+// that many labs at once. The contenders take turns, so they meet the same noise.
+func race[V any](contenders []contender, n, labs int, sample func(lab.T, contender) V) (map[string][]V, error) {
+	samples := map[string][]V{}
+	for _, c := range contenders {
+		samples[c.name()] = make([]V, n)
+	}
+	var group errgroup.Group
+	group.SetLimit(labs)
+	failed := make(chan struct{}, n*len(contenders))
+	for i := range n {
+		for _, c := range contenders {
+			group.Go(func() error {
+				if len(failed) > 0 {
+					return nil
+				}
+				if err := lab.Run(func(t lab.T) { samples[c.name()][i] = sample(t, c) }); err != nil {
+					failed <- struct{}{}
+					return fmt.Errorf("%s: %w", c.name(), err)
+				}
+				return nil
+			})
+		}
+	}
+	return samples, group.Wait()
+}
+
+// compareMedians makes a line whose target is a median that many times shorter.
+func compareMedians(measure string, samples map[string][]time.Duration, factor float64) result {
+	theirs, ours := times(samples["keepalived"]), times(samples["vipd"])
+	ratio := float64(theirs.median()) / float64(ours.median())
+	target := fmt.Sprintf("%g times shorter", factor)
+	if factor == 1 {
+		target = "no slower"
+	}
+	return result{
+		Measure: measure,
+		Rival:   millis(theirs.median()),
+		Vipd:    fmt.Sprintf("%s (%.2fx)", millis(ours.median()), ratio),
+		Target:  target,
+		Pass:    ratio >= factor,
+		Note:    fmt.Sprintf("%d losses each; keepalived %s, vipd %s", len(ours), theirs.spread(), ours.spread()),
+		Samples: map[string]times{"keepalived": theirs, "vipd": ours},
+	}
+}
