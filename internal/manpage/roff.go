@@ -41,8 +41,9 @@ func render(title string, section int, release Release, markdown string) []byte 
 // long cells do not fit 80 columns, and links, which lead nowhere.
 type renderer struct{ blackfriday.Renderer }
 
-// RenderHeader turns hyphenation off. md2man's would also ask for tbl.
-func (renderer) RenderHeader(w io.Writer, _ *blackfriday.Node) { fmt.Fprint(w, ".nh\n") }
+// RenderHeader turns hyphenation off, and sets HY so that it stays off after an
+// example. md2man's header would also ask for tbl.
+func (renderer) RenderHeader(w io.Writer, _ *blackfriday.Node) { fmt.Fprint(w, ".nr HY 0\n.nh\n") }
 
 func (r renderer) RenderNode(w io.Writer, node *blackfriday.Node, entering bool) blackfriday.WalkStatus {
 	switch node.Type {
