@@ -83,7 +83,7 @@ type runner struct {
 func (r *runner) run(ctx context.Context) error {
 	if r.stuck != nil {
 		select {
-		case <-r.stuck:
+		case <-r.stuck: //nolint:errcheck // that run has already counted as failed
 			r.stuck = nil
 		default:
 			return errors.New("an earlier run is stuck and cannot be ended")

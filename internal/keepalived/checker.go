@@ -90,7 +90,7 @@ func (c *converter) backendCheck(vs *node, s realServer) check {
 		c.notes.add(LeftOut, n.at, n.key(), "vipd has no UDP check. Check a TCP port of the same service, or use an exec check with $VIPD_BACKEND_ADDRESS.")
 		return check{}
 	}
-	if k.kind == "exec" && k.target == "" {
+	if !c.ok(n.at, len(k.target)+len(k.status)) || k.kind == "exec" && k.target == "" {
 		return check{}
 	}
 	k.interval = max(10*time.Millisecond, cmp.Or(k.interval, time.Minute))

@@ -14,7 +14,7 @@ var (
 	quoted = regexp.MustCompile(`\\.|'[^']*'|"(?:\\.|[^"\\])*"`)
 	// operator matches what only a shell can act on. An & within a URL is not.
 	operator = regexp.MustCompile("[|;<>`]|&&|(^| )&|&( |$)|\\$\\(")
-	escape   = regexp.MustCompile(`^\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
+	escapes  = regexp.MustCompile(`(?s)\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
 )
 
 func shellWord(word string) string {
@@ -41,7 +41,7 @@ func splitCommand(text string) (words []string) {
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '\\' && i+1 < len(text):
-			code := escape.FindString(text[i:])
+			code := escapes.FindString(text[i:])
 			word, started = append(word, unescape(code[1:])...), true
 			i += len(code) - 1
 		case c == quote && quote != 0:
@@ -62,6 +62,12 @@ func splitCommand(text string) (words []string) {
 	return words
 }
 
+// scriptText returns a statement's command. keepalived undoes escapes twice:
+// here, and again as it splits the command. So \"a b\" is one argument.
+func scriptText(n *node) string {
+	return escapes.ReplaceAllStringFunc(n.arg(1), func(code string) string { return unescape(code[1:]) })
+}
+
 func unescape(code string) string {
 	if i := strings.Index("abEfnrtv", code); i >= 0 {
 		return "\a\b\x1b\f\n\r\t\v"[i : i+1]
@@ -79,6 +85,9 @@ func unescape(code string) string {
 // command returns a shell line that runs the script, or "" if there is none.
 // keepalived runs a script without a shell, so its words are quoted.
 func (c *converter) command(text string, n *node) string {
+	if !c.ok(n.at, 16*len(text)) { // one script can be used many times
+		return ""
+	}
 	words := splitCommand(text)
 	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
 		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {

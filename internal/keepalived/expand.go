@@ -53,6 +53,12 @@ func (e *expander) line(text string, at Place, depth int) error {
 		case text == "":
 			return nil
 		case text[0] == '@':
+			if name, _, _ := strings.Cut(text, " "); strings.Contains(name, "$") {
+				if named, changed := e.substitute(name, at); changed {
+					text = named + text[len(name):]
+					continue
+				}
+			}
 			var condition string
 			condition, text, _ = strings.Cut(text[1:], " ")
 			host, negated := strings.CutPrefix(condition, "^")
@@ -111,7 +117,8 @@ func (e *expander) substitute(text string, at Place) (string, bool) {
 			start = len(text) - len(m[0]) // it matched at the end of the line
 		}
 		from = start + len(strings.TrimSuffix(m[0], " "))
-		value, ok := "", true
+		var value string
+		ok := true
 		switch name := m[1] + m[2] + m[3]; name {
 		case "_PWD":
 			value = e.dir()

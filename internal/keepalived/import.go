@@ -29,12 +29,16 @@ type Result struct {
 }
 
 // Import converts one file, or one for each host, into YAML that is the same for
-// every host. Includes are read from root, which stands for "/". The notes are
-// filled in even with an error.
+// every host. Includes are read from root, which stands for "/". The first notes
+// come with an error too.
 func Import(root fs.FS, key config.Key, files ...File) (Result, error) {
 	im := &importer{files: &meteredFS{root: root}}
 	yaml, err := im.run(key, files)
-	return Result{YAML: yaml, Notes: im.notes.sorted()}, err
+	notes := im.notes.sorted()
+	if err != nil { // the wrong kind of file has a note for every line
+		notes = notes[:min(len(notes), 10)]
+	}
+	return Result{YAML: yaml, Notes: notes}, err
 }
 
 // vipd's own limits. Passing them ends an import early.

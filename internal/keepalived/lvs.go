@@ -160,7 +160,10 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 		if p.direct { // IPVS cannot change the port there, whatever the file says
 			servers[i].addr = netip.AddrPortFrom(servers[i].addr.Addr(), p.number)
 		}
-		if c.ok(vs.at, len(p.backends)) && !slices.ContainsFunc(p.backends, func(b backend) bool { return b.addr == servers[i].addr }) {
+		if s := servers[i]; s.addr.Port() == p.number && c.owner[s.addr.Addr()] == c.owner[front.Addr()] {
+			c.notes.add(ToDo, s.node.at, s.node.String(),
+				"vipd balances the port on every address of the group, so this is the balanced port itself. Put the backend's own address in `backends`.")
+		} else if c.ok(vs.at, len(p.backends)) && !slices.ContainsFunc(p.backends, func(b backend) bool { return b.addr == servers[i].addr }) {
 			p.backends = append(p.backends, servers[i].backend)
 		}
 	}
@@ -169,7 +172,14 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 		c.leftovers(s.node)
 	}
 	c.leftovers(vs)
-	if why := refusal(fmt.Sprintf("addresses: [%s], ports: [%s]", scalar(front.Addr().String()), flow(p.fields()))); why != "" {
+	if c.err != nil || len(p.backends) == 0 {
+		return p, false
+	}
+	trial := fmt.Sprintf("addresses: [%s], ports: [%s]", scalar(front.Addr().String()), flow(p.fields()))
+	if !c.ok(vs.at, 4*len(trial)) {
+		return p, false
+	}
+	if why := refusal(trial); why != "" {
 		c.notes.add(ToDo, vs.at, vs.String(), "vipd would refuse it (%s), so it is left out. Mend it and import again.", why)
 		return p, false
 	}

@@ -112,15 +112,18 @@ func (c *converter) wholeCommand(n *node, key string) string {
 	}
 	if len(n.words) > 2 {
 		c.notes.add(Changed, n.at, key+" with arguments outside its quotes", "keepalived drops those arguments. vipd passes them.")
-		return c.command(n.arg(1)+" "+shellLine(n.words[2:]), n)
+		return c.command(scriptText(n)+" "+shellLine(n.words[2:]), n)
 	}
-	return c.command(n.arg(1), n)
+	return c.command(scriptText(n), n)
 }
 
 func (c *converter) process(def *node) check {
 	n := def.last("process")
 	if n.arg(1) == "" {
 		return check{target: c.command("", def)}
+	}
+	if !c.ok(n.at, 16*len(n.String())) {
+		return check{}
 	}
 	// The kernel keeps 15 bytes of a process's name.
 	name := path.Base(n.arg(1))
@@ -150,7 +153,7 @@ func (c *converter) hooks(g *group, blocks []*node) {
 		if n == nil || !c.ok(n.at, len(*list)) {
 			return
 		}
-		line := c.command(n.arg(1), n)
+		line := c.command(scriptText(n), n)
 		if h := (hook{line + args, priority}); line != "" && !slices.Contains(*list, h) {
 			*list = append(*list, h)
 		}
