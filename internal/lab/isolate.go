@@ -124,6 +124,9 @@ func runInit() (int, error) {
 	if err := os.Mkdir(privateTemp, 0o755); err != nil {
 		return 0, err
 	}
+	if err := hideNameServers(); err != nil {
+		return 0, err
+	}
 
 	cmd := again(stageInside)
 	cmd.Env = append(cmd.Env, "TMPDIR="+privateTemp)
@@ -144,6 +147,19 @@ func runInit() (int, error) {
 			return exitCode(status), nil
 		}
 	}
+}
+
+// hideNameServers makes look-ups go to loopback, where they fail at once. The
+// machine's servers are out of reach, and keepalived would wait 5 s for them.
+func hideNameServers() error {
+	const empty = "/run/resolv.conf"
+	if err := os.WriteFile(empty, nil, 0o644); err != nil {
+		return err
+	}
+	if err := unix.Mount(empty, "/etc/resolv.conf", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
+		return forbidden("mount a private resolv.conf", err)
+	}
+	return nil
 }
 
 // again prepares another run of this program.

@@ -235,7 +235,9 @@ func (l *Lab) close() {
 		h.reportCrashes()
 	}
 	if l.t.Failed() {
-		l.t.Logf("--- timeline\n%s", tail(strings.Join(l.timeline, "\n")))
+		if len(l.timeline) > 0 {
+			l.t.Logf("--- timeline\n%s", tail(strings.Join(l.timeline, "\n")))
+		}
 		for _, h := range machines {
 			h.showOutput()
 		}

@@ -2,6 +2,7 @@ package lab_test
 
 import (
 	"context"
+	"log"
 	"net/netip"
 	"os"
 	"slices"
@@ -13,7 +14,13 @@ import (
 	"vipd/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(envVictim) != "" {
+		lab.Isolate()
+		log.Fatal(lab.Run(victim))
+	}
+	lab.Main(m)
+}
 
 func alone(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
