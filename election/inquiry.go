@@ -1,0 +1,140 @@
+package election
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// Beyond this many addresses at once, or with a limit on the rate, each gets
+	// fewer broadcast probes.
+	manyAddresses = 32
+	fewProbes     = 4
+	maxDeferrals  = 20
+	maxRefuted    = 8
+)
+
+// inquiry asks the wire about one address before this host takes it: by
+// broadcast, and then by unicast to confirm any answer.
+type inquiry struct {
+	opened    instant // when we first went for the address
+	began     instant
+	next      instant
+	sent      int
+	hint      MAC   // its last holder
+	suspect   MAC   // who answered a broadcast
+	asked     int   // unicast probes to the suspect
+	refuted   []MAC // answered a broadcast, but no unicast
+	deferrals int
+}
+
+func (m *Machine) inquire(s *slot, hint MAC) {
+	c := s.claim
+	opened := c.opened
+	if opened == 0 {
+		opened = m.now
+	}
+	c.state, c.blocker, c.defended = Probing, MAC{}, false
+	c.inquiry = inquiry{opened: opened, began: m.now, hint: hint}
+	m.plan.Changed = true
+}
+
+func (m *Machine) tickInquiries() {
+	probes := roundProbes
+	if len(m.probing) > manyAddresses || m.set.Rate > 0 {
+		probes = fewProbes
+	}
+	// Hosts that go for one address at once need time to hear of each other.
+	window := max(m.set.Failover/3, 30*time.Millisecond)
+	var clear []*slot
+	for _, s := range m.probing {
+		c := s.claim
+		if c == nil || c.state != Probing {
+			continue
+		}
+		if !c.link.proven(c.began) {
+			m.seekCompany(c.link, max(window/4, min(m.now-c.began, askAloneEvery)))
+			continue
+		}
+		if !m.due(c.next) {
+			continue
+		}
+		if c.asked >= roundProbes {
+			c.refuted, c.suspect, c.asked, c.sent = append(c.refuted, c.suspect), MAC{}, 0, 0
+		}
+		if c.suspect.IsZero() && c.sent >= probes {
+			clear = append(clear, s)
+			continue
+		}
+		if !m.maySend() {
+			break
+		}
+		probe := Frame{Kind: Probe, Link: c.link.Index, Addr: s.Addr, Peer: c.suspect}
+		if c.suspect.IsZero() {
+			c.next = m.now + window/time.Duration(probes)
+			// Every third goes to the last holder, in case broadcasts do not reach it.
+			if c.sent++; c.sent%3 == 0 && !slices.Contains(c.refuted, c.hint) {
+				probe.Peer = c.hint
+			}
+		} else {
+			c.asked++
+			c.next = m.now + window/roundProbes
+		}
+		m.plan.Frames = append(m.plan.Frames, probe)
+		m.due(c.next)
+	}
+	// The counter is drawn again: others may have claimed and let go meanwhile.
+	takes := takes{m: m}
+	for _, s := range clear {
+		old := s.claim.take
+		s.claim.take = takes.get(s.group, old.cause, old.from, old.began)
+		m.add(s)
+		m.dirty = true
+	}
+}
+
+func (m *Machine) inquiryHeard(s *slot, f Frame) {
+	c := s.claim
+	switch {
+	case f.Kind == Probe:
+		// Another host is going for it too, and gossip may not tell us. As in a
+		// conflict, the higher MAC gives way.
+		if f.Peer.less(c.link.mac()) && c.deferrals < maxDeferrals*roundProbes {
+			c.deferrals++
+			c.sent, c.next = 0, m.now+m.grace()/2
+		}
+	case f.Kind == Defence:
+		m.block(s, f.Peer, true)
+	case slices.Contains(c.refuted, f.Peer) || m.harmless(s, f.Peer):
+	case f.Peer == c.suspect && c.asked > 0 || len(c.refuted) >= maxRefuted:
+		m.block(s, f.Peer, false)
+	case c.suspect.IsZero():
+		c.suspect = f.Peer
+	}
+}
+
+func (m *Machine) block(s *slot, by MAC, defended bool) {
+	c := s.claim
+	c.state, c.blocker, c.defended, m.dirty = Blocked, by, defended, true
+	c.opened = m.now // only a reply that is newer than this can lift the block
+	if !defended {
+		c.opened = c.began
+	}
+}
+
+// harmless reports whether an answer for s from mac is known to be false: it
+// comes from a member that says it does not hold s, or whose lease must be over.
+func (m *Machine) harmless(s *slot, mac MAC) bool {
+	p := m.owner(mac)
+	if p == nil || p.left() {
+		return false
+	}
+	if g := p.rec.Lists(s.Addr); g != nil && g.Offer(s.Addr).Reason.Code.barsEveryone() {
+		return false
+	}
+	if m.lapsed(p) {
+		return true
+	}
+	return m.consult(p, s.claim.opened) && !p.silent &&
+		!slices.ContainsFunc(p.rec.Claims, func(c Claim) bool { return c.State.solid() && c.Addrs.Contains(s.Addr) })
+}
