@@ -31,6 +31,7 @@ func probeHTTP(ctx context.Context, check config.Check) error {
 	}
 	// No proxy, and a new connection each time: an old one can outlive its listener.
 	transport := &http.Transport{
+		DialContext:            dialer.DialContext,
 		TLSClientConfig:        tlsConfig,
 		DisableKeepAlives:      true,
 		DisableCompression:     true,

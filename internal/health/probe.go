@@ -17,6 +17,15 @@ import (
 	"vipd/internal/proc"
 )
 
+// Priority is the socket priority of every check. It lets the balancer pass a
+// check of this host's own port through. A mark could disturb policy routing.
+const Priority = 0x76690000
+
+var dialer = net.Dialer{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error {
+	// It needs CAP_NET_ADMIN, and without that nothing is balanced either.
+	return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PRIORITY, Priority) })
+}}
+
 // A probe runs a check once, and returns nil if it passes. Runs never overlap.
 type probe func(context.Context) error
 
@@ -41,7 +50,6 @@ func newProbe(life context.Context, check config.Check) probe {
 }
 
 func probeTCP(ctx context.Context, target string) error {
-	dialer := net.Dialer{KeepAlive: -1}
 	conn, err := dialer.DialContext(ctx, "tcp", target)
 	if err != nil {
 		return networkCause(err)
