@@ -8,6 +8,8 @@ esac
 
 if [ -d /run/systemd/system ]; then
 	systemctl stop vipd.service || true
+	# A daemon that had failed could not do this itself.
+	/usr/bin/vipd remove-rules || true
 	systemctl reset-failed vipd.service 2>/dev/null || true
 fi
 if command -v systemctl >/dev/null; then

@@ -80,6 +80,7 @@ func testPackage(t *testing.T, f format) {
 		{"stop", s.stops},
 		{"shutdown", s.shutsDown},
 		{"remove and purge", s.removes},
+		{"remove after a failure", s.removesAfterAFailure},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -271,4 +272,24 @@ func (s story) removes(t *testing.T) {
 	if got := property(t, "LoadState"); got != "not-found" {
 		t.Errorf("the unit is %s", got)
 	}
+}
+
+func (s story) removesAfterAFailure(t *testing.T) {
+	sh(t, s.install)
+	writeFile(t, "/etc/vipd.yaml", settings(s.key, guest))
+	s.peer.takeBack(t)
+	waitFor(t, "there are rules to remove", func() bool { return rules(t) != "" })
+	if out, err := try("vipd remove-rules"); err == nil {
+		t.Errorf("remove-rules ran beside a live daemon: %s", out)
+	}
+
+	writeFile(t, "/etc/vipd.yaml", "no_such_key: 1\n")
+	if _, err := try("systemctl restart vipd"); err == nil || rules(t) == "" {
+		t.Fatalf("the restart should fail and leave the rules; it gave %v", err)
+	}
+	sh(t, s.remove)
+	if left := rules(t); left != "" {
+		t.Errorf("rules are left:\n%s", left)
+	}
+	waitHolder(t, peer, guest)
 }
