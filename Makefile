@@ -1,0 +1,24 @@
+.DEFAULT_GOAL := build
+.PHONY: build test test-race test-tools lint soak help
+
+GOLANGCI := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+include packaging/packaging.mk
+include internal/lab/lab.mk
+
+build: ## Build bin/vipd, a static binary
+	CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)" -o bin/vipd ./cmd/vipd
+
+# Lab tests mostly wait, so many run at once.
+test: ## Run the unit and lab tests
+	go test -count=1 -p 3 -parallel 12 -timeout 10m ./...
+
+test-race: ## Run the unit tests under the race detector
+	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e)
+
+lint: ## Run go vet and golangci-lint, on the tests too
+	go vet -tags vm,tools,soak ./...
+	go run $(GOLANGCI) run
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 14

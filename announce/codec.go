@@ -1,0 +1,212 @@
+package announce
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/mdlayher/arp"
+	"github.com/mdlayher/ndp"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+)
+
+const (
+	ipv6HeaderLen = 40
+	nonceOption   = 14
+)
+
+var (
+	broadcast = election.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	// probeNonce (RFC 3971, 5.3.2) tells our probes from clients' solicitations.
+	// ARP needs no such mark: a probe's sender is 0.0.0.0 (RFC 5227, 2.1.1).
+	probeNonce = []byte("vipd\x00\x01")
+	errKind    = errors.New("no such frame in this family")
+)
+
+// station is what a frame needs to know about the link that it leaves by.
+type station struct {
+	mac    election.MAC
+	addrs  []netip.Prefix
+	router bool
+}
+
+// source is our address in a's subnet, if we have one.
+func (s station) source(a netip.Addr) (netip.Addr, bool) {
+	for _, p := range s.addrs {
+		if p.Contains(a) {
+			return p.Addr(), true
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// linkLocal is the source of solicitations. One from :: would delete a tentative
+// address at the receiver. Replies come to our MAC, so they are heard even if
+// the kernel does not have the address.
+func (s station) linkLocal() netip.Addr {
+	for _, p := range s.addrs {
+		if p.Addr().Is6() && p.Addr().IsLinkLocalUnicast() {
+			return p.Addr()
+		}
+	}
+	m := s.mac
+	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}
+
+// encodeARP returns a packet and the MAC to send it to.
+func encodeARP(f election.Frame, from station) ([]byte, election.MAC, error) {
+	op, sender, target := arp.OperationRequest, f.Addr, election.MAC{}
+	switch f.Kind {
+	case election.Probe:
+		sender = netip.IPv4Unspecified()
+	case election.Query:
+		var ok bool
+		if sender, ok = from.source(f.Addr); !ok {
+			sender = netip.IPv4Unspecified()
+		}
+	case election.Announcement, election.Defence:
+		// A defence is an announcement sent to one host, which no kernel does.
+	case election.AnnouncementReply:
+		op, target = arp.OperationReply, from.mac // Linux ignores it with any other target
+	default:
+		return nil, target, errKind
+	}
+	p, err := arp.NewPacket(op, from.mac[:], sender, target[:], f.Addr)
+	if err != nil {
+		return nil, target, err
+	}
+	b, err := p.MarshalBinary()
+	if f.Peer.IsZero() {
+		return b, broadcast, err
+	}
+	return b, f.Peer, err
+}
+
+// decodeARP reads a packet. unicast says that it was sent to our MAC.
+func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
+	var p arp.Packet
+	if len(b) < 28 || b[4] != 6 || b[5] != 4 || p.UnmarshalBinary(b) != nil || p.ProtocolType != unix.ETH_P_IP {
+		return election.Frame{}, false
+	}
+	f := election.Frame{Addr: p.SenderIP, Peer: election.MAC(p.SenderHardwareAddr)}
+	request := p.Operation == arp.OperationRequest
+	switch {
+	case request && p.SenderIP.IsUnspecified():
+		f.Kind, f.Addr = election.Probe, p.TargetIP
+	case request && p.SenderIP != p.TargetIP:
+		f.Kind, f.Addr, f.Asker = election.Query, p.TargetIP, p.SenderIP
+	case request && unicast:
+		f.Kind = election.Defence
+	case !request && p.Operation != arp.OperationReply:
+		return f, false
+	case unicast && p.SenderIP != p.TargetIP:
+		f.Kind = election.Answer
+	default:
+		f.Kind = election.Announcement
+	}
+	return f, usable(f)
+}
+
+// encodeNDP returns an IPv6 packet and the MAC to send it to.
+func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
+	var msg ndp.Message
+	var src, dst netip.Addr
+	mac := net.HardwareAddr(from.mac[:])
+	switch f.Kind {
+	case election.Probe, election.Query:
+		options := []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac}}
+		if f.Kind == election.Probe {
+			options = append(options, &ndp.RawOption{Type: nonceOption, Length: 1, Value: probeNonce})
+		}
+		msg, src, dst = &ndp.NeighborSolicitation{TargetAddress: f.Addr, Options: options}, from.linkLocal(), f.Addr
+		if f.Peer.IsZero() {
+			var err error
+			if dst, err = ndp.SolicitedNodeMulticast(f.Addr); err != nil {
+				return nil, f.Peer, err
+			}
+		}
+	case election.Announcement, election.Defence:
+		// RFC 4861, 7.2.6. A wrong Router flag would delete clients' default routes.
+		// A defence is the same packet in a unicast frame (RFC 6085).
+		msg = &ndp.NeighborAdvertisement{Router: from.router, Override: true, TargetAddress: f.Addr,
+			Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac}}}
+		src, dst = f.Addr, netip.IPv6LinkLocalAllNodes()
+	default:
+		return nil, f.Peer, errKind
+	}
+	body, err := ndp.MarshalMessageChecksum(msg, src, dst)
+	if err != nil {
+		return nil, f.Peer, err
+	}
+	b := make([]byte, 8, ipv6HeaderLen+len(body))
+	b[0], b[6], b[7] = 0x60, unix.IPPROTO_ICMPV6, 255
+	binary.BigEndian.PutUint16(b[4:], uint16(len(body)))
+	b = append(append(append(b, src.AsSlice()...), dst.AsSlice()...), body...)
+	if d := dst.As16(); f.Peer.IsZero() {
+		return b, election.MAC{0x33, 0x33, d[12], d[13], d[14], d[15]}, nil
+	}
+	return b, f.Peer, nil
+}
+
+// decodeNDP reads an IPv6 packet that came in a frame from the given MAC.
+func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool) {
+	f := election.Frame{Peer: from}
+	// A hop limit of 255 shows that no router has passed it on (RFC 4861, 7.1).
+	if len(b) < ipv6HeaderLen || b[6] != unix.IPPROTO_ICMPV6 || b[7] != 255 {
+		return f, false
+	}
+	end := ipv6HeaderLen + int(binary.BigEndian.Uint16(b[4:]))
+	if end > len(b) || end < ipv6HeaderLen+24 || !isNeighbourType(b[ipv6HeaderLen]) || !optionsFit(b[ipv6HeaderLen+24:end]) {
+		return f, false
+	}
+	msg, err := ndp.ParseMessage(b[ipv6HeaderLen:end])
+	if err != nil {
+		return f, false
+	}
+	switch msg := msg.(type) {
+	case *ndp.NeighborSolicitation:
+		f.Kind, f.Addr, f.Asker = election.Query, msg.TargetAddress, netip.AddrFrom16([16]byte(b[8:24]))
+		if bytes.HasSuffix(b[:end], probeNonce) {
+			f.Kind, f.Asker = election.Probe, netip.Addr{}
+		}
+	case *ndp.NeighborAdvertisement:
+		f.Addr = msg.TargetAddress
+		hasMAC := slices.ContainsFunc(msg.Options, func(o ndp.Option) bool {
+			a, ok := o.(*ndp.LinkLayerAddress)
+			return ok && a.Direction == ndp.Target
+		})
+		switch {
+		case hasMAC && !msg.Override:
+			return f, false // a proxy, which the owner overrides (RFC 4861, 7.2.8)
+		case msg.Solicited && unicast:
+			f.Kind = election.Answer
+		case unicast:
+			f.Kind = election.Defence
+		default:
+			f.Kind = election.Announcement
+		}
+	}
+	return f, usable(f)
+}
+
+func isNeighbourType(t byte) bool { return t == icmpSolicitation || t == icmpAdvertisement }
+
+// optionsFit admits only the options that these two messages carry, each of one
+// unit, so that no other reaches the library's parser.
+func optionsFit(b []byte) bool {
+	for ; len(b) >= 8; b = b[8:] {
+		if b[1] != 1 || b[0] != byte(ndp.Source) && b[0] != byte(ndp.Target) && b[0] != nonceOption {
+			return false
+		}
+	}
+	return len(b) == 0
+}
+
+func usable(f election.Frame) bool {
+	return f.Addr.IsValid() && !f.Addr.IsUnspecified() && !f.Addr.IsMulticast() && !f.Peer.IsZero() && f.Peer[0]&1 == 0
+}

@@ -1,0 +1,128 @@
+package announce
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"syscall"
+
+	"github.com/mdlayher/packet"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+)
+
+const (
+	icmpSolicitation  = 135
+	icmpAdvertisement = 136
+	// bufferSize holds a burst about 4,096 addresses. It is a ceiling, not an allocation.
+	bufferSize = 4 << 20
+)
+
+// socket hears one protocol on one link: either what is sent to our MAC, or what
+// is sent to everyone. With a queue for each, a flood of broadcasts cannot crowd
+// out the answer to a probe.
+type socket struct {
+	conn     *packet.Conn
+	raw      syscall.RawConn
+	link     int
+	protocol uint16
+	unicast  bool
+}
+
+func listen(link int, protocol uint16, unicast bool) (*socket, error) {
+	filter, err := bpf.Assemble(filterFor(link, protocol, unicast))
+	if err != nil {
+		return nil, err
+	}
+	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, int(protocol), &packet.Config{Filter: filter})
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{conn: conn, link: link, protocol: protocol, unicast: unicast}
+	if s.raw, err = conn.SyscallConn(); err == nil {
+		err = s.raw.Control(func(fd uintptr) {
+			// Forcing needs root outside any user namespace. A small buffer still works.
+			for _, o := range [][2]int{{unix.SO_RCVBUFFORCE, unix.SO_RCVBUF}, {unix.SO_SNDBUFFORCE, unix.SO_SNDBUF}} {
+				if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, o[0], bufferSize) != nil {
+					_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, o[1], bufferSize)
+				}
+			}
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return s, nil
+}
+
+// hearAllMulticast lets in solicitations for addresses that this host does not
+// have: those of rivals, and of clients that are looking for a holder.
+func (s *socket) hearAllMulticast() error {
+	var err error
+	control := s.raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptPacketMreq(int(fd), unix.SOL_PACKET, unix.PACKET_ADD_MEMBERSHIP,
+			&unix.PacketMreq{Ifindex: int32(s.link), Type: unix.PACKET_MR_ALLMULTI})
+	})
+	return errors.Join(control, err)
+}
+
+func filterFor(link int, protocol uint16, unicast bool) []bpf.Instruction {
+	drop := bpf.RetConstant{}
+	require := func(load bpf.Instruction, low, high uint32) []bpf.Instruction {
+		return []bpf.Instruction{load,
+			bpf.JumpIf{Cond: bpf.JumpLessThan, Val: low, SkipTrue: 1},
+			bpf.JumpIf{Cond: bpf.JumpLessOrEqual, Val: high, SkipTrue: 1},
+			drop}
+	}
+	var prog []bpf.Instruction
+	if protocol == unix.ETH_P_IPV6 {
+		prog = append(prog, require(bpf.LoadAbsolute{Off: 6, Size: 1}, unix.IPPROTO_ICMPV6, unix.IPPROTO_ICMPV6)...)
+		prog = append(prog, require(bpf.LoadAbsolute{Off: ipv6HeaderLen, Size: 1}, icmpSolicitation, icmpAdvertisement)...)
+	}
+	// The kernel also offers a link's socket what arrives for its VLANs and macvlans.
+	prog = append(prog, require(bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, uint32(link), uint32(link))...)
+	if kind := (bpf.LoadExtension{Num: bpf.ExtType}); unicast {
+		prog = append(prog, require(kind, unix.PACKET_HOST, unix.PACKET_HOST)...)
+	} else {
+		prog = append(prog, require(kind, unix.PACKET_BROADCAST, unix.PACKET_MULTICAST)...)
+	}
+	return append(prog, bpf.RetConstant{Val: 256})
+}
+
+// send never waits: with the buffer full, the frame is lost.
+func (s *socket) send(b []byte, to election.MAC) error {
+	var network [2]byte
+	binary.BigEndian.PutUint16(network[:], s.protocol)
+	addr := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(network[:]), Ifindex: s.link, Halen: 6}
+	copy(addr.Addr[:], to[:])
+	var err error
+	control := s.raw.Control(func(fd uintptr) { err = unix.Sendto(int(fd), b, unix.MSG_DONTWAIT, addr) })
+	return errors.Join(control, err)
+}
+
+// read passes on frames until the socket is closed.
+func (s *socket) read(deliver func(election.Frame)) {
+	buf := make([]byte, 256)
+	for {
+		n, from, err := s.conn.ReadFrom(buf)
+		if errors.Is(err, unix.ENETDOWN) {
+			continue // reported once; the socket works again when the link does
+		}
+		if err != nil {
+			return
+		}
+		var f election.Frame
+		var ok bool
+		if s.protocol == unix.ETH_P_ARP {
+			f, ok = decodeARP(buf[:n], s.unicast)
+		} else if a, isLink := from.(*packet.Addr); isLink && len(a.HardwareAddr) == 6 {
+			f, ok = decodeNDP(buf[:n], election.MAC(a.HardwareAddr), s.unicast)
+		}
+		if ok {
+			f.Link = s.link
+			deliver(f)
+		}
+	}
+}

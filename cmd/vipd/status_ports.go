@@ -1,0 +1,9 @@
+package main
+
+import (
+	"io"
+
+	"vipd/internal/control"
+)
+
+func showPorts(io.Writer, control.Status) {}

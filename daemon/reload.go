@@ -1,0 +1,86 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"vipd/internal/balance"
+	"vipd/internal/config"
+	"vipd/internal/control"
+)
+
+// reload applies the file's differences. A bad file changes nothing.
+func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, error) {
+	d.reloadMu.Lock()
+	defer d.reloadMu.Unlock()
+	if !dryRun && d.wanted() == keepRunning {
+		d.notifier.Reloading()
+		defer d.notifier.Ready()
+	}
+	old := d.cfg.Load()
+	next, changes, err := d.load(old)
+	if err != nil {
+		if !dryRun {
+			first, _, _ := strings.Cut(err.Error(), "\n")
+			d.notes.set(noteReload, fmt.Errorf("the last reload failed, so the earlier settings are in use: %s", first))
+			d.log.Error("reload failed; nothing changed", "error", err)
+		}
+		return control.Reloaded{}, err
+	}
+	result := control.Reloaded{Applied: !dryRun, Changes: changes, Warnings: append([]string{}, next.Warnings...)}
+	if dryRun {
+		return result, nil
+	}
+
+	var waiting []string
+	for _, c := range changes {
+		if c.NeedsRestart {
+			waiting = append(waiting, c.Key)
+		}
+		d.log.Info("reload", "change", c.Text, "needs_restart", c.NeedsRestart)
+	}
+	d.notes.set(noteReload, nil)
+	d.notes.set(noteRestart, nil)
+	if waiting != nil {
+		d.notes.set(noteRestart, fmt.Errorf("a restart is needed to apply %s", list(waiting)))
+	}
+	d.use(next)
+	d.log.Info("reloaded", "changes", len(changes))
+	if s := d.session.Load(); s != nil {
+		if err := s.gossip.SetKeys(next.Cluster.Keys); err != nil {
+			return result, err
+		}
+		// Return only once the election has the new file.
+		for applied := false; !applied; {
+			if err := s.call(ctx, func() { applied = s.applied == next }); err != nil {
+				return result, err
+			}
+		}
+	}
+	return result, nil
+}
+
+// load reads the file, and keeps the running values of what needs a restart.
+func (d *daemon) load(old *config.Config) (*config.Config, []config.Change, error) {
+	next, err := config.LoadSecure(d.Config)
+	if err == nil {
+		err = config.CheckCutOff(old, next)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	changes := append([]config.Change{}, config.Diff(old, next)...)
+	// A file that this kernel cannot do would fail the next start, so it fails now.
+	if err := balance.Admit(next); err != nil {
+		return nil, nil, err
+	}
+	for i, p := range next.Cluster.Peers {
+		if p.Port == next.Cluster.Port {
+			next.Cluster.Peers[i].Port = old.Cluster.Port
+		}
+	}
+	next.Cluster.Name, next.Cluster.Bind, next.Cluster.Port = old.Cluster.Name, old.Cluster.Bind, old.Cluster.Port
+	next.Balancer.Engine = old.Balancer.Engine
+	return next, changes, nil
+}

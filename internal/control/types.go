@@ -1,0 +1,122 @@
+package control
+
+import (
+	"net/netip"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/config"
+)
+
+// The JSON of these types is what --json prints. Fields may be added, and never
+// renamed or removed.
+
+// Status is one host's view of the cluster.
+type Status struct {
+	Node     string   `json:"node"`
+	Cluster  string   `json:"cluster"`
+	Members  []Member `json:"members"`
+	Groups   []Group  `json:"groups"`
+	Warnings []string `json:"warnings"`
+	Balancer
+}
+
+// Member is one host.
+type Member struct {
+	Name    string               `json:"name"`
+	Address netip.Addr           `json:"address"`
+	Port    uint16               `json:"port"`
+	State   election.MemberState `json:"state"`
+	Roles   []string             `json:"roles"`
+	Labels  map[string]string    `json:"labels"`
+	Drained bool                 `json:"drained"`
+	Version string               `json:"version"`
+	Holds   int                  `json:"holds"`
+}
+
+// Group is one group of the answering host's file.
+type Group struct {
+	Name      string        `json:"name"`
+	Mode      election.Mode `json:"mode"`
+	Addresses []Address     `json:"addresses"`
+	// Candidates are the hosts that could hold its addresses or, in mode host,
+	// that serve it.
+	Candidates []string `json:"candidates"`
+	// Waiting are the hosts of a per-node group that have no address.
+	Waiting []string `json:"waiting"`
+}
+
+// Address is one virtual address. Holder is null where nobody holds it.
+type Address struct {
+	Address netip.Addr     `json:"address"`
+	Holder  *string        `json:"holder"`
+	Since   time.Time      `json:"since,omitzero"`
+	Cause   election.Cause `json:"cause,omitempty"`
+}
+
+// Why explains where a group's addresses are, or one of them.
+type Why struct {
+	Group    string        `json:"group"`
+	Mode     election.Mode `json:"mode"`
+	Holdings []Holding     `json:"holdings"`
+	Hosts    []Standing    `json:"hosts"`
+}
+
+// Holding is some addresses that are in one place for one reason.
+type Holding struct {
+	Addresses []netip.Addr   `json:"addresses"`
+	Holder    *string        `json:"holder"`
+	Since     time.Time      `json:"since,omitzero"`
+	Cause     election.Cause `json:"cause,omitempty"`
+	From      string         `json:"from,omitempty"`
+	// Text says how the holder came by them, or why there is none.
+	Text string `json:"text"`
+}
+
+// Standing says why one host does or does not hold them.
+type Standing struct {
+	Name     string        `json:"name"`
+	Holds    int           `json:"holds"`
+	Eligible bool          `json:"eligible"`
+	Priority int           `json:"priority"`
+	Reason   election.Code `json:"reason,omitempty"`
+	Text     string        `json:"text"`
+}
+
+// Event is one move. From or To is null where there was no such host.
+type Event struct {
+	Time      time.Time      `json:"time"`
+	Group     string         `json:"group"`
+	Addresses []netip.Addr   `json:"addresses"`
+	From      *string        `json:"from"`
+	To        *string        `json:"to"`
+	Cause     election.Cause `json:"cause"`
+	Seconds   float64        `json:"seconds"`
+}
+
+// Reloaded is the result of a reload.
+type Reloaded struct {
+	Applied  bool            `json:"applied"` // false for a dry run
+	Changes  []config.Change `json:"changes"`
+	Warnings []string        `json:"warnings"`
+}
+
+// Moved is the result of a drain, resume, move or rebalance.
+type Moved struct {
+	Node     string   `json:"node"`
+	Moves    []Move   `json:"moves"`
+	Warnings []string `json:"warnings"`
+}
+
+// Move is a planned move that has been made. To is null for a release.
+type Move struct {
+	Addresses []netip.Addr `json:"addresses"`
+	From      string       `json:"from"`
+	To        *string      `json:"to"`
+}
+
+// Progress is how many of an operation's addresses have arrived.
+type Progress struct {
+	Done  int `json:"done"`
+	Total int `json:"total"`
+}

@@ -1,0 +1,228 @@
+package gossip
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Packets to a dead host wait in the one send buffer while ARP fails.
+	bufferSize = 4 << 20
+	// memberlist reads a whole stream before it can tell that the sender has no
+	// key. These bound what strangers can make it hold.
+	maxStreams     = 48
+	maxStreamBytes = 4 << 20
+)
+
+// transport replaces memberlist's own, whose sends can block for seconds, whose
+// dials ignore the bind address, and whose streams are unbounded.
+type transport struct {
+	addr    netip.AddrPort
+	header  []byte // the cluster's label, with which its packets start
+	reject  func(netip.Addr, Drop)
+	udp     *net.UDPConn
+	raw     syscall.RawConn
+	tcp     net.Listener
+	packets chan *memberlist.Packet
+	streams chan net.Conn
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	readers sync.WaitGroup
+
+	mu       sync.Mutex
+	inbound  []*stream
+	buffered atomic.Int64
+}
+
+// prepare lets a socket bind to an IPv6 address that is still tentative.
+func prepare(_, _ string, c syscall.RawConn) error {
+	return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
+}
+
+func newTransport(addr netip.AddrPort, label string, reject func(netip.Addr, Drop)) (*transport, error) {
+	header, err := memberlist.AddLabelHeaderToPacket(nil, label)
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{header: header, reject: reject, packets: make(chan *memberlist.Packet, 16), streams: make(chan net.Conn)}
+	lc := net.ListenConfig{Control: prepare}
+	if t.tcp, err = lc.Listen(context.Background(), "tcp", addr.String()); err != nil {
+		return nil, listenError("TCP", addr, err)
+	}
+	t.addr = netip.AddrPortFrom(addr.Addr(), t.tcp.Addr().(*net.TCPAddr).AddrPort().Port())
+	conn, err := lc.ListenPacket(context.Background(), "udp", t.addr.String())
+	if err != nil {
+		return nil, errors.Join(listenError("UDP", addr, err), t.tcp.Close())
+	}
+	t.udp = conn.(*net.UDPConn)
+	if t.raw, err = t.udp.SyscallConn(); err != nil {
+		return nil, errors.Join(err, t.tcp.Close(), t.udp.Close())
+	}
+	_, _ = t.udp.SetReadBuffer(bufferSize), t.udp.SetWriteBuffer(bufferSize) // as far as the sysctls allow
+	_ = t.raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, bufferSize)
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, bufferSize/2)
+	})
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.readers.Go(t.readPackets)
+	t.readers.Go(t.acceptStreams)
+	return t, nil
+}
+
+func listenError(protocol string, addr netip.AddrPort, err error) error {
+	if errors.Is(err, unix.EADDRINUSE) {
+		return fmt.Errorf("the gossip port is in use: another program, or another vipd, has %s %s; stop it or set cluster.port", protocol, addr)
+	}
+	return fmt.Errorf("listen for gossip: %w", err)
+}
+
+func (t *transport) readPackets() {
+	buf := make([]byte, 1<<14)
+	for t.ctx.Err() == nil {
+		n, from, err := t.udp.ReadFromUDPAddrPort(buf)
+		if err != nil {
+			continue
+		}
+		if b := buf[:n]; !bytes.HasPrefix(b, t.header) {
+			why := Garbage
+			if n > len(t.header) && bytes.HasPrefix(b, t.header[:2]) {
+				why = OtherCluster
+			}
+			t.reject(from.Addr().Unmap(), why)
+			continue
+		}
+		select {
+		case t.packets <- &memberlist.Packet{Buf: slices.Clone(buf[:n]), From: net.UDPAddrFromAddrPort(from), Timestamp: time.Now()}:
+		case <-t.ctx.Done():
+		}
+	}
+}
+
+func (t *transport) acceptStreams() {
+	for t.ctx.Err() == nil {
+		conn, err := t.tcp.Accept()
+		if err != nil {
+			select { // out of descriptors, or closed
+			case <-time.After(100 * time.Millisecond):
+			case <-t.ctx.Done():
+			}
+			continue
+		}
+		s := &stream{Conn: conn, t: t}
+		t.mu.Lock()
+		// A member's stream is over in a moment, so the oldest is the one to go.
+		if t.inbound = append(t.inbound, s); len(t.inbound) > maxStreams {
+			t.inbound[0].Conn.Close()
+			t.inbound = slices.Delete(t.inbound, 0, 1)
+		}
+		t.mu.Unlock()
+		select {
+		case t.streams <- s:
+		case <-t.ctx.Done():
+			s.Close()
+		}
+	}
+}
+
+// stream is an inbound connection, whose reads count against the shared bound.
+type stream struct {
+	net.Conn
+	t    *transport
+	read atomic.Int64
+}
+
+var errTooLong = errors.New("the stream is too long")
+
+func (s *stream) Read(b []byte) (int, error) {
+	const alwaysAllowed = 32 << 10
+	if read := s.read.Load(); read > maxMessage+alwaysAllowed || read > alwaysAllowed && s.t.buffered.Load() > maxStreamBytes {
+		return 0, errTooLong
+	}
+	n, err := s.Conn.Read(b)
+	s.read.Add(int64(n))
+	s.t.buffered.Add(int64(n))
+	return n, err
+}
+
+func (s *stream) Close() error {
+	s.t.buffered.Add(-s.read.Swap(0))
+	s.t.mu.Lock()
+	s.t.inbound = slices.DeleteFunc(s.t.inbound, func(o *stream) bool { return o == s })
+	s.t.mu.Unlock()
+	return s.Conn.Close()
+}
+
+func (t *transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
+	return t.addr.Addr().AsSlice(), int(t.addr.Port()), nil
+}
+
+// WriteTo never waits: with the buffer full, the packet is lost.
+func (t *transport) WriteTo(b []byte, addr string) (time.Time, error) {
+	to, err := netip.ParseAddrPort(addr)
+	if err != nil {
+		return time.Time{}, err
+	}
+	var sa unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
+	if to.Addr().Is4() {
+		sa = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	control := t.raw.Control(func(fd uintptr) { err = unix.Sendto(int(fd), b, unix.MSG_DONTWAIT, sa) })
+	return time.Now(), errors.Join(control, err)
+}
+
+func (t *transport) DialTimeout(addr string, timeout time.Duration) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: timeout, Control: prepare, LocalAddr: &net.TCPAddr{IP: t.addr.Addr().AsSlice()}}
+	conn, err := dialer.DialContext(t.ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	// memberlist sets no deadline on a user message, and a stop must not wait for one.
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	return outbound{conn, context.AfterFunc(t.ctx, func() { conn.Close() })}, nil
+}
+
+type outbound struct {
+	net.Conn
+	unhook func() bool
+}
+
+func (o outbound) Close() error {
+	o.unhook()
+	return o.Conn.Close()
+}
+
+func (t *transport) WriteToAddress(b []byte, a memberlist.Address) (time.Time, error) {
+	return t.WriteTo(b, a.Addr)
+}
+
+func (t *transport) DialAddressTimeout(a memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	return t.DialTimeout(a.Addr, timeout)
+}
+
+func (t *transport) PacketCh() <-chan *memberlist.Packet { return t.packets }
+func (t *transport) StreamCh() <-chan net.Conn           { return t.streams }
+
+func (t *transport) Shutdown() error {
+	t.cancel()
+	err := errors.Join(t.tcp.Close(), t.udp.Close())
+	t.readers.Wait()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.inbound {
+		s.Conn.Close()
+	}
+	return err
+}

@@ -1,0 +1,134 @@
+package gossip
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"vipd/election"
+)
+
+// A message is one byte of format, then CBOR: a map with small integer keys.
+// Later releases add keys, which earlier ones ignore. The format changes only if
+// that cannot be done.
+const (
+	wireFormat = 1
+	maxMessage = 1 << 20
+	maxText    = 512
+	// maxAddresses bounds the work that one record can cause.
+	maxAddresses = 1 << 17
+)
+
+var errFormat = errors.New("unknown message format")
+
+var decoder = func() cbor.DecMode {
+	mode, err := cbor.DecOptions{MaxNestedLevels: 16, MaxArrayElements: 1 << 14, MaxMapPairs: 1 << 10}.DecMode()
+	if err != nil {
+		panic(err) // the options are constant
+	}
+	return mode
+}()
+
+// packed is a message whose record is encoded already, so that sending one
+// record to every member encodes it once.
+type packed struct {
+	election.Message
+	Record cbor.RawMessage `cbor:"9,keyasint,omitempty"`
+}
+
+func encode(msg election.Message, record []byte) ([]byte, error) {
+	body, err := cbor.Marshal(packed{msg, record})
+	return append([]byte{wireFormat}, body...), err
+}
+
+func decode(b []byte) (msg election.Message, err error) {
+	if len(b) == 0 || b[0] != wireFormat {
+		return msg, errFormat
+	}
+	if err := decoder.Unmarshal(b[1:], &msg); err != nil {
+		return msg, fmt.Errorf("decode a message: %w", err)
+	}
+	if !msg.From.IsValid() || msg.From.Addr().Zone() != "" || msg.Instance == 0 || msg.Stamp <= 0 {
+		return msg, errors.New("a message has no sender")
+	}
+	for i := range msg.Transfers {
+		clean(&msg.Transfers[i].Cause)
+	}
+	if msg.Record != nil {
+		err = vet(msg.Record)
+	}
+	return msg, err
+}
+
+// vet makes a record safe to use and to print.
+func vet(r *election.Record) error {
+	clean(&r.Name)
+	clean(&r.Release)
+	for i := range r.Roles {
+		clean(&r.Roles[i])
+	}
+	r.Labels = cleanMap(r.Labels)
+	for i := range r.Links {
+		clean(&r.Links[i].Name)
+	}
+	addresses := 0
+	for i := range r.Groups {
+		g := &r.Groups[i]
+		clean(&g.Name)
+		clean(&g.Mode)
+		cleanReason(&g.Reason)
+		g.Terms, g.Last = cleanMap(g.Terms), g.Last.WithZone("")
+		for j := range g.Offers {
+			clean(&g.Offers[j].Link)
+			cleanReason(&g.Offers[j].Reason)
+			addresses += g.Offers[j].Addrs.Len()
+		}
+	}
+	for i := range r.Claims {
+		c := &r.Claims[i]
+		clean(&c.Link)
+		clean(&c.From)
+		clean(&c.Cause)
+		clean(&c.Why)
+		addresses += c.Addrs.Len()
+	}
+	slices.SortStableFunc(r.Groups, func(a, b election.GroupRecord) int { return strings.Compare(a.Name, b.Name) })
+	if r.Name == "" || r.Lease <= 0 || addresses > maxAddresses {
+		return errors.New("a record has no name or lease, or too many addresses")
+	}
+	return nil
+}
+
+// clean shortens text from another host, and replaces whatever a terminal or a
+// log could take for a command.
+func clean[T ~string](s *T) {
+	text := string(*s)
+	*s = T(strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, strings.ToValidUTF8(text[:min(len(text), maxText)], "")))
+}
+
+func cleanReason(r *election.Reason) {
+	clean(&r.Code)
+	clean(&r.Detail)
+}
+
+func cleanMap(m map[string]string) map[string]string {
+	if len(m) == 0 {
+		return nil
+	}
+	out := make(map[string]string, len(m))
+	for k, v := range m {
+		clean(&k)
+		clean(&v)
+		out[k] = v
+	}
+	return out
+}

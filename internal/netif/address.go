@@ -1,0 +1,144 @@
+// Package netif reads links from the kernel, follows their changes, and keeps
+// vipd's addresses on them.
+package netif
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+)
+
+// Mark is the metric that an address carries to say that vipd added it. The
+// kernel keeps it with the address, so it needs no state file, works in both
+// families, and outlives a crash. (IFA_PROTO would need Linux 5.18, and labels
+// are IPv4 only. This needs 4.18.) The netlink library of the rest of this
+// package cannot read or set it, so address messages are built here.
+type Mark uint32
+
+// MarkFor gives each cluster on a host a mark of its own.
+func MarkFor(gossipPort uint16) Mark { return Mark(1_000_000 + uint32(gossipPort)) }
+
+// address is an address as the kernel lists it.
+type address struct {
+	election.Binding
+	flags  uint32
+	metric uint32
+	valid  time.Duration
+}
+
+// ours is false for an address that an operator has made permanent since.
+func (a address) ours(mark Mark) bool {
+	return a.metric == uint32(mark) && a.flags&unix.IFA_F_PERMANENT == 0
+}
+
+func parseAddress(b []byte) (address, bool) {
+	if len(b) < unix.SizeofIfAddrmsg {
+		return address{}, false
+	}
+	a := address{flags: uint32(b[2])}
+	a.Link = int(binary.NativeEndian.Uint32(b[4:]))
+	d, err := netlink.NewAttributeDecoder(b[unix.SizeofIfAddrmsg:])
+	if err != nil {
+		return a, false
+	}
+	var local, peer netip.Addr
+	for d.Next() {
+		switch d.Type() {
+		case unix.IFA_LOCAL:
+			local, _ = netip.AddrFromSlice(d.Bytes())
+		case unix.IFA_ADDRESS:
+			peer, _ = netip.AddrFromSlice(d.Bytes())
+		case unix.IFA_FLAGS:
+			a.flags = d.Uint32()
+		case unix.IFA_RT_PRIORITY:
+			a.metric = d.Uint32()
+		case unix.IFA_CACHEINFO:
+			if info := d.Bytes(); len(info) >= 8 {
+				a.valid = time.Duration(binary.NativeEndian.Uint32(info[4:])) * time.Second
+			}
+		}
+	}
+	if !local.IsValid() {
+		local = peer
+	}
+	a.Prefix = netip.PrefixFrom(local, int(b[1]))
+	return a, d.Err() == nil && a.Prefix.IsValid()
+}
+
+func dial() (*netlink.Conn, error) {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return nil, fmt.Errorf("open a netlink socket: %w", err)
+	}
+	return conn, nil
+}
+
+// listAddresses dumps all addresses, again if they changed meanwhile.
+func listAddresses(conn *netlink.Conn) ([]address, error) {
+	request := netlink.Message{
+		Header: netlink.Header{Type: unix.RTM_GETADDR, Flags: netlink.Request | netlink.Dump},
+		Data:   make([]byte, unix.SizeofIfAddrmsg),
+	}
+	for try := range 20 {
+		msgs, err := conn.Execute(request)
+		if err != nil {
+			return nil, fmt.Errorf("list addresses: %w", err)
+		}
+		var out []address
+		whole := true
+		for _, m := range msgs {
+			whole = whole && m.Header.Flags&netlink.DumpInterrupted == 0
+			if a, ok := parseAddress(m.Data); ok {
+				out = append(out, a)
+			}
+		}
+		if whole {
+			return out, nil
+		}
+		time.Sleep(time.Duration(try) * time.Millisecond)
+	}
+	return nil, errors.New("list addresses: they keep changing")
+}
+
+// addressRequest builds a message about b. With a lease, it carries the lifetimes
+// and flags, which every renewal must repeat.
+func addressRequest(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, mark Mark, lease time.Duration) (netlink.Message, error) {
+	addr := b.Prefix.Addr()
+	header := make([]byte, unix.SizeofIfAddrmsg)
+	header[0], header[1] = unix.AF_INET, byte(b.Prefix.Bits())
+	binary.NativeEndian.PutUint32(header[4:], uint32(b.Link))
+
+	seconds := uint32(lease / time.Second)
+	preferred, addrFlags := seconds, uint32(0)
+	if addr.Is6() {
+		// Preferred for no time, it is never picked as a source. DAD would leave
+		// it unusable for over a second; the election has probed already.
+		header[0], preferred, addrFlags = unix.AF_INET6, 0, unix.IFA_F_NODAD
+	}
+	if b.Prefix.IsSingleIP() {
+		addrFlags |= unix.IFA_F_NOPREFIXROUTE
+	}
+	e := netlink.NewAttributeEncoder()
+	e.Bytes(unix.IFA_LOCAL, addr.AsSlice())
+	e.Bytes(unix.IFA_ADDRESS, addr.AsSlice())
+	if lease > 0 {
+		info := make([]byte, unix.SizeofIfaCacheinfo)
+		binary.NativeEndian.PutUint32(info, preferred)
+		binary.NativeEndian.PutUint32(info[4:], seconds)
+		e.Bytes(unix.IFA_CACHEINFO, info)
+		e.Uint32(unix.IFA_FLAGS, addrFlags)
+		e.Uint32(unix.IFA_RT_PRIORITY, uint32(mark))
+	}
+	attrs, err := e.Encode()
+	return netlink.Message{
+		Header: netlink.Header{Type: kind, Flags: netlink.Request | netlink.Acknowledge | flags},
+		Data:   append(header, attrs...),
+	}, err
+}

@@ -1,0 +1,278 @@
+package netif
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+)
+
+const (
+	// Work is done in chunks, so that the first addresses are announced while the
+	// rest are added, and a handover does not wait for a round of renewals.
+	chunk = 32
+	// A renewal recreates an address that is gone, perhaps after another host took
+	// it. So it follows only a listing that is this fresh.
+	listingGood = 250 * time.Millisecond
+	// Something that keeps removing addresses gets no more of our time than this allows.
+	checkPause = 10 * time.Millisecond
+)
+
+// Keeper carries out the election's orders for addresses, and reports the results
+// as events. It touches only addresses that carry its mark.
+type Keeper struct {
+	Mark Mark
+	Log  *slog.Logger
+	// Emit reports an event. It may block.
+	Emit func(election.Event)
+	// Prepare runs before addresses are added. If it fails, they are refused.
+	Prepare func(context.Context, []netip.Addr) error
+
+	mu     sync.Mutex
+	orders []order // at most one a claim, since the election waits for each result
+	lease  time.Duration
+	renew  []election.Binding
+	wake   chan struct{}
+	once   sync.Once
+
+	conn   *netlink.Conn
+	ours   map[election.Binding]bool
+	listed time.Time
+}
+
+type order struct {
+	add      bool
+	bindings []election.Binding
+}
+
+func (k *Keeper) signal() chan struct{} {
+	k.once.Do(func() { k.wake = make(chan struct{}, 1) })
+	return k.wake
+}
+
+// Submit queues a plan's orders. It never waits for the kernel.
+func (k *Keeper) Submit(p *election.Plan) {
+	if len(p.Remove)+len(p.Add)+len(p.Renew) == 0 {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(p.Remove) > 0 {
+		k.orders = append(k.orders, order{false, p.Remove})
+	}
+	if len(p.Add) > 0 {
+		k.orders = append(k.orders, order{true, p.Add})
+	}
+	k.lease, k.renew = p.Lease, append(k.renew, p.Renew...)
+	notify(k.signal())
+}
+
+// Run works until ctx ends. adopted is what the election believes that the kernel
+// has, and a signal on check says that some of it may be gone.
+func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, check <-chan struct{}) (err error) {
+	if k.conn, err = dial(); err != nil {
+		return err
+	}
+	defer k.conn.Close()
+	k.ours = map[election.Binding]bool{}
+	for _, l := range adopted {
+		k.ours[l.Binding] = true
+	}
+	var round time.Duration
+	for ctx.Err() == nil {
+		o, renew, last, lease := k.next()
+		switch {
+		case o.add:
+			k.add(ctx, o.bindings, lease)
+		case o.bindings != nil:
+			k.remove(o.bindings)
+		case renew != nil:
+			round += k.extend(renew, lease, round == 0)
+			if last {
+				k.Emit(election.Renewed{Took: round})
+				round = 0
+			}
+		default:
+			select {
+			case <-ctx.Done():
+			case <-k.signal():
+			case <-check:
+				time.Sleep(checkPause - time.Since(k.listed))
+				k.reconcile()
+			}
+		}
+	}
+	return nil
+}
+
+// next takes the next piece of work: an order if there is one, else renewals.
+func (k *Keeper) next() (o order, renew []election.Binding, last bool, lease time.Duration) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.orders) > 0 {
+		o, k.orders = k.orders[0], k.orders[1:]
+	} else if n := min(len(k.renew), chunk); n > 0 {
+		renew, k.renew = k.renew[:n], k.renew[n:]
+	}
+	return o, renew, len(k.renew) == 0, k.lease
+}
+
+// reconcile lists the kernel's addresses, and reports those of ours that are gone.
+func (k *Keeper) reconcile() bool {
+	began := time.Now()
+	all, err := listAddresses(k.conn)
+	if err != nil {
+		k.Log.Warn("cannot check the addresses", "error", err)
+		return false
+	}
+	present := make(map[election.Binding]bool, len(k.ours))
+	for _, a := range all {
+		if a.ours(k.Mark) {
+			present[a.Binding] = true
+		}
+	}
+	var missing []netip.Addr
+	for b := range k.ours {
+		if !present[b] {
+			missing = append(missing, b.Prefix.Addr())
+		}
+	}
+	k.ours, k.listed = present, began
+	if len(missing) > 0 {
+		slices.SortFunc(missing, netip.Addr.Compare)
+		k.Emit(election.Missing{Addrs: missing})
+	}
+	return true
+}
+
+func (k *Keeper) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) error {
+	msg, err := addressRequest(kind, flags, b, k.Mark, lease)
+	if err == nil {
+		_, err = k.conn.Execute(msg)
+	}
+	return err
+}
+
+func (k *Keeper) add(ctx context.Context, all []election.Binding, lease time.Duration) {
+	if err := k.Prepare(ctx, addrsOf(all)); err != nil {
+		k.refuse(addrsOf(all), err)
+		return
+	}
+	k.protectSecondaries(all)
+	for part := range slices.Chunk(all, chunk) {
+		var added, refused []netip.Addr
+		var cause error
+		for _, b := range part {
+			// Exclusive, so that someone else's address is never made to expire.
+			err := k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, b, lease)
+			if errors.Is(err, unix.EEXIST) && k.reconcile() && k.ours[b] {
+				err = k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, b, lease)
+			}
+			if err != nil {
+				refused, cause = append(refused, b.Prefix.Addr()), err
+				continue
+			}
+			k.ours[b], added = true, append(added, b.Prefix.Addr())
+		}
+		if len(added) > 0 {
+			k.Emit(election.Added{Addrs: added})
+		}
+		if len(refused) > 0 {
+			k.refuse(refused, cause)
+		}
+	}
+}
+
+func (k *Keeper) refuse(addrs []netip.Addr, err error) {
+	text := err.Error()
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		if text = errno.Error(); errno == unix.EACCES && addrs[0].Is6() {
+			text = "IPv6 is turned off on the link"
+		}
+	}
+	k.Log.Warn("cannot add", "addresses", election.NewSet(addrs...).String(), "error", text)
+	k.Emit(election.Refused{Addrs: addrs, Error: text})
+}
+
+func (k *Keeper) remove(all []election.Binding) {
+	if time.Since(k.listed) > listingGood {
+		k.reconcile()
+	}
+	for _, b := range all {
+		if !k.ours[b] {
+			continue
+		}
+		delete(k.ours, b)
+		err := k.request(unix.RTM_DELADDR, 0, b, 0)
+		if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
+			k.Log.Error("cannot remove; it goes when its lease ends", "address", b.Prefix.Addr(), "error", err)
+		}
+	}
+	k.Emit(election.Removed{Addrs: addrsOf(all)})
+}
+
+// extend renews those of the addresses that the kernel still has, and returns how
+// long that took. A failure is left to the next round: the lease allows for two.
+func (k *Keeper) extend(part []election.Binding, lease time.Duration, first bool) time.Duration {
+	began := time.Now()
+	for _, b := range part {
+		if first || time.Since(k.listed) > listingGood {
+			if first = false; !k.reconcile() {
+				break
+			}
+		}
+		if !k.ours[b] {
+			continue
+		}
+		if err := k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, b, lease); err != nil {
+			k.Log.Warn("cannot renew", "address", b.Prefix.Addr(), "error", err)
+			break
+		}
+	}
+	return max(time.Since(began), 1)
+}
+
+// protectSecondaries keeps the first IPv4 address of a subnet from taking the
+// others with it when it goes. Only addresses that bring their own subnet need this.
+func (k *Keeper) protectSecondaries(all []election.Binding) {
+	done := map[int]bool{}
+	for _, b := range all {
+		if b.Prefix.Addr().Is6() || b.Prefix.IsSingleIP() || done[b.Link] {
+			continue
+		}
+		done[b.Link] = true
+		link, err := net.InterfaceByIndex(b.Link)
+		if err != nil {
+			continue // the add will fail, and say so
+		}
+		path := fmt.Sprintf("/proc/sys/net/ipv4/conf/%s/promote_secondaries", link.Name)
+		if now, err := os.ReadFile(path); err == nil && strings.HasPrefix(string(now), "1") {
+			continue
+		}
+		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
+			k.Log.Warn("cannot set sysctl", "path", path, "error", err)
+		} else {
+			k.Log.Info("set sysctl", "path", path, "value", 1)
+		}
+	}
+}
+
+func addrsOf(bindings []election.Binding) []netip.Addr {
+	addrs := make([]netip.Addr, len(bindings))
+	for i, b := range bindings {
+		addrs[i] = b.Prefix.Addr()
+	}
+	return addrs
+}
