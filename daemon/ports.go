@@ -23,6 +23,7 @@ type ports struct {
 
 	mu     sync.Mutex
 	newest time.Time
+	listed map[listing]bool
 }
 
 func newPorts(d *daemon) *ports { return &ports{balancer: balance.New(d.log), dns: dns.New(d.log)} }
@@ -43,48 +44,103 @@ func (ps *ports) update(p *picture) {
 		return
 	}
 	ps.newest = p.at
-	cluster := balance.Cluster{Config: p.cfg, Held: map[netip.Addr]bool{}, Settled: p.self().Phase != election.Starting}
-	data := dns.Data{Settings: p.cfg.DNS, Groups: map[string][]netip.Addr{}}
+	cluster := balance.Cluster{Config: p.cfg, Settled: p.self().Phase != election.Starting}
+	if hasPorts(p.cfg) || p.cfg.DNS.Listen != "" {
+		cluster.Members, cluster.Held = portMembers(p), map[netip.Addr]bool{}
+		for a := range p.all() {
+			if a.Local >= election.Adding {
+				cluster.Held[a.Addr] = true
+			}
+		}
+	}
+	ps.balancer.Update(cluster)
+	ps.dns.Update(ps.zone(p, cluster.Members))
+}
+
+func hasPorts(cfg *config.Config) bool {
+	return slices.ContainsFunc(cfg.Groups, func(g config.Group) bool { return len(g.Ports) > 0 })
+}
+
+func portMembers(p *picture) []balance.Member {
+	var members []balance.Member
 	for i, m := range p.Members {
 		if m.Record == nil {
 			continue
 		}
 		member := balance.Member{
 			Node: config.Node{Name: m.Record.Name, Roles: m.Record.Roles, Labels: m.Record.Labels},
-			Self: i == 0, Gossip: m.ID.Addr(), Alive: m.State == election.Alive, Drained: m.Record.Drained, Serves: map[string]bool{},
+			Self: i == 0, Gossip: m.ID.Addr(), Drained: m.Record.Drained,
+			Alive:  m.State == election.Alive || m.State == election.Silent && m.OnWire,
+			Silent: m.State == election.Silent,
+			Serves: map[string]bool{}, Unsure: map[string]bool{},
 		}
 		for _, l := range m.Record.Links {
 			member.Addrs = append(member.Addrs, l.Addrs...)
 		}
-		for _, g := range p.Groups {
-			if member.Serves[g.Name] = p.serves(i, g.Name); member.Serves[g.Name] && g.Mode == election.OwnHost {
-				data.Groups[g.Name] = append(data.Groups[g.Name], member.Own()...)
+		for _, g := range p.cfg.Groups {
+			r := m.Record.Group(g.Name)
+			if r == nil || len(g.Ports) == 0 && g.Mode != config.Host {
+				continue
+			}
+			switch r.Reason.Code {
+			case election.ChecksPending, election.Connecting:
+				member.Unsure[g.Name] = true
+			case election.NoLinkOnSubnet, election.NoSuchLink:
+				// It cannot hold the address, but can be a backend. The reason hides its health.
+				member.Serves[g.Name] = len(g.Checks) == 0
+			default:
+				member.Serves[g.Name] = r.Tier <= election.Flapped || r.Reason.Code == election.CannotAdd
 			}
 		}
-		if member.Alive {
-			data.Servers = append(data.Servers, member.Gossip)
+		members = append(members, member)
+	}
+	return members
+}
+
+// listing is a host's place in the DNS answers for a group.
+type listing struct {
+	host  netip.Addr
+	group string
+}
+
+// zone works out the DNS answers. A host that is restarting stays as it was.
+func (ps *ports) zone(p *picture, members []balance.Member) dns.Data {
+	data := dns.Data{Settings: p.cfg.DNS}
+	was := ps.listed
+	if ps.listed = nil; data.Settings.Listen == "" {
+		return data
+	}
+	data.Groups, ps.listed = map[string][]netip.Addr{}, map[listing]bool{}
+	listen, _ := netip.ParseAddrPort(data.Settings.Listen)
+	for _, m := range members {
+		if m.Alive {
+			data.Servers = append(data.Servers, m.Primary()...)
 		}
-		cluster.Members = append(cluster.Members, member)
 	}
 	for _, g := range p.Groups {
-		live := data.Groups[g.Name]
+		var live []netip.Addr
 		for _, a := range g.Addresses {
 			if a.Holder >= 0 {
 				live = append(live, a.Addr)
 			}
-			if a.Local >= election.Adding {
-				cluster.Held[a.Addr] = true
+			if a.Addr == listen.Addr() {
+				data.Servers = []netip.Addr{a.Addr}
+			}
+		}
+		for _, m := range members {
+			key := listing{m.Gossip, g.Name}
+			if g.Mode == election.OwnHost && m.Alive && (m.Serves[g.Name] || m.Unsure[g.Name] && was[key]) {
+				live, ps.listed[key] = append(live, m.Primary()...), true
 			}
 		}
 		data.Groups[g.Name] = live
 	}
-	ps.balancer.Update(cluster)
-	ps.dns.Update(data)
+	return data
 }
 
 // prepare returns once the ports of addresses that are about to be added are in place.
 func (ps *ports) prepare(ctx context.Context, s *session, addrs []netip.Addr) error {
-	if !slices.ContainsFunc(s.cfg.Load().Groups, func(g config.Group) bool { return len(g.Ports) > 0 }) {
+	if !hasPorts(s.cfg.Load()) {
 		return nil
 	}
 	var p *picture
@@ -96,6 +152,19 @@ func (ps *ports) prepare(ctx context.Context, s *session, addrs []netip.Addr) er
 }
 
 func (ps *ports) status(st *control.Status) {
-	st.Warnings = slices.Concat(st.Warnings, ps.balancer.Status().Warnings, ps.dns.Warnings())
-	st.Warnings = append([]string{}, st.Warnings...)
+	now := ps.balancer.Status()
+	st.Warnings = append(st.Warnings, slices.Concat(now.Warnings, ps.dns.Warnings())...)
+	st.Engine, st.Ports = now.Engine, []control.Port{}
+	for _, p := range now.Ports {
+		port := control.Port{
+			Group: p.Group, Port: p.Port, Protocol: p.Protocol, Scheduler: p.Scheduler, Forward: p.Forward,
+			Role: string(p.Role), Addresses: append([]netip.Addr{}, p.Addrs...), Backends: []control.Backend{},
+		}
+		for _, b := range p.Backends {
+			port.Backends = append(port.Backends, control.Backend{
+				Address: b.Addr, Node: b.Node, Weight: b.Weight, State: string(b.State), Detail: b.Detail, Open: b.Open, Total: b.Total,
+			})
+		}
+		st.Ports = append(st.Ports, port)
+	}
 }

@@ -10,8 +10,6 @@ import (
 	"vipd/internal/health"
 )
 
-const checkPriority = 0x76690000
-
 // checker runs the backends' checks.
 type checker struct {
 	log     *slog.Logger

@@ -28,8 +28,11 @@ type Member struct {
 	// of its groups' addresses.
 	Addrs          []netip.Prefix
 	Alive, Drained bool
-	// Serves is the groups for which the host is selected and healthy now.
-	Serves map[string]bool
+	// Silent says that its daemon does not answer, and is not yet given up.
+	Silent bool
+	// Serves is the groups for which the host is selected and healthy now. Unsure
+	// is those for which it cannot tell yet, as just after a restart.
+	Serves, Unsure map[string]bool
 }
 
 // Own returns the member's addresses that clients can reach, gossip address first.
@@ -45,6 +48,17 @@ func (m Member) Own() []netip.Addr {
 		add(p.Addr())
 	}
 	return own
+}
+
+// Primary returns the first of Own in each family.
+func (m Member) Primary() []netip.Addr {
+	var addrs []netip.Addr
+	for _, is6 := range []bool{false, true} {
+		if a, ok := m.address(is6, nil); ok {
+			addrs = append(addrs, a)
+		}
+	}
+	return addrs
 }
 
 // address picks the address at which the member is a backend: one on the subnet

@@ -60,7 +60,7 @@ func makePlan(f facts) plan {
 		names: map[netip.Addr]string{}, serving: map[endpoint]bool{}, marks: map[uint32]bool{},
 		kept: map[rules.ID][]netip.AddrPort{},
 	}
-	p.rules.CheckPriority = checkPriority
+	p.rules.CheckPriority = health.Priority
 	p.Members = slices.SortedFunc(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
 	for _, m := range p.Members {
 		if m.Self {
@@ -193,7 +193,7 @@ func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
 	// reachable before it is ready.
 	groupDecides := port.Members.String() == s.Hosts.String()
 	if port.Check != nil && s.IfAllFail == config.Hold &&
-		!slices.ContainsFunc(p.Members, func(m Member) bool { return m.Alive && !m.Drained && m.Serves[s.Name] }) {
+		!slices.ContainsFunc(p.Members, func(m Member) bool { return m.Alive && (m.Serves[s.Name] || m.Unsure[s.Name]) }) {
 		groupDecides = false
 	}
 	add := func(b Backend) {
@@ -214,10 +214,13 @@ func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
 		case m.Drained:
 			b.State = Drained
 		case slices.Contains(p.kept[id], b.Addr):
-		case !m.Alive:
+		case !m.Alive && (!m.Silent || port.Check == nil): // a check knows better than silence
 			b.State = Lost
-		case groupDecides && !m.Serves[s.Name]:
-			b.State, b.Detail = Down, "the host does not pass the group's checks"
+		case !groupDecides || m.Serves[s.Name]:
+		case !m.Unsure[s.Name]:
+			b.State, b.Detail = Down, "its host is not fit for the group; see vipd why "+s.Name
+		case !p.wasLive[rules.Target{Service: id, Backend: b.Addr}]:
+			b.State = Checking
 		}
 		add(b)
 	}

@@ -80,6 +80,14 @@ func TestWhichBackendsAreLive(t *testing.T) {
 			f.Members, f.Settled = f.Members[:1], false
 		}, "checking +checking +checking"},
 		"until the cluster has settled": {func(f *facts) { inherit(f, 12, 13); f.Members = f.Members[:2] }, "checking +checking"},
+		"a restarting member stays as it was": {func(f *facts) {
+			f.pass()
+			inherit(f, 12)
+			for i := 1; i <= 2; i++ {
+				f.Members[i].Serves, f.Members[i].Unsure = nil, map[string]bool{"web": true}
+			}
+		}, "+up +up checking"},
+		"a check outweighs silence": {func(f *facts) { f.pass(); f.Members[1].Alive, f.Members[1].Silent = false, true }, "+up +up +up"},
 		"an address passes to a new host": {func(f *facts) {
 			f.pass()
 			f.Members[1].Alive, f.Members[2].Gossip, f.Members[2].Addrs = false, f.Members[1].Gossip, nil

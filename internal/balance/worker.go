@@ -2,6 +2,7 @@ package balance
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -137,6 +138,10 @@ func (w *worker) makePlan(c Cluster) plan {
 		for _, t := range w.legacy.Live {
 			w.wasLive[t] = true
 		}
+	}
+	if w.last != nil && w.last.cluster.Settled && !c.Settled {
+		// The daemon is joining anew, as it does when its gossip address changes.
+		w.legacy = &rules.Legacy{Live: slices.Collect(maps.Keys(w.wasLive)), Balancers: w.last.plan.rules.Balancers}
 	}
 	f.legacy, f.wasLive = *w.legacy, w.wasLive
 	p := makePlan(f)
