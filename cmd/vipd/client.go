@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"io"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -23,8 +26,10 @@ func clientFlags(cmd *cobra.Command) *client {
 }
 
 // ask sends a request, and prints its result as JSON or through show.
-func ask[T any](cmd *cobra.Command, c *client, req control.Request, update func(control.Update), show func(io.Writer, T)) error {
-	result, err := control.Call[T](cmd.Context(), c.socket, req, update)
+func ask[T any](cmd *cobra.Command, c *client, req control.Request, show func(io.Writer, T)) error {
+	meter := newMeter(cmd.ErrOrStderr())
+	result, err := control.Call[T](cmd.Context(), c.socket, req, meter.update)
+	meter.clear()
 	if err != nil {
 		return err
 	}
@@ -36,3 +41,21 @@ func ask[T any](cmd *cobra.Command, c *client, req control.Request, update func(
 	show(cmd.OutOrStdout(), result)
 	return nil
 }
+
+// untilInterrupted is the context of a command whose usual end is Ctrl-C.
+func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+}
+
+// arguments accepts from least to most arguments, none of them empty. An unset
+// shell variable must not turn one group into all.
+func arguments(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most || len(args) > 0 && args[0] == "" {
+			return usageErrorf("%s takes %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}
+
+var noArguments = arguments(0, 0, "no arguments")

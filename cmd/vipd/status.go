@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net/netip"
+	"slices"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -17,38 +19,91 @@ import (
 func init() { register(newStatusCommand) }
 
 func newStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show members, groups, holders, backends and warnings", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show members, groups, holders, backends and warnings",
+		Long: "Show the cluster as this host sees it. A terminal gets long lists of addresses\n" +
+			"cut short; a pipe and --json get them whole.",
+		Example: "  vipd status --watch\n  vipd status --json | jq -r '.warnings[]'",
+		Args:    noArguments,
+	}
 	c := clientFlags(cmd)
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing the status as it changes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return ask(cmd, c, control.Request{Command: control.GetStatus}, nil, showStatus)
+		if *watch {
+			return watchStatus(cmd, c)
+		}
+		return ask(cmd, c, control.Request{Command: control.GetStatus}, showStatus)
 	}
 	return cmd
 }
 
 func showStatus(w io.Writer, st control.Status) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "MEMBER\tADDRESS\tSTATE\tROLES\tHOLDS")
-	for _, m := range st.Members {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\n", m.Name, m.Address, m.State, cmp.Or(strings.Join(m.Roles, ","), "-"), m.Holds)
-	}
-	fmt.Fprintln(table, "\nGROUP\tMODE\tHOLDER\tADDRESSES")
-	for _, g := range st.Groups {
-		var holders []string
-		held := map[string][]netip.Addr{}
-		for _, a := range g.Addresses {
-			holder := *cmp.Or(a.Holder, new("-"))
-			if held[holder] == nil {
-				holders = append(holders, holder)
-			}
-			held[holder] = append(held[holder], a.Address)
+	showMembers(w, st)
+	if len(st.Groups) > 0 {
+		fmt.Fprintln(w)
+		groups := newTable("GROUP", "MODE", "HOLDER", "ADDRESSES")
+		for _, g := range st.Groups {
+			addGroup(groups, g, st.Members)
 		}
-		for _, h := range holders {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.Name, g.Mode, h, election.NewSet(held[h]...))
-		}
+		groups.print(w)
 	}
-	table.Flush()
 	showPorts(w, st)
-	for _, warning := range st.Warnings {
-		fmt.Fprintln(w, "warning:", warning)
+	if len(st.Warnings) > 0 {
+		fmt.Fprintln(w)
+		showWarnings(w, st.Warnings)
+	}
+}
+
+func showMembers(w io.Writer, st control.Status) {
+	paragraph(w, "", fmt.Sprintf("Cluster %s, as %s sees it", st.Cluster, st.Node))
+	fmt.Fprintln(w)
+	members := newTable("MEMBER", "ADDRESS", "STATE", "HOLDS", "ROLES")
+	for _, m := range st.Members {
+		address, state := "-", string(m.State)
+		if m.Address.IsValid() {
+			address = m.Address.String()
+		}
+		if m.Drained {
+			state += ",drained"
+		}
+		members.add(m.Name, address, state, strconv.Itoa(m.Holds), cmp.Or(strings.Join(m.Roles, " "), "-"))
+	}
+	members.print(w)
+}
+
+func addGroup(t *table, g control.Group, members []control.Member) {
+	mode := string(g.Mode)
+	if g.Mode == election.OwnHost {
+		for _, m := range members {
+			if slices.Contains(g.Candidates, m.Name) {
+				t.add(g.Name, mode, m.Name, m.Address.String()+" (its own)")
+			}
+		}
+		if len(g.Candidates) == 0 {
+			t.add(g.Name, mode, "-", "no host serves it")
+		}
+		return
+	}
+	held := map[string][]netip.Addr{}
+	var unheld []netip.Addr
+	for _, a := range g.Addresses {
+		if a.Holder == nil {
+			unheld = append(unheld, a.Address)
+		} else {
+			held[*a.Holder] = append(held[*a.Holder], a.Address)
+		}
+	}
+	for _, holder := range slices.Sorted(maps.Keys(held)) {
+		t.addAddresses(held[holder], g.Name, mode, holder)
+	}
+	for _, name := range g.Waiting {
+		t.add(g.Name, mode, name, "waiting for an address")
+	}
+	switch {
+	case len(unheld) > 0 && g.Mode == election.PerNode && len(g.Waiting) == 0:
+		t.addAddresses(unheld, g.Name, mode, "(spare)")
+	case len(unheld) > 0:
+		t.addAddresses(unheld, g.Name, mode, "(nobody)")
 	}
 }

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"vipd/internal/control"
+)
+
+const watchEvery = 500 * time.Millisecond
+
+// ECMA-48 control sequences.
+const (
+	cursorHome = "\x1b[H"
+	eraseLine  = "\x1b[K"
+	eraseBelow = "\x1b[J"
+	eraseAll   = "\x1b[2J"
+)
+
+// watchStatus shows each change until it is interrupted. Once it has had an
+// answer it outlasts the daemon, so that a restart can be watched.
+func watchStatus(cmd *cobra.Command, c *client) error {
+	ctx, stop := untilInterrupted(cmd)
+	defer stop()
+	out := cmd.OutOrStdout()
+	var last string
+	for first := true; ; first = false {
+		st, err := control.Call[control.Status](ctx, c.socket, control.Request{Command: control.GetStatus}, nil)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil && first {
+			return err
+		}
+		width, height := terminalSize(out)
+		page := &screen{width: width}
+		switch {
+		case err != nil:
+			paragraph(page, "vipd: ", err.Error())
+		case c.json:
+			if err := json.NewEncoder(page).Encode(st); err != nil {
+				return err
+			}
+		default:
+			showStatus(page, st)
+		}
+		text := page.String()
+		switch {
+		case !c.json && redraws(out):
+			if first {
+				fmt.Fprint(out, eraseAll)
+			}
+			redraw(out, text, len(st.Warnings), width, height)
+		case text == last:
+		case err != nil:
+			fmt.Fprint(cmd.ErrOrStderr(), text)
+		case c.json:
+			fmt.Fprint(out, text)
+		default:
+			fmt.Fprintf(out, "--- %s\n%s", time.Now().Format(time.DateTime), text)
+		}
+		last = text
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(watchEvery):
+		}
+	}
+}
+
+// redraw overwrites the screen with what fits of text, so that it never scrolls.
+func redraw(w io.Writer, text string, warnings, width, height int) {
+	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+	footer := time.Now().Format(time.TimeOnly) + "  Ctrl-C ends"
+	if room := max(height-3, 1); len(lines) > room {
+		footer += fmt.Sprintf("  (lines not shown: %d; warnings: %d)", len(lines)-room, warnings)
+		lines = lines[:room]
+	}
+	var page strings.Builder
+	for _, line := range append(lines, "", footer) {
+		// Erasing after a full line would take its last character.
+		fmt.Fprintf(&page, "%s%.*s\n", eraseLine, width, line)
+	}
+	fmt.Fprint(w, cursorHome, page.String(), eraseBelow)
+}
