@@ -95,6 +95,7 @@ func (m *Machine) handOverGroup(g *group, slots []*slot) {
 	var hosts []*candidate
 	var homeless []*slot
 	var worst Tier
+	var leaving bool
 	kept := 0
 	for _, s := range slots {
 		c := s.claim
@@ -112,10 +113,9 @@ func (m *Machine) handOverGroup(g *group, slots []*slot) {
 			c.stay()
 			continue
 		}
-		if hosts == nil {
-			hosts = m.candidates(g)
+		if !leaving {
+			leaving, m.leaving, hosts = true, true, m.candidates(g)
 		}
-		m.leaving = true
 		if c.leftAt == 0 {
 			c.leftAt = m.now
 		}
@@ -129,7 +129,7 @@ func (m *Machine) handOverGroup(g *group, slots []*slot) {
 	if len(homeless) > 0 {
 		m.nameSuccessors(g, homeless, hosts, worst)
 	}
-	if hosts != nil {
+	if leaving {
 		m.giveUp(g, slots)
 	}
 }
