@@ -20,6 +20,7 @@ import (
 	"vipd/internal/control"
 	"vipd/internal/health"
 	"vipd/internal/hook"
+	"vipd/internal/metrics"
 	"vipd/systemd"
 )
 
@@ -70,6 +71,7 @@ type daemon struct {
 	hooks   *hook.Runner
 	store   *store
 	ports   *ports
+	metrics *metrics.Server
 	journal journal
 	notes   notes
 	opMu    sync.Mutex // one drain, move or rebalance at a time
@@ -124,6 +126,7 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)
+	d.startMetrics(ctx, tasks)
 	tasks.Go(func() error { return d.checks.Run(ctx) })
 	tasks.Go(func() error { return d.hooks.Run(ctx) })
 	tasks.Go(func() error { return d.ports.run(ctx) })
@@ -204,6 +207,7 @@ func (d *daemon) use(cfg *config.Config) {
 	d.verdictMu.Unlock()
 	d.cfg.Store(cfg)
 	d.checks.Configure(checks)
+	d.configureMetrics()
 	signal(d.news)
 }
 

@@ -1,0 +1,51 @@
+package metrics
+
+import (
+	"net/netip"
+
+	"vipd/election"
+	"vipd/internal/config"
+)
+
+// State is what the daemon knows at the moment of a scrape.
+type State struct {
+	Cluster, Node, Version string
+	Drained, ReloadFailed  bool
+	Warnings               int
+	Members                map[election.MemberState]int
+	Groups                 []Group
+	Ports                  []Port
+
+	Counts        election.Counts
+	GossipDropped map[string]uint64 // by the gossip layer's reason
+	FramesDropped uint64
+}
+
+// Group is one group of this host's file.
+type Group struct {
+	Name      string
+	Addresses int
+	Held      []netip.Addr // by this host
+	// Unheld counts the addresses that should have a holder and have none.
+	Unheld     int
+	Candidates int
+	Candidate  bool // this host is one
+	// Checked says that this host's checks have a verdict, which is Passing.
+	Checked, Passing bool
+}
+
+// Port is a balanced port of a group that this host is in.
+type Port struct {
+	Group    string
+	Port     uint16
+	Protocol config.Protocol
+	Serving  bool
+	Backends []Backend
+}
+
+// Backend is one backend of a port.
+type Backend struct {
+	Addr        netip.AddrPort
+	Up          bool
+	Open, Total uint64
+}
