@@ -58,7 +58,10 @@ func (s *splitSite) splitOff(t *testing.T, near ...*lab.Host) {
 func (s *splitSite) healAfter(t *testing.T, length time.Duration) {
 	l := s.holder.Lab()
 	time.Sleep(time.Until(s.since.Add(length)))
-	// The clients are silent from here on, so only an announcement can mend a cache.
+	// Linux drops idle cache entries, and announcements make no new ones, so the
+	// clients ask once more. After that only an announcement can mend a cache.
+	s.client.WaitServed(s.vip)
+	s.nearClient.WaitServed(s.vip)
 	observer := l.Observe(s.vip)
 	l.Heal()
 	mended := func() bool {
