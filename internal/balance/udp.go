@@ -88,7 +88,10 @@ func (s *sweeper) sweep() {
 		translated := f.Server != f.Front
 		service := fronts.of(f)
 		if service == nil {
-			return landings[f.Front] && !translated || gone.of(f) != nil && translated
+			// A reply from a local server, sent just as its flow was deleted, makes
+			// an entry that faces the other way, and the client's packets match it.
+			reversed := fronts[front{f.Client, f.Protocol}] != nil
+			return reversed || landings[f.Front] && !translated || gone.of(f) != nil && translated
 		}
 		i := slices.IndexFunc(service.Backends, func(b rules.Backend) bool { return b.Live && b.Addr == f.Server })
 		// IPVS also schedules a flow that began while the masquerade was missing.

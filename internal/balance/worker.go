@@ -3,6 +3,7 @@ package balance
 import (
 	"context"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	// A round that failed, or that must be looked at again, is repeated after
 	// waits that double between these.
 	firstRetry, lastRetry = 20 * time.Millisecond, 5 * time.Second
+
+	manyServices = 100
 )
 
 // worker is the state of Run's goroutine.
@@ -44,7 +47,7 @@ type worker struct {
 
 func (w *worker) run(ctx context.Context) {
 	var retry, poll, tune, rest <-chan time.Time
-	wait := firstRetry
+	wait, littered := firstRetry, false
 	for {
 		verdict, tampered := w.verdict, w.tampered
 		if rest != nil {
@@ -65,6 +68,11 @@ func (w *worker) run(ctx context.Context) {
 		case <-retry:
 			wait = min(2*wait, lastRetry)
 		case <-tune:
+			if littered {
+				// An idle process would otherwise keep a large round's garbage for minutes.
+				debug.FreeOSMemory()
+				littered = false
+			}
 			if w.tuner.apply() == nil {
 				tune = time.After(pollSysctls)
 				continue
@@ -85,6 +93,7 @@ func (w *worker) run(ctx context.Context) {
 			poll, tune = nil, nil
 			continue
 		}
+		littered = littered || len(w.last.plan.rules.Services) > manyServices
 		if tune == nil {
 			tune = time.After(pollSysctls)
 		}

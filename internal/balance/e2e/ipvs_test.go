@@ -165,7 +165,7 @@ func TestVMBalanceBesideOthers(t *testing.T) {
 			t.Errorf("saving and loading the rules: %v", r)
 		}
 		w.configure(lab.Hosts{lb}, group+`]`)
-		lb.MustVipd("reload")
+		lb.Restart()
 		lab.Eventually(t, "the engine to change", func() bool { return (w.ipvsadm(lb, "-Sn") == "") == (w.engine == config.EngineNftables) })
 	}
 	w.waitTally(w.tcp, client, w.fronts(80), even(2, backends...))

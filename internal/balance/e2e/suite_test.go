@@ -176,6 +176,20 @@ func flowsOlderThanTheRules(w *world) {
 			flow.WaitServedBy(step.want)
 		}
 	}
+
+	// Here the kernel first sees a packet from the server, and takes it for the client.
+	server, sender, receiver := lb.ListenUDP("udp4", ":55"), client.ListenUDP("udp4", ":5000"), x.ListenUDP("udp4", ":55")
+	if _, err := server.WriteToUDPAddrPort([]byte{0}, own(client, 5000)[0]); err != nil {
+		w.t.Fatal(err)
+	}
+	w.configure(lab.Hosts{lb}, first+`, {port: 55, protocol: udp, backends: [$x4]}]`)
+	lb.MustVipd("reload")
+	lab.Eventually(w.t, "a flow tracked backwards to reach the backend", func() bool {
+		_, _ = sender.WriteToUDPAddrPort([]byte{0}, own(lb, 55)[0])
+		_ = receiver.SetDeadline(time.Now().Add(w.ms(20)))
+		_, err := receiver.Read(make([]byte, 1))
+		return err == nil
+	})
 }
 
 func removedRulesReturn(w *world) {
@@ -208,21 +222,13 @@ func removedRulesReturn(w *world) {
 			})
 		}
 	}
+	intact := w.kernelRules(lb)
 	for i, fault := range faults {
 		fault()
-		// A connection made before the repair can hang, and is not waited for.
 		lab.Within(w.t, w.ms(1000), fmt.Sprint("the repair of fault ", i), func() bool {
-			return !slices.ContainsFunc(w.fronts(80), func(front netip.AddrPort) bool {
-				done := make(chan tally, 1)
-				go func() { done <- count(w.tcp, client, front, 2) }()
-				select {
-				case got := <-done:
-					return got["x"] != 1 || got["y"] != 1
-				case <-time.After(w.ms(100)):
-					return true
-				}
-			})
+			return strings.Replace(w.kernelRules(lb), theirService, "", 1) == intact
 		})
+		w.waitTally(w.tcp, client, w.fronts(80), even(2, backends...))
 	}
 	lb.Stop()
 	if !w.hasTable(lb, "theirs") || w.hasTable(lb, "vipd") {

@@ -294,3 +294,26 @@ func (w *world) ipvsadm(h *lab.Host, args string) string {
 func (w *world) clean(h *lab.Host) bool {
 	return !w.hasTable(h, "vipd") && (w.engine != config.EngineIPVS || w.ipvsadm(h, "-Sn") == "")
 }
+
+// kernelRules sums up the table's rules and elements, and lists the IPVS services.
+func (w *world) kernelRules(h *lab.Host) string {
+	var lines []string
+	h.Nftables(func(c *nftables.Conn) {
+		// A part that cannot be read shows as a difference.
+		chains, _ := c.ListChainsOfTableFamily(ourTable.Family)
+		for _, chain := range chains {
+			rules, _ := c.GetRules(ourTable, chain)
+			lines = append(lines, fmt.Sprintln("chain", chain.Name, len(rules)))
+		}
+		sets, _ := c.GetSets(ourTable)
+		for _, set := range sets {
+			elements, _ := c.GetSetElements(set)
+			lines = append(lines, fmt.Sprintln("set", set.Name, len(elements)))
+		}
+	})
+	if w.engine == config.EngineIPVS {
+		lines = slices.AppendSeq(lines, strings.Lines(w.ipvsadm(h, "-Sn")))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
