@@ -68,6 +68,15 @@ func (m *Machine) announce(slots []*slot) {
 	m.repeat(slots)
 }
 
+func (m *Machine) announceOnce(slots []*slot) {
+	for _, s := range slots {
+		m.enqueue(s, Announcement, MAC{})
+		if s.Addr.Is4() {
+			m.enqueue(s, AnnouncementReply, MAC{})
+		}
+	}
+}
+
 func (m *Machine) repeat(slots []*slot) {
 	const maxBursts = 2048
 	if len(slots) > 0 && len(m.bursts) < maxBursts {
@@ -132,20 +141,17 @@ func (m *Machine) tickAnnouncements() {
 func (m *Machine) schedule() {
 	if m.reannounceAt != 0 && m.due(m.reannounceAt) {
 		m.reannounceAt = 0
-		m.announce(m.heldOn(nil))
+		if held := m.heldOn(nil); len(held) <= manyAddresses {
+			m.announce(held)
+		} else {
+			m.announceOnce(held) // this is a precaution, and every holder takes it at once
+		}
 	}
 	if m.set.Refresh > 0 && m.due(m.refreshed+m.set.Refresh) {
 		m.refreshed = m.now
-		for _, s := range m.heldOn(nil) {
-			// With nobody answering we may be deaf, and would only draw clients
-			// from a holder that works.
-			if l := s.claim.link; l.company || l.hosts == 0 {
-				m.enqueue(s, Announcement, MAC{})
-				if s.Addr.Is4() {
-					m.enqueue(s, AnnouncementReply, MAC{})
-				}
-			}
-		}
+		// With nobody answering we may be deaf, and would only draw clients from a
+		// holder that works.
+		m.announceOnce(slices.DeleteFunc(m.heldOn(nil), func(s *slot) bool { return !s.claim.link.company && s.claim.link.hosts > 0 }))
 	}
 	m.bursts = slices.DeleteFunc(m.bursts, func(b *burst) bool {
 		for ; b.next < len(repeats) && m.due(b.began+repeats[b.next].after); b.next++ {

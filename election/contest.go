@@ -68,6 +68,8 @@ func (m *Machine) contested(s *slot, f Frame) {
 	c.heard, c.example, c.again = m.now, s.Addr, !c.open
 	if f.Kind == Defence && c.open && c.probes > 0 && c.mac.less(l.mac()) {
 		if p := m.owner(c.mac); p == nil || p.fresh < c.began {
+			// The winner may never have heard us, and must announce again.
+			m.defend(s, c.mac)
 			m.release(s, Conflict)
 		}
 	}
@@ -94,7 +96,11 @@ func (m *Machine) tickContest(c *contest) {
 	disputed := func() []*slot {
 		return slices.DeleteFunc(m.heldOn(c.link), func(s *slot) bool { _, ok := c.slots[s]; return !ok })
 	}
-	if p := m.owner(c.mac); p != nil && m.consult(p, c.began) {
+	p := m.owner(c.mac)
+	if p != nil && p.pinged < c.began {
+		p.ask = true
+	}
+	if p != nil && m.consult(p, c.began) {
 		if m.dirty {
 			m.wake = m.now // decide first
 			return

@@ -73,9 +73,13 @@ func (m *Machine) confirm(p *member, echo instant) {
 	if p.away || p.lost {
 		m.stirred, m.dirty = m.now, true
 		p.ask = true
+		// Clients on its side of a split may point at another host. If we took it
+		// for lost, the same goes for our side, and it may not have noticed.
 		if p.rec != nil {
-			// Clients on its side of a split may point at another host.
 			m.reannounceSoon()
+		}
+		if p.lost {
+			p.suspects = append(p.suspects, Hint{Host: p.id})
 		}
 	}
 	if p.silent {

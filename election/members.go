@@ -211,6 +211,9 @@ func (m *Machine) greet(p *member, msg *Message, echo instant) *member {
 	if p = m.meet(msg.From); p == nil {
 		return nil
 	}
+	if p.instance != 0 {
+		m.reannounceSoon() // its last run may have held our addresses, unknown to us
+	}
 	// The old record stands until the new one comes: a restart frees nothing.
 	p.retired, p.instance = p.instance, msg.Instance
 	p.version, p.stamp, p.have, p.sentVersion = 0, 0, 0, 0
@@ -222,6 +225,9 @@ func (m *Machine) learn(p *member, rec *Record, version uint64) {
 	old := p.rec
 	p.rec, p.version, p.hash, p.standings = rec, version, hashName(rec.Name), nil
 	p.owed, m.dirty = true, true
+	if old == nil && rec.Phase != Starting {
+		m.reannounceSoon() // it has been running apart from us
+	}
 	for _, c := range rec.Claims {
 		m.highest = max(m.highest, c.Counter)
 	}

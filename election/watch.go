@@ -347,6 +347,9 @@ func (m *Machine) answeredByGossip(p *member) {
 // suspected looks for ourselves at a host that a member misses. We take nobody's
 // word for a loss: the member may be the one that is cut off.
 func (m *Machine) suspected(by *member, h Hint) {
+	if h.Host == m.self.id {
+		m.reannounceSoon()
+	}
 	p := m.byID[h.Host]
 	if p == nil || p.left() {
 		return

@@ -1,0 +1,150 @@
+package sim
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+)
+
+func (w *world) schedule(f *fault) {
+	w.after(f.at, func() {
+		w.logf("%s %d %d begins", f.kind, f.a, f.b)
+		w.active = append(w.active, f)
+		w.strike(f)
+		w.applyFaults()
+	})
+	w.calmAt = max(w.calmAt, f.at)
+	if f.lasts == forever {
+		return
+	}
+	w.calmAt = max(w.calmAt, f.at+f.lasts)
+	w.after(f.at+f.lasts, func() {
+		w.logf("%s %d %d ends", f.kind, f.a, f.b)
+		w.active = slices.DeleteFunc(w.active, func(o *fault) bool { return o == f })
+		w.applyFaults()
+		if h := w.nodes[f.a]; f.kind == "drain" {
+			w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
+		} else if f.kind == "power" || f.kind == "crash" || f.kind == "stop" {
+			w.start(h)
+		}
+	})
+}
+
+func (w *world) suffers(h *node, kinds ...string) bool {
+	return slices.ContainsFunc(w.active, func(f *fault) bool { return f.a == h.index && slices.Contains(kinds, f.kind) })
+}
+
+func (w *world) had(kind string) bool {
+	return slices.ContainsFunc(w.faults, func(f fault) bool { return f.kind == kind })
+}
+
+// strike does what a fault does once, as it begins.
+func (w *world) strike(f *fault) {
+	switch h := w.nodes[f.a]; f.kind {
+	case "power":
+		for _, a := range w.vips {
+			w.drop(h, a, "goes with the power")
+		}
+		h.daemon = nil
+	case "crash":
+		h.daemon = nil
+	case "restart":
+		w.deliver(h, election.Restart{})
+	case "stop":
+		w.deliver(h, election.Stop{})
+	case "drain":
+		w.deliver(h, election.Drain{On: true})
+	case "remove":
+		a := w.vips[f.b%len(w.vips)]
+		w.drop(h, a, "is removed by an operator")
+		w.later(h, time.Millisecond, election.Missing{Addrs: []netip.Addr{a}}, nil)
+	case "rebalance":
+		if h.daemon != nil && !h.paused {
+			if transfers, err := h.daemon.PlanRebalance(""); err == nil {
+				w.deliver(h, election.Requested{Transfers: transfers})
+			}
+		}
+	}
+}
+
+// applyFaults makes the world as the active faults say.
+func (w *world) applyFaults() {
+	if !w.whole() {
+		w.healedAt = w.now
+	}
+	w.loss, w.jitter = 0, 0
+	for _, row := range w.blocked {
+		clear(row)
+	}
+	for _, f := range w.active {
+		// A split parts hosts up to a, and one client, from the rest.
+		side := func(n int) bool { return n <= f.a || n == w.hosts || n == w.hosts+2 && f.b%2 == 0 }
+		for from, row := range w.blocked {
+			for to := range row {
+				switch f.kind {
+				case "cut", "carrier":
+					row[to] = row[to] || from == f.a || to == f.a
+				case "deaf":
+					row[to] = row[to] || to == f.a
+				case "mute":
+					row[to] = row[to] || from == f.a
+				case "split":
+					row[to] = row[to] || f.a < w.hosts-1 && side(from) != side(to)
+				case "partial":
+					row[to] = row[to] || from != to && (from == f.a && to == f.b || from == f.b && to == f.a)
+				}
+			}
+		}
+		switch f.kind {
+		case "loss":
+			w.loss = 0.2
+		case "delay": // and with it, reordering and repeats
+			w.jitter = w.failover / 30
+		}
+	}
+	for _, h := range w.hostNodes() {
+		w.applyHostFaults(h)
+	}
+}
+
+func (w *world) applyHostFaults(h *node) {
+	h.off = w.suffers(h, "power")
+	h.firewalled = slices.ContainsFunc(w.active, func(f *fault) bool { return f.kind == "firewall" && (f.a == h.index || f.b%2 == 0) })
+	if down := w.suffers(h, "carrier"); down != h.noCarrier {
+		h.noCarrier = down
+		w.deliver(h, election.LinksChanged{Links: w.links(h)})
+	}
+	if sick := w.suffers(h, "unhealthy"); sick != h.unhealthy {
+		h.unhealthy = sick
+		w.check(h)
+	}
+	variant := 0
+	for _, f := range w.active {
+		if f.kind == "file" && f.a == h.index {
+			variant = 1 + int(f.lasts/time.Millisecond)%5
+		}
+	}
+	if variant != h.variant {
+		w.logf("h%d gets file %d", h.index, variant)
+		h.variant, h.file = variant, w.file(h.index, variant)
+		w.deliver(h, election.Configured{Settings: h.file})
+		w.later(h, 10*time.Millisecond, nil, func() { w.check(h) })
+	}
+	if paused := w.suffers(h, "pause"); paused != h.paused {
+		h.paused = paused
+		// On waking, the timer may be seen before or after what has queued up.
+		if inbox := h.inbox; !paused {
+			if h.inbox = nil; w.rand.IntN(2) == 0 {
+				w.deliver(h)
+			}
+			w.deliver(h, inbox...)
+		}
+	}
+}
+
+// whole reports whether the segment is connected.
+func (w *world) whole() bool {
+	return !slices.ContainsFunc(w.blocked, func(row []bool) bool { return slices.Contains(row, true) })
+}

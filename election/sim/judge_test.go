@@ -1,0 +1,247 @@
+package sim
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+)
+
+const (
+	// Two hosts that can gossip end an overlap within this, plus twice failover.
+	overlapBound = 1500 * time.Millisecond
+	// After the last fault, all is in order within this, plus the lease and five
+	// times failover. Pre-emption may come later, when a hold-back ends.
+	settleBound = 5 * time.Second
+	// And then nothing moves for this long, which covers a lease and every retry.
+	quietFor = 3500 * time.Millisecond
+)
+
+// judge watches the kernels and the clients. It takes a daemon's word only for
+// when that daemon offered a handover, and for whether it is waiting to pre-empt.
+type judge struct {
+	violation string
+	done      bool
+
+	calmAt   time.Duration // when the last fault ends
+	healedAt time.Duration
+	changed  time.Duration // when a kernel last gained or lost an address
+	wrongAt  time.Duration
+	waitedAt time.Duration // when a host was last waiting to pre-empt
+
+	offered  map[netip.Addr]time.Duration
+	overlaps map[[2]int]time.Duration
+	allowed  map[holding]time.Duration // when a host was last selected, or could not act
+}
+
+type holding struct {
+	host int
+	addr netip.Addr
+}
+
+func (w *world) violate(format string, args ...any) {
+	if w.violation == "" {
+		w.violation = fmt.Sprintf("at %v: %s", w.now.Round(time.Millisecond), fmt.Sprintf(format, args...))
+		w.logf("VIOLATION %s", w.violation)
+	}
+	w.done = true
+}
+
+func (w *world) run() string {
+	w.offered, w.overlaps, w.allowed = map[netip.Addr]time.Duration{}, map[[2]int]time.Duration{}, map[holding]time.Duration{}
+	for steps, at := 0, time.Duration(0); !w.done; steps++ {
+		if w.advance(); w.now-at > 10*time.Millisecond {
+			steps, at = 0, w.now
+		}
+		if steps > 500+w.hosts*w.hosts*(200+10*w.addresses) {
+			w.violate("the hosts spin")
+		}
+	}
+	return w.violation
+}
+
+func selects(file election.Settings, a netip.Addr) bool {
+	return slices.ContainsFunc(file.Groups, func(g election.Group) bool {
+		return g.Excluded == "" && slices.Contains(g.Addresses, election.Address{Addr: a})
+	})
+}
+
+// stepped sees every plan.
+func (w *world) stepped(h *node, plan *election.Plan) {
+	for _, b := range plan.Add {
+		if _, back := h.acquired[b.Prefix.Addr()]; !selects(h.file, b.Prefix.Addr()) && (!back || !w.suffers(h, "remove") && w.now-w.changed > 5*time.Millisecond) {
+			w.violate("h%d adds %s, and is not selected", h.index, b.Prefix.Addr())
+		}
+	}
+	var last *election.Record
+	for _, e := range plan.Send {
+		if r := e.Message.Record; r != nil && r != last {
+			last = r
+			for _, c := range r.Claims {
+				if c.State == election.Leaving {
+					for a := range c.Addrs.All() {
+						w.offered[a] = w.now
+					}
+				}
+			}
+			if w.trace != nil {
+				w.logf("h%d sends v%d: %s", h.index, e.Message.Version, describe(r))
+			}
+		}
+	}
+	if w.trace != nil {
+		for _, m := range plan.Moves {
+			if m.Kind != election.Observed {
+				w.logf("h%d move %+v", h.index, m)
+			}
+		}
+	}
+}
+
+func describe(r *election.Record) string {
+	text := fmt.Sprintf("phase %d", r.Phase)
+	for _, g := range r.Groups {
+		text += fmt.Sprintf(" %s=%d%s", g.Name, g.Tier, g.Reason.Code)
+	}
+	for _, c := range r.Claims {
+		text += fmt.Sprintf(" [%s state %d #%d %s", c.Addrs, c.State, c.Counter, c.Cause)
+		if c.To.IsValid() {
+			text += fmt.Sprintf(" to h%d", c.To.Addr().As4()[3]-1)
+		}
+		text += "]"
+	}
+	return text
+}
+
+// adding sees every address that enters a kernel, and so the start of every overlap.
+func (w *world) adding(h *node, a netip.Addr) {
+	if _, has := h.kernel[a]; has {
+		return
+	}
+	w.logf("h%d: %s is added", h.index, a)
+	w.changed, h.acquired[a] = w.now, w.now
+	w.allowed[holding{h.index, a}] = w.now
+	offered, ok := w.offered[a]
+	handover := ok && w.now-offered < time.Second+2*w.failover
+	healing := !w.whole() || w.healedAt > 0 && w.now-w.healedAt < overlapBound
+	if others := w.holders(a); others != nil && !handover && !healing {
+		w.violate("h%d adds %s, which h%d has, with no handover or heal", h.index, a, others[0].index)
+	}
+}
+
+func (w *world) judgeTick() {
+	for _, h := range w.hostNodes() {
+		for a := range h.kernel {
+			if key := (holding{h.index, a}); selects(h.file, a) || h.daemon == nil || h.paused {
+				w.allowed[key] = w.now
+			} else if w.now-w.allowed[key] > 6*time.Second {
+				w.violate("h%d keeps an address for which it is not selected", h.index)
+			}
+		}
+	}
+	w.judgeOverlaps()
+	if w.now < w.calmAt {
+		return
+	}
+	wrong := w.wrong()
+	if wrong != "" {
+		w.wrongAt = w.now
+	}
+	if w.preempt && w.waitingToPreempt() {
+		w.waitedAt = w.now
+	}
+	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.failover
+	switch {
+	case wrong != "" && w.now > bound:
+		w.violate("%s", wrong)
+	case w.changed > bound:
+		w.violate("addresses still move")
+	case w.now > w.calmAt+time.Minute:
+		w.violate("a host is held back for ever")
+	case w.now-max(w.calmAt, w.changed, w.wrongAt, w.waitedAt) > quietFor:
+		w.done = true
+	}
+}
+
+func (w *world) waitingToPreempt() bool {
+	return slices.ContainsFunc(w.hostNodes(), func(h *node) bool {
+		if h.daemon == nil {
+			return false
+		}
+		g := h.daemon.View().Members[0].Record.Group("main")
+		return g != nil && g.Tier <= election.Flapped && !g.Ripe
+	})
+}
+
+// judgeOverlaps times each overlap, for as long as nothing keeps the two daemons
+// from ending it.
+func (w *world) judgeOverlaps() {
+	now := map[[2]int]time.Duration{}
+	for _, a := range w.vips {
+		holders := w.holders(a)
+		for i, x := range holders {
+			for _, y := range holders[:i] {
+				able := func(h *node) bool { return h.daemon != nil && !h.paused && !h.firewalled }
+				if key := [2]int{x.index, y.index}; able(x) && able(y) && w.joined(x, y) {
+					since, ok := w.overlaps[key]
+					if !ok || max(x.acquired[a], y.acquired[a], x.born, y.born) > since {
+						since = w.now
+					}
+					if now[key] = since; w.now-since > overlapBound+2*w.failover {
+						w.violate("h%d and h%d both keep %s", x.index, y.index, a)
+					}
+				}
+			}
+		}
+	}
+	w.overlaps = now
+}
+
+// wrong says what is not yet in order.
+func (w *world) wrong() string {
+	var running []*node
+	for _, h := range w.hostNodes() {
+		if h.daemon != nil {
+			running = append(running, h)
+		}
+	}
+	count := map[*node]int{}
+	for i, a := range w.vips {
+		holders := w.holders(a)
+		wanted := slices.ContainsFunc(running, func(h *node) bool { return selects(h.file, a) })
+		switch {
+		case len(holders) > 1:
+			return fmt.Sprintf("%s has %d holders", a, len(holders))
+		case len(holders) == 0 && wanted && (w.mode != election.PerNode || i == w.addresses):
+			return fmt.Sprintf("%s has no holder", a)
+		case len(holders) == 0:
+			continue
+		case holders[0].daemon == nil || !selects(holders[0].file, a):
+			return fmt.Sprintf("%s is on h%d, which has no daemon or is not selected", a, holders[0].index)
+		case i < w.addresses:
+			count[holders[0]]++
+		}
+		for _, c := range w.clients() {
+			// If the far side's hosts are lost before a split heals, nothing tells this
+			// side of the heal. Their clients wait for the periodic announcement.
+			if at := c.cache[a]; at != nil && at != holders[0] && (at.daemon != nil || !w.had("split")) {
+				return fmt.Sprintf("client %d looks for %s on h%d, not h%d", c.index-w.hosts, a, at.index, holders[0].index)
+			}
+		}
+	}
+	candidates, total := 0, 0
+	for _, h := range running {
+		if total += count[h]; selects(h.file, w.vips[0]) {
+			candidates++
+		}
+	}
+	switch {
+	case w.mode == election.Together && len(count) > 1:
+		return "a together group is on several hosts"
+	case w.mode == election.PerNode && (total != len(count) || total != min(candidates, w.addresses)):
+		return fmt.Sprintf("%d of %d hosts have %d per-node addresses", len(count), candidates, total)
+	}
+	return ""
+}

@@ -1,0 +1,416 @@
+package sim
+
+import (
+	"container/heap"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+)
+
+// sabotage takes one of the election's safeguards away, to show that the checks notice.
+type sabotage int
+
+const (
+	intact sabotage = iota
+	noProbe
+	noAnnouncementAfterHeal
+	noLease
+)
+
+// world is one segment: the hosts, then two clients, and perhaps a gateway.
+type world struct {
+	scenario
+	broken sabotage
+	trace  io.Writer
+	rand   *rand.Rand
+	now    time.Duration
+	agenda agenda
+	serial int
+
+	nodes  []*node
+	vips   []netip.Addr
+	active []*fault
+	// blocked[a][b] says that nothing gets from node a to node b.
+	blocked [][]bool
+	loss    float64
+	jitter  time.Duration
+	judge
+}
+
+// node is a host or, with only the first fields in use, a client or gateway.
+type node struct {
+	index int
+	mac   election.MAC
+	addr  netip.Addr
+	cache map[netip.Addr]*node // a client's; it is never refreshed, as by the worst of them
+
+	off, noCarrier, firewalled bool
+	kernel                     map[netip.Addr]time.Duration // when each address expires
+	acquired                   map[netip.Addr]time.Duration
+
+	daemon    *election.Machine
+	born      time.Duration
+	wakeAt    time.Duration
+	paused    bool
+	inbox     []election.Event
+	file      election.Settings
+	variant   int
+	unhealthy bool
+	memory    election.Memory
+	seen      []time.Duration // when memberlist last heard each host; 0 once given up
+}
+
+func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
+
+type item struct {
+	at     time.Duration
+	serial int
+	do     func()
+}
+
+type agenda []item
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a agenda) Less(i, j int) bool {
+	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
+}
+
+// Items are added and taken in place, which spares an allocation for each.
+func (*agenda) Push(any) {}
+func (*agenda) Pop() any { return nil }
+
+func (w *world) after(d time.Duration, do func()) {
+	w.serial++
+	w.agenda = append(w.agenda, item{w.now + d, w.serial, do})
+	heap.Fix(&w.agenda, len(w.agenda)-1)
+}
+
+func (w *world) advance() {
+	next, last := w.agenda[0], len(w.agenda)-1
+	w.agenda[0] = w.agenda[last]
+	w.agenda = w.agenda[:last]
+	if last > 0 {
+		heap.Fix(&w.agenda, 0)
+	}
+	w.now = next.at
+	next.do()
+}
+
+func (w *world) logf(format string, args ...any) {
+	if w.trace != nil {
+		fmt.Fprintf(w.trace, "%9.4f %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
+	}
+}
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.rand.Int64N(int64(d) + 1))
+}
+
+func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
+	w := &world{scenario: s, broken: broken, trace: trace, rand: rand.New(rand.NewPCG(s.seed, 2))}
+	count := s.hosts + 2
+	if s.gateway {
+		count++
+	}
+	for i := range count {
+		w.nodes = append(w.nodes, &node{
+			index: i, mac: election.MAC{2, byte(w.rand.IntN(256)), 0, 0, 0, byte(i)}, addr: netip.AddrFrom4([4]byte{192, 0, 2, byte(1 + i)}),
+			cache: map[netip.Addr]*node{}, kernel: map[netip.Addr]time.Duration{}, acquired: map[netip.Addr]time.Duration{},
+			file: s.file(i, 0),
+		})
+		w.blocked = append(w.blocked, make([]bool, count))
+	}
+	for i := range s.addresses + 1 {
+		w.vips = append(w.vips, vip(i))
+	}
+	for _, h := range w.hostNodes() {
+		w.after(w.upTo(200*time.Millisecond), func() { w.start(h) })
+	}
+	for i := range s.faults {
+		w.schedule(&s.faults[i])
+	}
+	w.after(0, w.tick)
+	return w
+}
+
+func (w *world) hostNodes() []*node { return w.nodes[:w.hosts] }
+func (w *world) clients() []*node   { return w.nodes[w.hosts : w.hosts+2] }
+
+func (w *world) links(h *node) []election.Link {
+	l := election.Link{Index: 2, Name: "eth0", MACs: []election.MAC{h.mac}, Up: !h.noCarrier, Addrs: []netip.Prefix{
+		netip.PrefixFrom(h.addr, 24), netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 1, 0xd, 0xb8, 15: byte(1 + h.index)}), 64),
+	}}
+	if w.gateway {
+		l.Gateways = []netip.Addr{w.nodes[w.hosts+2].addr}
+	}
+	return []election.Link{l}
+}
+
+// start runs a daemon on h, unless a fault keeps it down.
+func (w *world) start(h *node) {
+	if h.daemon != nil || w.suffers(h, "power", "crash", "stop") {
+		return
+	}
+	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: h.file, Memory: h.memory, Links: w.links(h)}
+	for _, p := range w.hostNodes()[:min(3, w.hosts)] {
+		if p != h {
+			s.Peers.Peers = append(s.Peers.Peers, p.id())
+		}
+	}
+	for _, a := range w.vips {
+		if expiry, ok := h.kernel[a]; ok {
+			s.Leases = append(s.Leases, election.Lease{Left: max(expiry-w.now, 0).Truncate(time.Second),
+				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: 2}})
+		}
+	}
+	w.logf("h%d starts", h.index)
+	h.daemon, h.born, h.inbox, h.seen = election.New(0, s), w.now, nil, make([]time.Duration, w.hosts)
+	w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
+	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
+	w.later(h, 5*time.Millisecond, nil, func() { w.gossipTick(h) })
+}
+
+func (w *world) check(h *node) {
+	e := election.Checked{Group: h.file.Groups[1].Name, Verdict: election.Passing}
+	if h.unhealthy {
+		e.Verdict = election.Failing
+	}
+	w.deliver(h, e)
+}
+
+// later gives h's daemon an event, or runs do, unless that daemon has ended by then.
+func (w *world) later(h *node, d time.Duration, e election.Event, do func()) {
+	daemon := h.daemon
+	w.after(d, func() {
+		if h.daemon == daemon && daemon != nil {
+			if do != nil {
+				do()
+			}
+			if e != nil {
+				w.deliver(h, e)
+			}
+		}
+	})
+}
+
+func (w *world) deliver(h *node, events ...election.Event) {
+	if h.daemon == nil {
+		return
+	}
+	if h.paused {
+		h.inbox = append(h.inbox, events...)
+		return
+	}
+	plan := h.daemon.Step(w.now-h.born, events...)
+	w.stepped(h, &plan)
+	for _, e := range plan.Send {
+		w.send(h, e)
+	}
+	for _, f := range plan.Frames {
+		w.transmit(h, f)
+	}
+	w.order(h, plan)
+	if len(plan.ListNeighbours) > 0 && len(h.acquired) > 0 { // only a host that has served knows a client
+		e := election.NeighboursListed{Link: 2}
+		for _, c := range w.clients() {
+			e.Neighbours = append(e.Neighbours, election.Neighbour{Addr: c.addr, MAC: c.mac})
+		}
+		w.later(h, time.Millisecond, e, nil)
+	}
+	if plan.Changed {
+		h.memory = h.daemon.Memory()
+	}
+	if plan.Done {
+		w.logf("h%d exits", h.index)
+		h.daemon = nil
+		w.after(20*time.Millisecond+w.upTo(300*time.Millisecond), func() { w.start(h) })
+		return
+	}
+	// Timers fire up to a millisecond late, as Go's do.
+	if at := w.now + plan.Sleep; h.wakeAt <= w.now || at+time.Millisecond < h.wakeAt {
+		wakeAt := at + 10*time.Microsecond + w.upTo(min(plan.Sleep, 900*time.Microsecond))
+		h.wakeAt = wakeAt
+		w.after(wakeAt-w.now, func() {
+			if h.wakeAt == wakeAt {
+				w.deliver(h)
+			}
+		})
+	}
+}
+
+// order carries out a plan in h's kernel, as the keeper does.
+func (w *world) order(h *node, plan election.Plan) {
+	const latency = 300 * time.Microsecond
+	addrs := func(bindings []election.Binding) (out []netip.Addr) {
+		for _, b := range bindings {
+			out = append(out, b.Prefix.Addr())
+		}
+		return out
+	}
+	// An address expires up to a second late, in step with others of its family.
+	expiry := func(a netip.Addr) time.Duration {
+		if w.broken == noLease {
+			return forever
+		}
+		phase := time.Duration(h.index*131+a.BitLen()*7) * time.Millisecond
+		return (w.now + plan.Lease + phase).Truncate(time.Second) + time.Second - phase
+	}
+	keep := func(a netip.Addr) {
+		at := expiry(a)
+		if h.kernel[a] == at {
+			return
+		}
+		h.kernel[a] = at
+		w.after(at-w.now, func() {
+			if h.kernel[a] == at {
+				w.drop(h, a, "expires")
+				w.later(h, latency, election.Missing{Addrs: []netip.Addr{a}}, nil)
+			}
+		})
+	}
+	if gone := addrs(plan.Remove); gone != nil {
+		w.later(h, latency, election.Removed{Addrs: gone}, func() {
+			for _, a := range gone {
+				w.drop(h, a, "is removed")
+			}
+		})
+	}
+	if added := addrs(plan.Add); added != nil {
+		w.later(h, latency, election.Added{Addrs: added}, func() {
+			for _, a := range added {
+				w.adding(h, a)
+				keep(a)
+			}
+		})
+	}
+	if renewed := addrs(plan.Renew); renewed != nil {
+		w.later(h, latency, election.Renewed{Took: latency}, func() {
+			for _, a := range renewed {
+				if _, ok := h.kernel[a]; ok {
+					keep(a)
+				}
+			}
+		})
+	}
+}
+
+func (w *world) drop(h *node, a netip.Addr, how string) {
+	if _, ok := h.kernel[a]; ok {
+		delete(h.kernel, a)
+		w.logf("h%d: %s %s", h.index, a, how)
+		w.changed = w.now
+	}
+}
+
+// carry has do run when a packet arrives, if it does.
+func (w *world) carry(from, to *node, do func()) {
+	if w.blocked[from.index][to.index] || w.loss > 0 && to.index < w.hosts && w.rand.Float64() < w.loss {
+		return
+	}
+	w.after(50*time.Microsecond+w.upTo(100*time.Microsecond+w.jitter), func() {
+		if !to.off {
+			do()
+		}
+	})
+}
+
+func (w *world) send(from *node, e election.Envelope) {
+	to := w.nodes[e.To.Addr().As4()[3]-1]
+	if from.firewalled || to.firewalled || to.daemon == nil {
+		return
+	}
+	arrive := func() { w.deliver(to, election.Received{Message: e.Message}) }
+	w.carry(from, to, arrive)
+	if w.jitter > 0 && w.rand.IntN(20) == 0 { // repeated, much later
+		w.after(w.upTo(time.Second), func() { w.carry(from, to, arrive) })
+	}
+}
+
+func (w *world) transmit(from *node, f election.Frame) {
+	announces := f.Kind == election.Announcement || f.Kind == election.AnnouncementReply
+	if f.Kind == election.Probe && w.broken == noProbe ||
+		announces && w.broken == noAnnouncementAfterHeal && w.now-from.acquired[f.Addr] > 150*time.Millisecond {
+		return
+	}
+	if announces {
+		f.Kind = election.Announcement
+	}
+	for _, to := range w.nodes {
+		if to != from && (f.Peer.IsZero() || f.Peer == to.mac) {
+			w.carry(from, to, func() { w.hear(from, to, f) })
+		}
+	}
+}
+
+func (w *world) hear(from, to *node, f election.Frame) {
+	_, has := to.kernel[f.Addr]
+	if (f.Kind == election.Probe || f.Kind == election.Query) && (has || f.Addr == to.addr) {
+		w.transmit(to, election.Frame{Kind: election.Answer, Addr: f.Addr, Peer: from.mac})
+	}
+	switch {
+	case to.index >= w.hosts:
+		if f.Kind == election.Announcement || f.Kind == election.Answer {
+			to.cache[f.Addr] = from
+		}
+	case f.Kind == election.Answer || slices.Contains(w.vips, f.Addr):
+		w.deliver(to, election.Heard{Frame: election.Frame{Kind: f.Kind, Link: 2, Addr: f.Addr, Peer: from.mac, Asker: from.addr}})
+	}
+}
+
+const tickEvery = 250 * time.Millisecond
+
+// tick runs memberlist, the clients and the judge.
+func (w *world) tick() {
+	w.after(tickEvery, w.tick)
+	for _, h := range w.hostNodes() {
+		w.gossipTick(h)
+	}
+	// A client asks again only for an address that no host has at all.
+	if w.now%time.Second == 0 {
+		for _, c := range w.clients() {
+			if i := slices.IndexFunc(w.vips, func(a netip.Addr) bool { return w.holders(a) == nil }); i >= 0 {
+				w.transmit(c, election.Frame{Kind: election.Query, Addr: w.vips[i]})
+			}
+		}
+	}
+	w.judgeTick()
+}
+
+// gossipTick finds the hosts that h can reach, and gives up on those that it has
+// not reached for a while.
+func (w *world) gossipTick(h *node) {
+	for _, p := range w.hostNodes() {
+		if h.daemon == nil || h.paused || p == h {
+			continue
+		}
+		switch last := h.seen[p.index]; {
+		case p.daemon != nil && !p.paused && !p.firewalled && !h.firewalled && w.joined(h, p):
+			h.seen[p.index] = w.now
+			if last == 0 {
+				w.deliver(h, election.Discovered{Host: p.id()})
+			}
+		case last != 0 && w.now-last > 4*time.Second:
+			h.seen[p.index] = 0
+			w.deliver(h, election.Died{Host: p.id()})
+		}
+	}
+}
+
+func (w *world) joined(a, b *node) bool {
+	return !w.blocked[a.index][b.index] && !w.blocked[b.index][a.index]
+}
+
+func (w *world) holders(a netip.Addr) (hosts []*node) {
+	for _, h := range w.hostNodes() {
+		if _, ok := h.kernel[a]; ok {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}
