@@ -16,6 +16,14 @@ test: ## Run the unit and lab tests
 test-race: ## Run the unit tests under the race detector
 	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e)
 
+# One package at a time: some of these keep every CPU busy on purpose.
+test-tools: ## Run the tests that need keepalived or promtool, or a machine to themselves
+	internal/lab/tagged.sh tools
+
+soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons
+	go test -count=1 -v -timeout 60m ./election/sim -run TestSeeds -seeds 100000
+	go test -count=1 -v -timeout 60m -tags soak ./internal/lab/chaos
+
 lint: ## Run go vet and golangci-lint, on the tests too
 	go vet -tags vm,tools,soak ./...
 	go run $(GOLANGCI) run

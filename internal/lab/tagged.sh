@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# tagged.sh TAG: runs the tests that the build tag adds, and no others.
+set -euo pipefail
+tag=${1:?usage: tagged.sh TAG}
+mapfile -t files < <(grep -rlE "^//go:build $tag\$" --include='*_test.go' . | sort)
+mapfile -t packages < <(dirname "${files[@]}" | sort -u)
+names=$(sed -nE 's/^func (Test[A-Za-z0-9_]*)\(t .*/\1/p' "${files[@]}" | paste -sd'|')
+exec go test -count=1 -p 1 -parallel 12 -timeout 20m -tags "$tag" -run "^($names)\$" "${packages[@]}"
