@@ -21,7 +21,7 @@ type heartbeat struct {
 	pinged   instant
 	awaiting instant // the first ping that it has not answered
 	excused  time.Duration
-	// It is silent after F/4 without an answer, and away after a second or so.
+	// It is silent once our patience is over, and away after a second or so.
 	silent, away bool
 	told         bool // the others know of this silence
 
@@ -89,21 +89,29 @@ func (m *Machine) confirm(p *member, echo instant) {
 	m.answeredByGossip(p)
 }
 
+// patience is how long p may take to answer. No failover waits on a member that we
+// do not watch, and in a large cluster it may have many to answer at once.
+func (m *Machine) patience(p *member) time.Duration {
+	if p.watched {
+		return m.set.Failover / 4
+	}
+	return max(m.set.Failover/4, time.Duration(len(m.members))*5*time.Millisecond)
+}
+
 func (m *Machine) tickMembers() {
-	f := m.set.Failover
 	for _, p := range m.members {
 		if p.awaiting == 0 || p.away {
 			continue
 		}
-		since := p.awaiting + p.excused
-		if !p.silent && m.due(since+f/4) {
+		since, patience := p.awaiting+p.excused, m.patience(p)
+		if !p.silent && m.due(since+patience) {
 			p.silent = true
 		}
-		if p.silent && !p.told && p.rec != nil && m.due(since+max(f, hailEvery)) {
+		if p.silent && !p.told && p.rec != nil && m.due(since+max(4*patience, hailEvery)) {
 			p.told = true
 			m.tell(Hint{Host: p.id}, func(*member) bool { return true })
 		}
-		if p.silent && m.due(since+max(2*f, time.Second)) {
+		if p.silent && m.due(since+max(8*patience, time.Second)) {
 			p.away, m.dirty = true, true
 			if p.rec != nil {
 				m.stirred = m.now
@@ -142,7 +150,7 @@ func (m *Machine) tell(h Hint, concerned func(*member) bool) {
 
 // pingAt is when p should be pinged next, or zero.
 func (m *Machine) pingAt(p *member, absent int) instant {
-	f := m.set.Failover
+	patience := m.patience(p)
 	switch {
 	case p.ask:
 		return m.now
@@ -151,14 +159,14 @@ func (m *Machine) pingAt(p *member, absent int) instant {
 	case p.away:
 		return p.pinged + hailEvery*time.Duration(1+absent/8)
 	case p.lost || p.silent && !p.watched:
-		return p.pinged + max(f/4, 25*time.Millisecond)
+		return p.pinged + max(patience, 25*time.Millisecond)
 	case p.silent:
-		return p.pinged + f/8
+		return p.pinged + patience/2
 	case p.awaiting != 0:
 		// Lost packets are made up for here, where no switch polices them.
-		return max(p.awaiting+f/8, p.pinged+f/16)
+		return max(p.awaiting+patience/2, p.pinged+patience/4)
 	case p.watched:
-		return p.pinged + f/4
+		return p.pinged + patience
 	}
 	return 0
 }
@@ -206,7 +214,7 @@ func (m *Machine) recordDue(p *member) bool {
 	}
 	switch {
 	case p.sentVersion != m.self.version:
-		p.sentVersion, p.resendAfter = m.self.version, max(m.set.Failover/16, 5*time.Millisecond)
+		p.sentVersion, p.resendAfter = m.self.version, max(m.set.Failover/16, time.Duration(4+len(m.members))*2*time.Millisecond)
 	case !m.due(p.resendAt):
 		return false
 	default:

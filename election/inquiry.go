@@ -83,6 +83,18 @@ func (m *Machine) tickInquiries() {
 		m.plan.Frames = append(m.plan.Frames, probe)
 		m.due(c.next)
 	}
+	// Addresses that were gone for together are taken together, in one move,
+	// unless a limit on the rate would keep the first waiting for long.
+	if m.set.Rate == 0 && len(clear) > 0 {
+		var unfinished []*take
+		for _, s := range m.probing {
+			if c := s.claim; c != nil && c.state == Probing && c.sent < probes && c.suspect.IsZero() && c.deferrals == 0 &&
+				len(c.refuted) == 0 && c.link.proven(c.began) && !slices.Contains(unfinished, c.take) {
+				unfinished = append(unfinished, c.take)
+			}
+		}
+		clear = slices.DeleteFunc(clear, func(s *slot) bool { return slices.Contains(unfinished, s.claim.take) })
+	}
 	// The counter is drawn again: others may have claimed and let go meanwhile.
 	takes := takes{m: m}
 	for _, s := range clear {

@@ -21,8 +21,10 @@ type leases struct {
 	strays    []Binding // second copies, left by an earlier process
 	renewAt   instant
 	renewing  []*claim
-	promised  instant // what the round under way renews to
-	lastRound time.Duration
+	promised  instant       // what the round under way renews to
+	granted   time.Duration // the lease of the last round
+	lastRound time.Duration // the longest, since the count last changed
+	measured  [2]int
 	finalSent bool
 }
 
@@ -82,13 +84,15 @@ func (m *Machine) tickLease() {
 		m.finalSent, m.wake = true, m.now
 	}
 	if m.count == [2]int{} {
-		m.renewAt = m.now + m.lease()/3
+		m.renewAt, m.granted = m.now+m.lease()/3, m.lease()
 		return
 	}
-	if !m.due(m.renewAt) {
+	// A lease that has changed is put into effect at once.
+	if m.lease() == m.granted && !m.due(m.renewAt) {
 		return
 	}
-	m.renewAt, m.promised = m.now+m.lease()/3, m.now+m.lease()
+	m.granted = m.lease()
+	m.renewAt, m.promised = m.now+m.granted/3, m.now+m.granted
 	m.due(m.renewAt)
 	for _, s := range m.slots {
 		c := s.claim
@@ -105,7 +109,10 @@ func (e Renewed) apply(m *Machine) {
 		c.expires = m.promised
 	}
 	before := m.lease()
-	m.renewing, m.lastRound = nil, e.Took
+	if m.measured != m.count {
+		m.measured, m.lastRound = m.count, 0
+	}
+	m.renewing, m.lastRound = nil, max(m.lastRound, e.Took)
 	m.dirty = m.dirty || m.lease() != before
 }
 

@@ -39,11 +39,13 @@ type member struct {
 	// On the wire: when its kernel last answered, and since when its kernel has
 	// been answering with no defence from its daemon.
 	answered, undefended instant
+	watches              []*watch
 
 	// Worked out by survey.
 	standings      map[*group]*GroupRecord
 	held, together int // addresses, and together groups
 	lost           bool
+	considered     *slot // the last of its addresses for which we might have watched it
 }
 
 func (p *member) name() string {

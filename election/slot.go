@@ -121,9 +121,6 @@ func (m *Machine) group(name string) *group {
 }
 
 func (e Configured) apply(m *Machine) {
-	if e.Settings.Lease != m.set.Lease {
-		m.renewAt = 0
-	}
 	if e.Settings.Refresh != m.set.Refresh {
 		m.refreshed = m.now
 	}

@@ -21,15 +21,8 @@ func (m *Machine) survey() {
 		w.slots, w.needed = w.slots[:0], false
 	}
 	for _, p := range m.members {
-		p.lost = false
-	}
-	for _, w := range m.watches {
-		if w.host != nil && w.lost != 0 {
-			w.host.lost = true
-		}
-	}
-	for _, p := range m.members {
-		p.watched = false
+		p.lost = slices.ContainsFunc(p.watches, func(w *watch) bool { return w.lost != 0 })
+		p.watched, p.considered = false, nil
 		m.surveyBars(p)
 		if p.rec != nil {
 			for i := range p.rec.Claims {
@@ -107,11 +100,6 @@ func (s *slot) canProbe() bool { return s.group != nil && s.link != nil && s.lin
 // surveyWatches gives each watch the addresses that its target stands in the way of.
 func (m *Machine) surveyWatches() {
 	var w *watch
-	var last struct {
-		*member
-		*group
-		*link
-	}
 	for _, s := range m.slots {
 		if !s.canProbe() {
 			continue
@@ -124,9 +112,8 @@ func (m *Machine) surveyWatches() {
 			continue
 		default:
 			p := s.top.by
-			if !p.watched && (last.member != p || last.group != s.group || last.link != s.link) {
-				p.watched = m.isWatcher(p, s)
-				last.member, last.group, last.link = p, s.group, s.link
+			if last := p.considered; !p.watched && (last == nil || last.group != s.group || last.link != s.link) {
+				p.watched, p.considered = m.isWatcher(p, s), s
 			}
 			if !s.top.State.solid() {
 				continue
@@ -138,7 +125,11 @@ func (m *Machine) surveyWatches() {
 		}
 		w.slots, w.needed = append(w.slots, s), true
 	}
-	m.watches = slices.DeleteFunc(m.watches, func(w *watch) bool { return !w.needed })
+	needless := func(w *watch) bool { return !w.needed }
+	m.watches = slices.DeleteFunc(m.watches, needless)
+	for _, p := range m.members {
+		p.watches = slices.DeleteFunc(p.watches, needless)
+	}
 }
 
 // isWatcher reports whether this host is one of the candidates for s that follow

@@ -74,7 +74,11 @@ func (b bucket) has(n int) instant {
 }
 
 func (m *Machine) watchFor(key watchKey) *watch {
-	for _, w := range m.watches {
+	among := m.watches
+	if key.host != nil {
+		among = key.host.watches
+	}
+	for _, w := range among {
 		if w.watchKey == key {
 			return w
 		}
@@ -82,6 +86,8 @@ func (m *Machine) watchFor(key watchKey) *watch {
 	w := &watch{watchKey: key}
 	if key.host == nil {
 		w.answered, w.rest = m.now, m.now+m.restFor(w)
+	} else {
+		key.host.watches = append(key.host.watches, w)
 	}
 	m.watches = append(m.watches, w)
 	m.due(m.now + time.Millisecond)
@@ -334,8 +340,8 @@ func (m *Machine) answeredByGossip(p *member) {
 	if p.silent {
 		return
 	}
-	for _, w := range m.watches {
-		if w.host != p || w.round != nil && w.round.hinted && p.confirmed < w.round.began {
+	for _, w := range p.watches {
+		if w.round != nil && w.round.hinted && p.confirmed < w.round.began {
 			continue
 		}
 		m.endRound(w)
@@ -357,8 +363,8 @@ func (m *Machine) suspected(by *member, h Hint) {
 	p.ask = p.ask || p.awaiting == 0
 	p.told = p.told || !h.Addr.IsValid()
 	s := m.byAddr[h.Addr]
-	for _, w := range m.watches {
-		if w.host != p || w.lost != 0 || !slices.Contains(w.slots, s) {
+	for _, w := range p.watches {
+		if w.lost != 0 || !slices.Contains(w.slots, s) {
 			continue
 		}
 		w.partial = w.partial || h.Partial
