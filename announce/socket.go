@@ -57,6 +57,17 @@ func listen(link int, protocol uint16, unicast bool) (*socket, error) {
 	return s, nil
 }
 
+// bound is false once the link has left the kernel, even if another has its index
+// now, as when a card returns from another namespace.
+func (s *socket) bound() (ok bool) {
+	_ = s.raw.Control(func(fd uintptr) {
+		name, _ := unix.Getsockname(int(fd))
+		addr, isLink := name.(*unix.SockaddrLinklayer)
+		ok = isLink && addr.Ifindex == s.link
+	})
+	return ok
+}
+
 // hearAllMulticast lets in solicitations for addresses that this host does not
 // have: those of rivals, and of clients that are looking for a holder.
 func (s *socket) hearAllMulticast() error {

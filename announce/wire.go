@@ -4,7 +4,9 @@ package announce
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,15 +23,18 @@ const (
 	queryEvery = 100 * time.Millisecond
 )
 
-// Wire is the packet sockets of every link in use. Send and Update may run at
-// once, each in one goroutine. Close must follow the last Update.
+// Wire is the packet sockets of every link in use. It is safe for concurrent use,
+// but Close must be the last call.
 type Wire struct {
 	// Unicast and Broadcast deliver what is heard. Frames are dropped when they are full.
 	Unicast, Broadcast chan election.Event
 
 	state   atomic.Pointer[state]
-	readers sync.WaitGroup
+	tasks   sync.WaitGroup // read or close sockets
 	dropped atomic.Uint64
+
+	mu        sync.Mutex // held to replace the state; Send does not need it
+	described []election.Link
 }
 
 type state struct {
@@ -39,6 +44,7 @@ type state struct {
 
 type port struct {
 	station
+	name     string
 	sockets  []*socket // ARP and NDP for unicast, then for broadcast
 	allMulti bool
 }
@@ -50,46 +56,82 @@ func New() *Wire {
 	return w
 }
 
-// Update says which links to use and which addresses to listen for. It can take
-// tens of milliseconds. A link that fails is tried again by the next Update.
+// Update says which links to use and which addresses to listen for. It may wait
+// for the kernel. A link that fails is tried again by the next Update.
 func (w *Wire) Update(links []election.LinkView, addrs election.Set) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	old := w.state.Load()
 	next := &state{ports: map[int]port{}, addrs: addrs}
 	var errs []error
 	for _, l := range links {
 		p, err := w.open(l, old.ports[l.Index])
-		if err != nil {
+		if err != nil && !errors.Is(err, unix.ENODEV) { // a link that has just gone is no fault
 			errs = append(errs, fmt.Errorf("listen for ARP and NDP on %s: %w", l.Name, err))
 		}
 		if p.sockets != nil {
+			p.name, p.mac, p.addrs = l.Name, l.MACs[0], l.Addrs
 			next.ports[l.Index] = p
 		}
 	}
-	w.state.Store(next)
-	var gone []*socket
+	w.publish(next)
 	for index, p := range old.ports {
-		if _, kept := next.ports[index]; !kept {
-			gone = append(gone, p.sockets...)
+		if !slices.Equal(next.ports[index].sockets, p.sockets) {
+			w.closeAll(p.sockets)
 		}
 	}
-	closeAll(gone)
 	return errors.Join(errs...)
 }
 
+// Describe gives the links as the kernel has them now, which overrides what
+// Update says of them. Call it before the election hears of a change, so that the
+// announcement of a new MAC does not carry the old one.
+func (w *Wire) Describe(links []election.Link) {
+	w.mu.Lock()
+	w.described = links
+	w.mu.Unlock()
+	w.Refresh()
+}
+
+// Refresh reads again whether each link forwards, for the Router flag.
+func (w *Wire) Refresh() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old := w.state.Load()
+	w.publish(&state{ports: maps.Clone(old.ports), addrs: old.addrs})
+}
+
+// publish brings what frames say of their links up to date, and puts next to use.
+func (w *Wire) publish(next *state) {
+	for _, l := range w.described {
+		if p, ok := next.ports[l.Index]; ok && len(l.MACs) > 0 {
+			p.name, p.mac, p.addrs = l.Name, l.MACs[0], l.Addrs
+			next.ports[l.Index] = p
+		}
+	}
+	for index, p := range next.ports {
+		// The file is absent with no IPv6, and just after a rename.
+		if forwarding, err := os.ReadFile("/proc/sys/net/ipv6/conf/" + p.name + "/forwarding"); err == nil {
+			p.router = strings.TrimSpace(string(forwarding)) != "0"
+			next.ports[index] = p
+		}
+	}
+	w.state.Store(next)
+}
+
 func (w *Wire) open(l election.LinkView, p port) (port, error) {
-	forwarding, _ := os.ReadFile("/proc/sys/net/ipv6/conf/" + l.Name + "/forwarding") // absent with IPv6 off
-	p.station = station{mac: l.MACs[0], addrs: l.Addrs, router: strings.HasPrefix(string(forwarding), "1")}
-	if p.sockets == nil {
+	if p.sockets == nil || !p.sockets[0].bound() {
+		p = port{}
 		for i := range 4 {
 			s, err := listen(l.Index, []uint16{unix.ETH_P_ARP, unix.ETH_P_IPV6}[i%2], i < 2)
 			if err != nil {
-				closeAll(p.sockets)
+				w.closeAll(p.sockets)
 				return port{}, err
 			}
 			p.sockets = append(p.sockets, s)
 		}
 		for _, s := range p.sockets {
-			w.readers.Go(func() { s.read(w.deliverer(s.unicast)) })
+			w.tasks.Go(func() { s.read(w.deliverer(s.unicast)) })
 		}
 	}
 	if l.Families[1] && !p.allMulti {
@@ -101,13 +143,12 @@ func (w *Wire) open(l election.LinkView, p port) (port, error) {
 	return p, nil
 }
 
-// closeAll closes sockets side by side: each waits for a grace period in the kernel.
-func closeAll(sockets []*socket) {
-	var closing sync.WaitGroup
+// closeAll closes sockets in the background: each waits for a grace period in the
+// kernel, and a link that is being recreated needs its new ones at once.
+func (w *Wire) closeAll(sockets []*socket) {
 	for _, s := range sockets {
-		closing.Go(func() { s.conn.Close() })
+		w.tasks.Go(func() { _ = s.conn.Close() })
 	}
-	closing.Wait()
 }
 
 func (w *Wire) deliverer(unicast bool) func(election.Frame) {
@@ -156,5 +197,5 @@ func (w *Wire) Dropped() uint64 { return w.dropped.Load() }
 // Close closes all sockets, and waits for their readers.
 func (w *Wire) Close() {
 	_ = w.Update(nil, nil) // opens nothing, so it cannot fail
-	w.readers.Wait()
+	w.tasks.Wait()
 }

@@ -32,6 +32,7 @@ func (s *session) followLinks(ctx context.Context) error {
 			pause(ctx, time.Second)
 			continue
 		}
+		s.wire.Describe(links)
 		if !reflect.DeepEqual(links, *s.links.Load()) {
 			s.links.Store(&links)
 			s.emit(election.LinksChanged{Links: links})

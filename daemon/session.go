@@ -91,10 +91,10 @@ func (s *session) waitForAddress(ctx context.Context) (election.Start, bool, err
 		s.applied = s.cfg.Load()
 		peers := gossip.Resolve(ctx, s.applied.Cluster.Peers)
 		links, leases, err := netif.List(s.mark)
-		if err != nil {
-			return election.Start{}, false, err
+		if err == nil { // a listing can fail while a booting host's links keep changing
+			s.bind, err = chooseBind(s.applied, links, peers)
 		}
-		if s.bind, err = chooseBind(s.applied, links, peers); err == nil {
+		if err == nil {
 			self := netip.AddrPortFrom(s.bind.addr, s.applied.Cluster.Port)
 			return election.Start{
 				Self: self, Instance: rand.Uint64()>>32 | 1<<31, Settings: settings(s.applied, s.Release),
@@ -145,6 +145,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, start electi
 	tasks.Go(s.follow(ctx, 20*time.Millisecond, s.ports.update))
 	tasks.Go(s.follow(ctx, 100*time.Millisecond, s.store.remember))
 	tasks.Go(s.follow(ctx, 250*time.Millisecond, newReporter(s).report))
+	s.startEgress(ctx, tasks)
 
 	s.session.Store(s)
 	signal(s.news)
@@ -168,5 +169,6 @@ func (s *session) prepare(ctx context.Context, addrs []netip.Addr) error {
 	if err := s.notes.get(noteWire); err != nil {
 		return err // this host could neither have probed, nor announce
 	}
+	defer s.wire.Refresh() // the balancer may turn forwarding on, and the first announcement must say so
 	return s.ports.prepare(ctx, s, addrs)
 }

@@ -22,8 +22,11 @@ func (d *daemon) ownWarnings(p *picture) []string {
 		out = append(out, sentence(w))
 	}
 	failures := d.hooks.Failures()
-	for _, group := range slices.Sorted(maps.Keys(failures)) {
-		out = append(out, sentence(fmt.Sprintf("Group %s: %v", group, failures[group])))
+	for _, g := range p.cfg.Groups {
+		// With its group or its hooks gone from the file, no later run could clear a failure.
+		if failure, failed := failures[g.Name]; failed && len(g.OnAcquire)+len(g.OnRelease) > 0 {
+			out = append(out, sentence(fmt.Sprintf("Group %s: %v", g.Name, failure)))
+		}
 	}
 	return out
 }

@@ -210,6 +210,7 @@ func (k *Keeper) remove(all []election.Binding) {
 	if time.Since(k.listed) > listingGood {
 		k.reconcile()
 	}
+	k.protectSecondaries(all) // again: they may be adopted, or the setting may have been reset
 	for _, b := range all {
 		if !k.ours[b] {
 			continue

@@ -45,13 +45,13 @@ func List(mark Mark) ([]election.Link, []election.Lease, error) {
 			own[a.Link] = append(own[a.Link], a.Prefix)
 		}
 	}
-	links := make([]election.Link, len(all))
+	links, stack := make([]election.Link, len(all)), newStack(all)
 	for i, l := range all {
 		attrs := l.Attrs()
 		const working = unix.IFF_UP | unix.IFF_LOWER_UP
 		links[i] = election.Link{
 			Index: attrs.Index, Name: attrs.Name, Up: attrs.RawFlags&working == working,
-			MACs: macsOf(l, all), Addrs: own[attrs.Index], Gateways: gateways[attrs.Index],
+			MACs: stack.macs(l), Addrs: own[attrs.Index], Gateways: gateways[attrs.Index],
 		}
 		if l.Type() == "macvlan" && attrs.NetNsID < 0 {
 			links[i].Parent = attrs.ParentIndex
@@ -61,31 +61,73 @@ func List(mark Mark) ([]election.Link, []election.Lease, error) {
 	return links, leases, nil
 }
 
-// macsOf lists a link's MAC and, for a bond, its members', the active ones first.
-// So a change of active member changes the list.
-func macsOf(l netlink.Link, all []netlink.Link) []election.MAC {
+// maxStack is the kernel's MAX_NEST_DEV.
+const maxStack = 8
+
+// stack is how the links rest on each other.
+type stack struct {
+	byIndex map[int]netlink.Link
+	members map[int][]netlink.Link // of each bond or bridge
+}
+
+func newStack(all []netlink.Link) stack {
+	s := stack{map[int]netlink.Link{}, map[int][]netlink.Link{}}
+	for _, l := range all {
+		s.byIndex[l.Attrs().Index] = l
+		if master := l.Attrs().MasterIndex; master != 0 {
+			s.members[master] = append(s.members[master], l)
+		}
+	}
+	return s
+}
+
+// bondMembers finds the members of the bonds that carry l, through any VLANs,
+// macvlans and bridges between. The kernel allows no loop among these, but a
+// listing that raced with a change may show one, so the depth is limited.
+func (s stack) bondMembers(l netlink.Link, depth int) []*netlink.BondSlave {
+	if depth == maxStack {
+		return nil
+	}
+	attrs := l.Attrs()
+	switch l.Type() {
+	case "vlan", "macvlan", "macvtap", "ipvlan":
+		if parent := s.byIndex[attrs.ParentIndex]; parent != nil && attrs.NetNsID < 0 {
+			return s.bondMembers(parent, depth+1)
+		}
+	}
+	var found []*netlink.BondSlave
+	for _, m := range s.members[attrs.Index] {
+		if member, ok := m.Attrs().Slave.(*netlink.BondSlave); !ok {
+			found = append(found, s.bondMembers(m, depth+1)...)
+		} else if len(member.PermHardwareAddr) == 6 {
+			found = append(found, member)
+		}
+	}
+	return found
+}
+
+// macs lists a link's MAC, then those of the bond members that carry its traffic,
+// then those of the idle ones. So a change of active member changes the list.
+func (s stack) macs(l netlink.Link) []election.MAC {
 	attrs := l.Attrs()
 	if len(attrs.HardwareAddr) != 6 || attrs.RawFlags&(unix.IFF_LOOPBACK|unix.IFF_NOARP) != 0 {
 		return nil
 	}
 	macs := []election.MAC{election.MAC(attrs.HardwareAddr)}
-	bond := attrs.Index
-	if l.Type() == "vlan" {
-		bond = attrs.ParentIndex
-	}
-	var backups []election.MAC
-	for _, o := range all {
-		member, ok := o.Attrs().Slave.(*netlink.BondSlave)
-		if !ok || o.Attrs().MasterIndex != bond || len(member.PermHardwareAddr) != 6 {
-			continue
-		}
-		if mac := election.MAC(member.PermHardwareAddr); member.State == netlink.BondStateActive {
+	var idle []election.MAC
+	for _, member := range s.bondMembers(l, 0) {
+		// In the modes that balance, a member stays active while its link is down.
+		if mac := election.MAC(member.PermHardwareAddr); member.State == netlink.BondStateActive && member.MiiStatus != netlink.BondLinkDown {
 			macs = append(macs, mac)
 		} else {
-			backups = append(backups, mac)
+			idle = append(idle, mac)
 		}
 	}
-	return append(macs, backups...)
+	if idle != nil {
+		// Our own MAC parts the two, or the loss of the last member would not show.
+		macs = append(macs, macs[0])
+	}
+	return append(macs, idle...)
 }
 
 // listGateways finds the default routes' next hops, by link.

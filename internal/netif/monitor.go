@@ -13,9 +13,9 @@ import (
 
 // Monitor hears the kernel's notifications, and says what is worth listing again.
 type Monitor struct {
-	// Each gets a signal when something changed. Links is about links, default
-	// routes and others' addresses; Ours about the loss of one of vipd's addresses;
-	// Routes about the main routing table.
+	// Each gets a signal when something changed. Links is about links, whether
+	// they forward IPv6, default routes and others' addresses; Ours about the loss of
+	// one of vipd's addresses; Routes about the main routing table.
 	Links, Ours, Routes chan struct{}
 
 	conn *netlink.Conn
@@ -29,7 +29,8 @@ func Subscribe(mark Mark) (*Monitor, error) {
 		return nil, err
 	}
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{
-		Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE,
+		Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
+			1<<(unix.RTNLGRP_IPV6_NETCONF-1),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to link changes: %w", err)
