@@ -1,0 +1,139 @@
+package netif
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// route is an entry of the main table, in a form that can be compared and sent back.
+type route struct {
+	dst    netip.Prefix
+	source netip.Addr // preferred
+	metric uint32
+	proto  uint8
+	scope  uint8
+	onLink bool
+	// link is 0 unless this is a plain unicast route that leaves by one link.
+	link int
+	// path is the kernel's attributes for next hops, MTU and the like, kept as they
+	// came so that a copy loses nothing.
+	path string
+	// favour is the router's preference (RFC 4191): -1, 0 or 1.
+	favour int8
+	// narrow says that it applies only to some sources, or one type of service.
+	narrow bool
+}
+
+// parseRoute reports false for what is not in the main table, or is not in use.
+func parseRoute(b []byte) (r route, ok bool) {
+	if len(b) < unix.SizeofRtMsg || b[0] != unix.AF_INET && b[0] != unix.AF_INET6 || b[4] != unix.RT_TABLE_MAIN {
+		return r, false
+	}
+	flags := binary.NativeEndian.Uint32(b[8:])
+	r = route{narrow: b[2] != 0 || b[3] != 0, proto: b[5], scope: b[6], onLink: flags&unix.RTNH_F_ONLINK != 0}
+	d, err := netlink.NewAttributeDecoder(b[unix.SizeofRtMsg:])
+	if err != nil || flags&(unix.RTM_F_CLONED|unix.RTNH_F_DEAD) != 0 {
+		return r, false
+	}
+	dst, path := netip.IPv4Unspecified(), netlink.NewAttributeEncoder()
+	if b[0] == unix.AF_INET6 {
+		dst = netip.IPv6Unspecified()
+	}
+	for d.Next() {
+		switch kind := d.Type(); kind {
+		case unix.RTA_DST:
+			dst, _ = netip.AddrFromSlice(d.Bytes())
+		case unix.RTA_PREFSRC:
+			r.source, _ = netip.AddrFromSlice(d.Bytes())
+		case unix.RTA_PRIORITY:
+			r.metric = d.Uint32()
+		case unix.RTA_PREF:
+			r.favour = int8(d.Uint8()<<6) >> 6
+		case unix.RTA_CACHEINFO:
+			// An expired route is listed until the kernel collects it.
+			if info := d.Bytes(); len(info) >= 12 && int32(binary.NativeEndian.Uint32(info[8:])) < 0 {
+				return r, false
+			}
+		case unix.RTA_OIF:
+			r.link = int(d.Uint32())
+			path.Bytes(kind, d.Bytes())
+		case unix.RTA_MULTIPATH:
+			hops := d.Bytes()
+			r.link = tidyHops(hops)
+			path.Bytes(kind, hops)
+		case unix.RTA_GATEWAY, unix.RTA_VIA, unix.RTA_METRICS, unix.RTA_FLOW, unix.RTA_ENCAP, unix.RTA_ENCAP_TYPE:
+			path.Bytes(kind, d.Bytes())
+		}
+	}
+	if b[7] != unix.RTN_UNICAST {
+		r.link = 0
+	}
+	encoded, err := path.Encode()
+	r.dst, r.path = netip.PrefixFrom(dst, int(b[1])), string(encoded)
+	return r, err == nil && d.Err() == nil && r.dst.IsValid()
+}
+
+// tidyHops clears the flags that the kernel reports but does not accept, and
+// returns the link that all the hops share, or 0.
+func tidyHops(hops []byte) (link int) {
+	for first := true; len(hops) >= unix.SizeofRtNexthop; first = false {
+		hops[2] &= unix.RTNH_F_ONLINK
+		if index := int(binary.NativeEndian.Uint32(hops[4:])); first {
+			link = index
+		} else if index != link {
+			link = 0
+		}
+		size := (int(binary.NativeEndian.Uint16(hops)) + 3) &^ 3
+		hops = hops[min(max(size, unix.SizeofRtNexthop), len(hops)):]
+	}
+	return link
+}
+
+func listRoutes(conn *netlink.Conn) ([]route, error) {
+	msgs, err := conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.RTM_GETROUTE, Flags: netlink.Request | netlink.Dump},
+		Data:   make([]byte, unix.SizeofRtMsg),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list routes: %w", err)
+	}
+	var routes []route
+	for _, m := range msgs {
+		if r, ok := parseRoute(m.Data); ok {
+			routes = append(routes, r)
+		}
+	}
+	return routes, nil
+}
+
+// send adds or deletes r. Only IPv6 routes can be given a life.
+func (r route) send(conn *netlink.Conn, kind netlink.HeaderType, flags netlink.HeaderFlags, life time.Duration) error {
+	header := []byte{unix.AF_INET, byte(r.dst.Bits()), 0, 0, unix.RT_TABLE_MAIN, r.proto, r.scope, unix.RTN_UNICAST, 0, 0, 0, 0}
+	if r.onLink {
+		binary.NativeEndian.PutUint32(header[8:], unix.RTNH_F_ONLINK)
+	}
+	e := netlink.NewAttributeEncoder()
+	e.Bytes(unix.RTA_DST, r.dst.Addr().AsSlice())
+	e.Uint32(unix.RTA_PRIORITY, r.metric)
+	if r.source.IsValid() {
+		e.Bytes(unix.RTA_PREFSRC, r.source.AsSlice())
+	}
+	if r.dst.Addr().Is6() {
+		if header[0] = unix.AF_INET6; life > 0 {
+			e.Uint32(unix.RTA_EXPIRES, uint32(life/time.Second))
+		}
+	}
+	attrs, err := e.Encode()
+	if err == nil {
+		_, err = conn.Execute(netlink.Message{
+			Header: netlink.Header{Type: kind, Flags: netlink.Request | netlink.Acknowledge | flags},
+			Data:   append(append(header, attrs...), r.path...),
+		})
+	}
+	return err
+}
