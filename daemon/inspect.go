@@ -1,0 +1,39 @@
+package daemon
+
+import (
+	"context"
+	"net/netip"
+
+	"vipd/election"
+	"vipd/internal/config"
+	"vipd/internal/doctor"
+	"vipd/internal/gossip"
+	"vipd/internal/netif"
+)
+
+// Inspect works out what a daemon would make of this host, by taking the first
+// step of an election whose plan nobody carries out.
+func Inspect(ctx context.Context, cfg *config.Config) (doctor.Host, error) {
+	links, leases, err := netif.List(netif.MarkFor(cfg.Cluster.Port))
+	if err != nil {
+		return doctor.Host{}, err
+	}
+	host := doctor.Host{Capabilities: checkCapabilities(), Links: links, Leases: leases}
+	peers := gossip.Resolve(ctx, cfg.Cluster.Peers)
+	for i, p := range cfg.Cluster.Peers {
+		if len(peers[i]) == 0 {
+			host.Unresolved = append(host.Unresolved, p.Name)
+		}
+	}
+	self := netip.AddrPortFrom(netip.IPv4Unspecified(), cfg.Cluster.Port)
+	var bind binding
+	if bind, host.NoGossip = chooseBind(cfg, links, peers); host.NoGossip == nil {
+		self = netip.AddrPortFrom(bind.addr, cfg.Cluster.Port)
+		host.Gossip = self
+	}
+	listed := otherPeers(self, links, cfg.Cluster.Peers, peers)
+	machine := election.New(0, election.Start{Self: self, Instance: 1, Settings: settings(cfg, ""), Links: links, Peers: listed})
+	machine.Step(0)
+	host.Peers, host.Groups = listed.Peers, machine.View().Members[0].Record.Groups
+	return host, nil
+}

@@ -1,0 +1,138 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"vipd/election"
+	"vipd/internal/gossip"
+)
+
+const peersAtOnce = 64
+
+// peer is another host, and what its gossip port said.
+type peer struct {
+	id   election.HostID
+	name string // for a sentence
+	gossip.Diagnosis
+}
+
+// checkNetwork asks the peers by gossip and the segments by ARP and NDP, at once.
+func (e *exam) checkNetwork(ctx context.Context) {
+	peers, self := e.listPeers(), peer{id: e.Gossip}
+	if e.status != nil {
+		// The daemon may have chosen its address under an earlier file.
+		for _, m := range e.status.Members {
+			if m.Name == e.status.Node && e.isOwn(m.Address) {
+				self.id = netip.AddrPortFrom(m.Address, m.Port)
+			}
+		}
+	}
+	var asking, side errgroup.Group
+	asking.SetLimit(peersAtOnce)
+	side.Go(func() error {
+		for _, p := range append([]*peer{&self}, peers...) {
+			if from := self.id.Addr(); from.IsValid() {
+				if from.Is4() != p.id.Addr().Is4() {
+					from = netip.Addr{}
+				}
+				asking.Go(func() error { p.Diagnosis = gossip.Diagnose(ctx, from, p.id, e.cfg.Cluster); return nil })
+			}
+		}
+		return asking.Wait()
+	})
+	heard := e.survey(ctx, peers)
+	_ = side.Wait() // none of them fails
+
+	if self.id.IsValid() {
+		e.judgeOwnPort(self)
+		for _, p := range peers {
+			e.judgePeer(p, heard)
+		}
+	} else if len(peers) > 0 {
+		e.skip("The peers: this host has no address to gossip from.")
+	}
+	e.judgeAnswers(heard, peers)
+}
+
+func (e *exam) isOwn(a netip.Addr) bool {
+	return slices.ContainsFunc(e.Links, func(l election.Link) bool { return has(l, a) })
+}
+
+// listPeers gives the listed peers, and the members that the daemon has met.
+func (e *exam) listPeers() []*peer {
+	var peers []*peer
+	for _, id := range e.Peers {
+		peers = append(peers, &peer{id: id, name: id.Addr().String()})
+	}
+	if e.status == nil {
+		return peers
+	}
+	for _, m := range e.status.Members {
+		id := netip.AddrPortFrom(m.Address, m.Port)
+		name := fmt.Sprintf("%s (%s)", m.Name, m.Address)
+		if i := slices.Index(e.Peers, id); i >= 0 {
+			peers[i].name = name
+		} else if id.IsValid() && m.State != election.Departed && !e.isOwn(m.Address) {
+			peers = append(peers, &peer{id: id, name: name})
+		}
+	}
+	return peers
+}
+
+func (p *peer) says(a gossip.Answer) bool { return p.TCP == a || p.UDP == a }
+
+func (e *exam) judgeOwnPort(self peer) {
+	unreadable := self.says(gossip.AnswerWrongKey) || self.says(gossip.AnswerOtherCluster)
+	switch {
+	case e.status != nil && unreadable:
+		e.add(Broken, NotReloaded, "The running daemon has another cluster.key or cluster.name than the file.",
+			"If the file is right, run vipd reload. A new name needs systemctl restart vipd.")
+	case e.absent && unreadable:
+		e.add(Broken, PortInUse, fmt.Sprintf("Another program has the gossip port, %s.", self.id),
+			fmt.Sprintf("Find it with ss -tulpn sport = :%d. Stop it, or set another cluster.port on all hosts.", self.id.Port()))
+	case e.absent && self.says(gossip.AnswerWorks):
+		e.add(Warning, PortInUse, fmt.Sprintf("A vipd of this cluster has the gossip port, %s, but not the socket %s.", self.id, e.Socket),
+			"Give doctor the same --socket as vipd run has.")
+	}
+}
+
+func (e *exam) judgePeer(p *peer, heard *survey) {
+	if p.TCP == gossip.AnswerWorks && p.UDP == gossip.AnswerWorks {
+		return
+	}
+	e.failedPeers = append(e.failedPeers, p.id.Addr())
+	port := p.id.Port()
+	open := func(protocols string) string {
+		return fmt.Sprintf("Allow %s port %d between the hosts, in the firewalls of both and any between them.", protocols, port)
+	}
+	switch {
+	case p.says(gossip.AnswerWrongKey):
+		e.add(Broken, WrongKey, fmt.Sprintf("Peer %s has another key.", p.name),
+			"Give all hosts the same cluster.key, and run vipd reload. While keys rotate, each host must list the first key of every other.")
+	case p.says(gossip.AnswerOtherCluster):
+		e.add(Broken, OtherCluster, fmt.Sprintf("Peer %s is in another cluster, or another program has its port %d.", p.name, port),
+			"Give both hosts the same cluster.name and restart vipd, or take the peer out of cluster.peers.")
+	case p.TCP == gossip.AnswerWorks:
+		e.add(Broken, UDPBlocked, fmt.Sprintf("Peer %s answers on TCP, but UDP port %d is blocked. Heartbeats use UDP.", p.name, port), open("UDP"))
+	case p.UDP == gossip.AnswerWorks:
+		e.add(Broken, TCPBlocked, fmt.Sprintf("Peer %s answers on UDP, but TCP port %d is blocked. Joining and large records use TCP.", p.name, port), open("TCP"))
+	case p.says(gossip.AnswerRefused):
+		// Before the first start, no host runs vipd.
+		e.add(brokenIf(!e.absent), PeerStopped, fmt.Sprintf("Peer %s refuses port %d: vipd is not running there, or a firewall rejects it.", p.name, port),
+			"Run systemctl start vipd there. If it is running, run vipd doctor there.")
+	case len(heard.macs[p.id.Addr()]) > 0:
+		e.add(Broken, GossipBlocked, fmt.Sprintf("Peer %s is on the network, but port %d is silent on both TCP and UDP: a firewall drops it, or its daemon is frozen.", p.name, port),
+			open("TCP and UDP"))
+	case heard.asked[p.id.Addr()]:
+		e.add(Broken, Unreachable, fmt.Sprintf("Peer %s is unreachable: it answers neither gossip nor ARP or NDP.", p.name),
+			"Check its power, cable and VLAN, and its address in cluster.peers.")
+	default:
+		e.add(Broken, Unreachable, fmt.Sprintf("Peer %s is unreachable: it is down, there is no route, or a firewall drops port %d.", p.name, port),
+			"Check that it is up, and its address in cluster.peers. "+open("TCP and UDP"))
+	}
+}
