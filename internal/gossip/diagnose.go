@@ -43,15 +43,6 @@ const (
 	pingEvery      = 400 * time.Millisecond
 )
 
-// These bytes are memberlist's protocol, which it promises never to renumber.
-const (
-	typePing      = 0
-	typeEncrypted = 10
-	typeError     = 13
-	typeLabel     = 244
-	sealVersion   = 1 // AES-GCM with no padding
-)
-
 // ping is the type, then {"SeqNo": 1} in MessagePack. It names no sender, so the
 // peer answers to the port that it came from, and remembers nothing.
 var ping = append([]byte{typePing, 0x81, 0xa5}, "SeqNo\x01"...)

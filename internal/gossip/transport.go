@@ -26,6 +26,20 @@ const (
 	maxStreamBytes = 4 << 20
 )
 
+// These bytes are memberlist's protocol, which it promises never to renumber.
+const (
+	typePing      = 0
+	typeEncrypted = 10
+	typeError     = 13
+	typeLabel     = 244
+	// sealVersion starts each ciphertext, and is not authenticated. memberlist also
+	// accepts 0, then strips padding that is not there, and can panic. So anyone could
+	// end the daemon with a recorded packet, if the transport let another version by.
+	sealVersion = 1
+	// streamHead lies between a stream's label and its ciphertext: a type and a length.
+	streamHead = 5
+)
+
 // transport replaces memberlist's own, whose sends can block for seconds, whose
 // dials ignore the bind address, and whose streams are unbounded.
 type transport struct {
@@ -90,18 +104,18 @@ func listenError(protocol string, addr netip.AddrPort, err error) error {
 }
 
 func (t *transport) readPackets() {
-	buf := make([]byte, 1<<14)
+	buf := make([]byte, 1<<16) // many transfers in one message come as IP fragments
 	for t.ctx.Err() == nil {
 		n, from, err := t.udp.ReadFromUDPAddrPort(buf)
 		if err != nil {
 			continue
 		}
-		if b := buf[:n]; !bytes.HasPrefix(b, t.header) {
-			why := Garbage
-			if n > len(t.header) && bytes.HasPrefix(b, t.header[:2]) {
-				why = OtherCluster
-			}
-			t.reject(from.Addr().Unmap(), why)
+		if n <= len(t.header) || !bytes.HasPrefix(buf, t.header[:2]) || buf[len(t.header)] != sealVersion {
+			t.reject(from.Addr().Unmap(), Garbage)
+			continue
+		}
+		if !bytes.HasPrefix(buf, t.header) {
+			t.reject(from.Addr().Unmap(), OtherCluster)
 			continue
 		}
 		select {
@@ -121,12 +135,11 @@ func (t *transport) acceptStreams() {
 			}
 			continue
 		}
-		s := &stream{Conn: conn, t: t}
+		remote, _ := conn.RemoteAddr().(*net.TCPAddr)
+		s := &stream{Conn: conn, t: t, from: remote.AddrPort().Addr()}
 		t.mu.Lock()
-		// A member's stream is over in a moment, so the oldest is the one to go.
 		if t.inbound = append(t.inbound, s); len(t.inbound) > maxStreams {
-			t.inbound[0].Conn.Close()
-			t.inbound = slices.Delete(t.inbound, 0, 1)
+			t.evict()
 		}
 		t.mu.Unlock()
 		select {
@@ -137,14 +150,32 @@ func (t *transport) acceptStreams() {
 	}
 }
 
+// evict closes the oldest stream of the host that has the most, so that a flood
+// does not crowd out the members.
+func (t *transport) evict() {
+	open := map[netip.Addr]int{}
+	most := 0
+	for _, s := range t.inbound {
+		open[s.from]++
+		most = max(most, open[s.from])
+	}
+	i := slices.IndexFunc(t.inbound, func(s *stream) bool { return open[s.from] == most })
+	t.inbound[i].Conn.Close()
+	t.inbound = slices.Delete(t.inbound, i, i+1)
+}
+
 // stream is an inbound connection, whose reads count against the shared bound.
 type stream struct {
 	net.Conn
 	t    *transport
+	from netip.Addr
 	read atomic.Int64
 }
 
-var errTooLong = errors.New("the stream is too long")
+var (
+	errTooLong = errors.New("the stream is too long")
+	errVersion = errors.New("the stream has another kind of encryption")
+)
 
 func (s *stream) Read(b []byte) (int, error) {
 	const alwaysAllowed = 32 << 10
@@ -152,8 +183,11 @@ func (s *stream) Read(b []byte) (int, error) {
 		return 0, errTooLong
 	}
 	n, err := s.Conn.Read(b)
-	s.read.Add(int64(n))
+	before := s.read.Add(int64(n)) - int64(n)
 	s.t.buffered.Add(int64(n))
+	if i := int64(len(s.t.header)+streamHead) - before; i >= 0 && i < int64(n) && b[i] != sealVersion {
+		return 0, errVersion
+	}
 	return n, err
 }
 

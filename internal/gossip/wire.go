@@ -3,6 +3,7 @@ package gossip
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"unicode"
@@ -19,14 +20,15 @@ const (
 	wireFormat = 1
 	maxMessage = 1 << 20
 	maxText    = 512
-	// maxAddresses bounds the work that one record can cause.
+	// maxAddresses bounds the work that one record, or one message's transfers, can cause.
 	maxAddresses = 1 << 17
 )
 
 var errFormat = errors.New("unknown message format")
 
 var decoder = func() cbor.DecMode {
-	mode, err := cbor.DecOptions{MaxNestedLevels: 16, MaxArrayElements: 1 << 14, MaxMapPairs: 1 << 10}.DecMode()
+	// A check's output need not be UTF-8, and must not cost its host the record.
+	mode, err := cbor.DecOptions{MaxNestedLevels: 16, MaxArrayElements: 1 << 14, MaxMapPairs: 1 << 14, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 	if err != nil {
 		panic(err) // the options are constant
 	}
@@ -55,8 +57,20 @@ func decode(b []byte) (msg election.Message, err error) {
 	if !msg.From.IsValid() || msg.From.Addr().Zone() != "" || msg.Instance == 0 || msg.Stamp <= 0 {
 		return msg, errors.New("a message has no sender")
 	}
+	for _, hints := range [][]election.Hint{msg.Suspects, msg.Vouches} {
+		for i := range hints {
+			hints[i].Host, hints[i].Addr = unzoned(hints[i].Host), hints[i].Addr.WithZone("")
+		}
+	}
+	addresses := 0
 	for i := range msg.Transfers {
-		clean(&msg.Transfers[i].Cause)
+		t := &msg.Transfers[i]
+		clean(&t.Cause)
+		t.From, t.To = unzoned(t.From), unzoned(t.To)
+		addresses += t.Addrs.Len()
+	}
+	if addresses > maxAddresses {
+		return msg, errors.New("a message transfers too many addresses")
 	}
 	if msg.Record != nil {
 		err = vet(msg.Record)
@@ -94,6 +108,7 @@ func vet(r *election.Record) error {
 		clean(&c.From)
 		clean(&c.Cause)
 		clean(&c.Why)
+		c.To = unzoned(c.To)
 		addresses += c.Addrs.Len()
 	}
 	slices.SortStableFunc(r.Groups, func(a, b election.GroupRecord) int { return strings.Compare(a.Name, b.Name) })
@@ -113,6 +128,11 @@ func clean[T ~string](s *T) {
 		}
 		return '?'
 	}, strings.ToValidUTF8(text[:min(len(text), maxText)], "")))
+}
+
+// unzoned drops an address's zone, which is free text and means nothing here.
+func unzoned(id election.HostID) election.HostID {
+	return netip.AddrPortFrom(id.Addr().WithZone(""), id.Port())
 }
 
 func cleanReason(r *election.Reason) {
