@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 )
 
 // format is the version of the file. Later releases add fields without changing
@@ -32,6 +34,8 @@ type State struct {
 	// Last are the addresses last held in per-node groups.
 	Last []netip.Addr `json:"last"`
 }
+
+var knownKeys = []string{"format", "drained", "forced", "peers", "last"}
 
 // File is the state file in one folder. It is for one goroutine at a time.
 type File struct {
@@ -98,6 +102,13 @@ func parse(data []byte) (s State, fields map[string]json.RawMessage, err error) 
 	if err := errors.Join(json.Unmarshal(data, &s), json.Unmarshal(data, &fields)); err != nil {
 		return State{}, nil, err
 	}
+	if slices.Contains(s.Last, netip.Addr{}) || slices.ContainsFunc(s.Peers, func(p netip.AddrPort) bool { return !p.IsValid() }) {
+		return State{}, nil, errors.New("it has an empty address")
+	}
+	// Keys are read in any letter case, so a copy of one could override what is saved.
+	maps.DeleteFunc(fields, func(key string, _ json.RawMessage) bool {
+		return slices.ContainsFunc(knownKeys, func(known string) bool { return strings.EqualFold(key, known) })
+	})
 	return s, fields, nil
 }
 
