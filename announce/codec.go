@@ -17,6 +17,7 @@ import (
 
 const (
 	ipv6HeaderLen = 40
+	neighbourLen  = 24 // of a solicitation or an advertisement, without options
 	nonceOption   = 14
 )
 
@@ -161,17 +162,21 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 		return f, false
 	}
 	end := ipv6HeaderLen + int(binary.BigEndian.Uint16(b[4:]))
-	if end > len(b) || end < ipv6HeaderLen+24 || !isNeighbourType(b[ipv6HeaderLen]) || !optionsFit(b[ipv6HeaderLen+24:end]) {
+	if end > len(b) || end < ipv6HeaderLen+neighbourLen || !isNeighbourType(b[ipv6HeaderLen]) || b[ipv6HeaderLen+1] != 0 {
 		return f, false
 	}
-	msg, err := ndp.ParseMessage(b[ipv6HeaderLen:end])
+	body, ok := withKnownOptions(b[ipv6HeaderLen:end])
+	if !ok {
+		return f, false
+	}
+	msg, err := ndp.ParseMessage(body)
 	if err != nil {
 		return f, false
 	}
 	switch msg := msg.(type) {
 	case *ndp.NeighborSolicitation:
 		f.Kind, f.Addr, f.Asker = election.Query, msg.TargetAddress, netip.AddrFrom16([16]byte(b[8:24]))
-		if bytes.HasSuffix(b[:end], probeNonce) {
+		if bytes.HasSuffix(body[neighbourLen:], probeNonce) {
 			f.Kind, f.Asker = election.Probe, netip.Addr{}
 		}
 	case *ndp.NeighborAdvertisement:
@@ -196,15 +201,19 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 
 func isNeighbourType(t byte) bool { return t == icmpSolicitation || t == icmpAdvertisement }
 
-// optionsFit admits only the options that these two messages carry, each of one
-// unit, so that no other reaches the library's parser.
-func optionsFit(b []byte) bool {
-	for ; len(b) >= 8; b = b[8:] {
-		if b[1] != 1 || b[0] != byte(ndp.Source) && b[0] != byte(ndp.Target) && b[0] != nonceOption {
-			return false
+// withKnownOptions leaves out the options that we have no use for, which must be
+// ignored (RFC 4861, 4.6), so that none of them reaches the library's parser.
+func withKnownOptions(message []byte) ([]byte, bool) {
+	known := slices.Clone(message[:neighbourLen])
+	for b := message[neighbourLen:]; len(b) > 0; b = b[8*int(b[1]):] {
+		if len(b) < 8 || b[1] == 0 || 8*int(b[1]) > len(b) {
+			return nil, false
+		}
+		if b[1] == 1 && (b[0] == byte(ndp.Source) || b[0] == byte(ndp.Target) || b[0] == nonceOption) {
+			known = append(known, b[:8]...)
 		}
 	}
-	return len(b) == 0
+	return known, true
 }
 
 func usable(f election.Frame) bool {
