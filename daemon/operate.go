@@ -20,6 +20,8 @@ const (
 	// something seems to be moving all the while.
 	stuckAfter = 3 * time.Second
 	stuckMax   = 10 * time.Minute
+	// It waits this long for earlier moves to end.
+	settleMax = 10 * time.Second
 )
 
 // operate carries out a planned operation, and returns when its moves are done.
@@ -35,7 +37,7 @@ func (s *session) operate(ctx context.Context, req control.Request, progress fun
 	result := control.Moved{Node: p.self().Name, Moves: []control.Move{}, Warnings: []string{}}
 	switch req.Command {
 	case control.Resume:
-		err = s.setDrained(ctx, election.Drain{}, &result)
+		_, err = s.setDrained(ctx, election.Drain{}, &result)
 	case control.Drain:
 		err = s.drain(ctx, req.Force, &result, progress)
 	default:
@@ -44,24 +46,24 @@ func (s *session) operate(ctx context.Context, req control.Request, progress fun
 	return result, err
 }
 
-func (s *session) setDrained(ctx context.Context, e election.Drain, result *control.Moved) error {
+func (s *session) setDrained(ctx context.Context, e election.Drain, result *control.Moved) (*picture, error) {
 	s.emit(e)
 	var p *picture
 	if err := s.call(ctx, func() { p = s.snapshot() }); err != nil {
-		return err
+		return nil, err
 	}
 	s.log.Info(map[bool]string{true: "drained", false: "resumed"}[e.On])
 	s.store.remember(p)
 	if err := s.notes.get(noteStateWrite); err != nil {
 		result.Warnings = append(result.Warnings, sentence(fmt.Sprintf("This will not outlast a restart: %v", err)))
 	}
-	return nil
+	return p, nil
 }
 
 func (s *session) drain(ctx context.Context, force bool, result *control.Moved, progress func(done, total int)) error {
 	var stranded []string
 	var before *picture
-	if err := s.whenSettled(ctx, func() error {
+	if err := s.whenSettled(ctx, progress, func() error {
 		if before, stranded = s.snapshot(), s.machine.Stranded(); before.self().Phase == election.Starting {
 			return election.ErrBusy
 		}
@@ -72,16 +74,19 @@ func (s *session) drain(ctx context.Context, force bool, result *control.Moved, 
 	if len(stranded) > 0 && !force {
 		return fmt.Errorf("no other healthy host could serve %s, so nothing was drained\n  See vipd why %s, or use --force to drain anyway", list(stranded), stranded[0])
 	}
-	if err := s.setDrained(ctx, election.Drain{On: true, Force: force}, result); err != nil {
+	after, err := s.setDrained(ctx, election.Drain{On: true, Force: force}, result)
+	if err != nil {
 		return err
 	}
 	from := map[netip.Addr]string{}
-	for a := range before.all() {
-		if a.Local >= election.Adding {
-			from[a.Addr] = result.Node
+	for _, p := range []*picture{before, after} { // one may have come in between
+		for a := range p.all() {
+			if a.Local >= election.Adding {
+				from[a.Addr] = result.Node
+			}
 		}
 	}
-	err := s.awaitMoves(ctx, from, nil, result, progress, func(_ *picture, a election.AddressView) bool { return a.Local < election.Adding })
+	err = s.awaitMoves(ctx, from, nil, result, progress, func(_ *picture, a election.AddressView) bool { return a.Local < election.Adding })
 	if err != nil {
 		return fmt.Errorf("%w\n  This host stays drained. Use --force to release the rest, or vipd resume", err)
 	}
@@ -105,7 +110,7 @@ func (s *session) relocate(ctx context.Context, p *picture, req control.Request,
 		}
 	}
 	var transfers []election.Transfer
-	if err := s.whenSettled(ctx, func() (err error) {
+	if err := s.whenSettled(ctx, progress, func() (err error) {
 		if p = s.snapshot(); req.Command == control.MoveTo {
 			transfers, err = s.machine.PlanMove(group, only, req.To)
 		} else {
@@ -114,6 +119,10 @@ func (s *session) relocate(ctx context.Context, p *picture, req control.Request,
 		return err
 	}); err != nil {
 		return err
+	}
+	if i, ok := p.group(group); ok && req.Command == control.MoveTo &&
+		!slices.ContainsFunc(p.Groups[i].Addresses, func(a election.AddressView) bool { return a.Holder >= 0 }) {
+		return fmt.Errorf("no host holds an address of group %s; see vipd why %[1]s", group)
 	}
 	from, to := map[netip.Addr]string{}, map[netip.Addr]election.HostID{}
 	for _, t := range transfers {
@@ -128,8 +137,8 @@ func (s *session) relocate(ctx context.Context, p *picture, req control.Request,
 }
 
 // whenSettled runs f in the loop, and again for as long as addresses are moving.
-func (s *session) whenSettled(ctx context.Context, f func() error) (err error) {
-	for deadline := time.Now().Add(10 * time.Second); ; {
+func (s *session) whenSettled(ctx context.Context, progress func(done, total int), f func() error) (err error) {
+	for deadline := time.Now().Add(settleMax); ; progress(0, 0) {
 		if callErr := s.call(ctx, func() { err = f() }); callErr != nil {
 			return callErr
 		}

@@ -81,6 +81,11 @@ func (d *daemon) load(old *config.Config) (*config.Config, []config.Change, erro
 		}
 	}
 	next.Cluster.Name, next.Cluster.Bind, next.Cluster.Port = old.Cluster.Name, old.Cluster.Bind, old.Cluster.Port
-	next.Balancer.Engine = old.Balancer.Engine
+	if next.Balancer.Engine != old.Balancer.Engine { // the running engine must do it too
+		next.Balancer.Engine = old.Balancer.Engine
+		if err := balance.Admit(next); err != nil {
+			return nil, nil, fmt.Errorf("%w\n  The change of balancer.engine needs a restart", err)
+		}
+	}
 	return next, changes, nil
 }

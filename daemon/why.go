@@ -42,12 +42,7 @@ func explain(p *picture, target string) (control.Why, error) {
 	if only.IsValid() {
 		addrs = slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return a.Addr != only })
 	}
-	holds, inGroup := make([]int, len(p.Members)), make([]int, len(p.Members))
-	for _, a := range g.Addresses {
-		if a.Holder >= 0 {
-			inGroup[a.Holder]++
-		}
-	}
+	holds := make([]int, len(p.Members))
 	for _, a := range addrs {
 		h := control.Holding{Text: vacancy(p, g, a)}
 		if a.Holder >= 0 {
@@ -71,7 +66,7 @@ func explain(p *picture, target string) (control.Why, error) {
 		case holds[i] > 0:
 			st.Text = "holder, though " + st.Text
 		case st.Reason == "":
-			st.Text = runnerUp(p, index, addrs, st.Priority, inGroup[i])
+			st.Text = runnerUp(p, index, addrs, st.Priority, load(g, i))
 		}
 		why.Hosts = append(why.Hosts, st)
 	}
@@ -129,8 +124,20 @@ func runnerUp(p *picture, group int, addrs []election.AddressView, priority, has
 		return fmt.Sprintf("eligible and preferred; it takes over once eligible for %v", g.Preempt)
 	case holder != nil && priority > holder.Priority:
 		return "eligible and preferred, but the group does not pre-empt"
+	case p.Groups[group].Mode == election.Spread && holder != nil && priority == holder.Priority && has+1 < load(p.Groups[group], addrs[held].Holder):
+		return "eligible and under-loaded; vipd rebalance would give it its share"
 	}
 	return "eligible, but a working holder keeps its addresses"
+}
+
+// load counts a member's addresses in a group.
+func load(g election.GroupView, member int) (n int) {
+	for _, a := range g.Addresses {
+		if a.Holder == member {
+			n++
+		}
+	}
+	return n
 }
 
 // story says how a holder came by an address.
@@ -138,6 +145,8 @@ func story(a election.AddressView) string {
 	from := cmp.Or(a.From, "its last holder")
 	var text string
 	switch a.Cause {
+	case "":
+		return "it is being handed over"
 	case election.Adopted:
 		return "kept across a restart of the daemon"
 	case election.Unheld:
