@@ -138,6 +138,15 @@ func (m *Machine) tickAnnouncements() {
 	m.urgent, m.queue = nil, nil
 }
 
+// refreshEvery is shorter while a host is out of touch. If that host is lost on the
+// far side of a split, nothing will tell us of the heal, and its clients need us.
+func (m *Machine) refreshEvery() time.Duration {
+	if n := m.count[0] + m.count[1]; n > 0 && m.missesSomeone() {
+		return min(m.set.Refresh, 4*time.Second*time.Duration(1+n/manyAddresses))
+	}
+	return m.set.Refresh
+}
+
 func (m *Machine) schedule() {
 	if m.reannounceAt != 0 && m.due(m.reannounceAt) {
 		m.reannounceAt = 0
@@ -147,7 +156,7 @@ func (m *Machine) schedule() {
 			m.announceOnce(held) // this is a precaution, and every holder takes it at once
 		}
 	}
-	if m.set.Refresh > 0 && m.due(m.refreshed+m.set.Refresh) {
+	if m.set.Refresh > 0 && m.due(m.refreshed+m.refreshEvery()) {
 		m.refreshed = m.now
 		// With nobody answering we may be deaf, and would only draw clients from a
 		// holder that works.

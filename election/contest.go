@@ -147,9 +147,12 @@ func (m *Machine) tickContest(c *contest) {
 	c.open, c.slots, m.plan.Changed = false, nil, true
 }
 
+func (m *Machine) missesSomeone() bool {
+	return m.unresolved > 0 || slices.ContainsFunc(m.members, func(p *member) bool { return p.away })
+}
+
 func (m *Machine) tickVigil() {
-	if m.count == [2]int{} || m.phase != Running ||
-		m.unresolved == 0 && !slices.ContainsFunc(m.members, func(p *member) bool { return p.away }) || !m.due(m.vigilAt) {
+	if m.count == [2]int{} || m.phase != Running || !m.missesSomeone() || !m.due(m.vigilAt) {
 		return
 	}
 	m.vigilAt = m.now + vigilEvery

@@ -36,10 +36,6 @@ func (w *world) suffers(h *node, kinds ...string) bool {
 	return slices.ContainsFunc(w.active, func(f *fault) bool { return f.a == h.index && slices.Contains(kinds, f.kind) })
 }
 
-func (w *world) had(kind string) bool {
-	return slices.ContainsFunc(w.faults, func(f fault) bool { return f.kind == kind })
-}
-
 // strike does what a fault does once, as it begins.
 func (w *world) strike(f *fault) {
 	switch h := w.nodes[f.a]; f.kind {

@@ -224,10 +224,13 @@ func (w *world) wrong() string {
 			count[holders[0]]++
 		}
 		for _, c := range w.clients() {
-			// If the far side's hosts are lost before a split heals, nothing tells this
-			// side of the heal. Their clients wait for the periodic announcement.
-			if at := c.cache[a]; at != nil && at != holders[0] && (at.daemon != nil || !w.had("split")) {
-				return fmt.Sprintf("client %d looks for %s on h%d, not h%d", c.index-w.hosts, a, at.index, holders[0].index)
+			if at := c.cache[a]; at != nil && at != holders[0] {
+				wrong := fmt.Sprintf("client %d looks for %s on h%d, not h%d", c.index-w.hosts, a, at.index, holders[0].index)
+				// Only if that host is gone may this wait for a periodic announcement.
+				if at.daemon != nil && w.now-max(w.calmAt, w.changed, at.born) > overlapBound+2*w.failover {
+					w.violate("%s", wrong)
+				}
+				return wrong
 			}
 		}
 	}

@@ -159,5 +159,5 @@ func (s scenario) file(h, variant int) election.Settings {
 			main.Mode = election.Together
 		}
 	}
-	return election.Settings{Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Groups: []election.Group{extra, main}}
+	return election.Settings{Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Groups: []election.Group{extra, main}}
 }
