@@ -123,6 +123,10 @@ func (m *Machine) tickAnnouncements() {
 		m.urgent = m.urgent[1:]
 	}
 	m.schedule()
+	// After a pause another host may have the address. Hear from the members first.
+	if len(m.queue) > 0 && !m.due(m.resumed+m.grace()) {
+		return
+	}
 	for len(m.queue) > 0 {
 		q := m.queue[0]
 		// A late announcement would pull clients back from a new holder.

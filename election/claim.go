@@ -204,7 +204,7 @@ func (e Refused) apply(m *Machine) {
 	for _, a := range e.Addrs {
 		if s := m.byAddr[a]; s != nil && s.claim != nil && s.claim.state.solid() {
 			wait := min(max(2*s.refusal.wait, refusalMin), refusalMax)
-			s.refusal = refusal{e.Error, m.now + wait, wait}
+			s.refusal = refusal{s.claim.link, e.Error, m.now + wait, wait}
 			m.release(s, Cause(CannotAdd))
 			m.reassess = true
 		}

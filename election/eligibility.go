@@ -135,7 +135,7 @@ func (m *Machine) locate(s *slot, taken map[netip.Addr][]presence) {
 		s.trouble = Reason{LinkDown, l.Name}
 	case l.trouble != "" && s.group.Excluded == "":
 		s.trouble = Reason{l.trouble, l.Name}
-	case m.lasts(s.refusal.until):
+	case s.refusal.link == l && m.lasts(s.refusal.until):
 		s.trouble = Reason{CannotAdd, s.refusal.text}
 	default:
 		s.trouble = Reason{}

@@ -77,6 +77,7 @@ func (m *Machine) mine(c *claim) bid {
 
 // refusal remembers that the kernel would not add an address.
 type refusal struct {
+	link  *link // a link that replaces it gets a fresh try
 	text  string
 	until instant
 	wait  time.Duration
