@@ -68,7 +68,7 @@ func Listen(addr netip.AddrPort, cluster config.Cluster) (*Node, error) {
 		return nil, err
 	}
 	var err error
-	if n.transport, err = newTransport(addr, label(cluster.Name), n.reject); err != nil {
+	if n.transport, err = newTransport(addr, label(cluster.Name), n.reject, n.isMember); err != nil {
 		return nil, err
 	}
 	c := memberlist.DefaultLANConfig()
@@ -181,6 +181,17 @@ func (n *Node) Run(ctx context.Context) error {
 		}
 		n.mu.Unlock()
 	}
+}
+
+func (n *Node) isMember(addr netip.Addr) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for id := range n.known {
+		if id.Addr() == addr {
+			return true
+		}
+	}
+	return false
 }
 
 func (n *Node) emit(e election.Event) {

@@ -212,7 +212,13 @@ func TestStrangersStreamsAreBoundedAndSpareAMembers(t *testing.T) {
 	if reply, err := io.ReadAll(slow); len(reply) == 0 {
 		t.Errorf("the member's stream got no answer: %v", err)
 	}
-	eventually(t, "all streams are closed and accounted for", func() bool { return open() == 0 && n.transport.buffered.Load() == 0 })
+	eventually(t, "all streams are closed and accounted for", func() bool { return open() == 0 && n.transport.fromStrangers.Load() == 0 })
+}
+
+func TestStrangersCannotHoldUpALargeRecord(t *testing.T) {
+	a, b := start(t, cluster("a", keyA)), start(t, cluster("a", keyA))
+	b.transport.fromStrangers.Store(maxMemberBytes + 1)
+	wantDelivered(t, a, b, largeSample())
 }
 
 func TestFullQueueDropsAndCounts(t *testing.T) {

@@ -21,9 +21,13 @@ const (
 	// Packets to a dead host wait in the one send buffer while ARP fails.
 	bufferSize = 4 << 20
 	// memberlist reads a whole stream before it can tell that the sender has no
-	// key. These bound what strangers can make it hold.
-	maxStreams     = 48
-	maxStreamBytes = 4 << 20
+	// key. These bound what it holds. Members' addresses and strangers' have a
+	// budget each, so that a flood cannot hold up a large record.
+	maxStreams       = 48
+	maxMemberBytes   = 4 << 20
+	maxStrangerBytes = 512 << 10
+	// alwaysAllowed is enough for a join to a cluster of a hundred.
+	alwaysAllowed = 16 << 10
 )
 
 // These bytes are memberlist's protocol, which it promises never to renumber.
@@ -46,6 +50,7 @@ type transport struct {
 	addr    netip.AddrPort
 	header  []byte // the cluster's label, with which its packets start
 	reject  func(netip.Addr, Drop)
+	member  func(netip.Addr) bool
 	udp     *net.UDPConn
 	raw     syscall.RawConn
 	tcp     net.Listener
@@ -56,9 +61,10 @@ type transport struct {
 	cancel  context.CancelFunc
 	readers sync.WaitGroup
 
-	mu       sync.Mutex
-	inbound  []*stream
-	buffered atomic.Int64
+	mu      sync.Mutex
+	inbound []*stream
+	// The bytes read from the streams that are open.
+	fromMembers, fromStrangers atomic.Int64
 }
 
 // prepare lets a socket bind to an IPv6 address that is still tentative.
@@ -66,12 +72,12 @@ func prepare(_, _ string, c syscall.RawConn) error {
 	return c.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
 }
 
-func newTransport(addr netip.AddrPort, label string, reject func(netip.Addr, Drop)) (*transport, error) {
+func newTransport(addr netip.AddrPort, label string, reject func(netip.Addr, Drop), member func(netip.Addr) bool) (*transport, error) {
 	header, err := memberlist.AddLabelHeaderToPacket(nil, label)
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{header: header, reject: reject, packets: make(chan *memberlist.Packet, 16), streams: make(chan net.Conn)}
+	t := &transport{header: header, reject: reject, member: member, packets: make(chan *memberlist.Packet, 16), streams: make(chan net.Conn)}
 	lc := net.ListenConfig{Control: prepare}
 	if t.tcp, err = lc.Listen(context.Background(), "tcp", addr.String()); err != nil {
 		return nil, listenError("TCP", addr, err)
@@ -136,7 +142,10 @@ func (t *transport) acceptStreams() {
 			continue
 		}
 		remote, _ := conn.RemoteAddr().(*net.TCPAddr)
-		s := &stream{Conn: conn, t: t, from: remote.AddrPort().Addr()}
+		s := &stream{Conn: conn, t: t, from: remote.AddrPort().Addr().Unmap(), shared: &t.fromStrangers, budget: maxStrangerBytes}
+		if t.member(s.from) {
+			s.shared, s.budget = &t.fromMembers, maxMemberBytes
+		}
 		t.mu.Lock()
 		if t.inbound = append(t.inbound, s); len(t.inbound) > maxStreams {
 			t.evict()
@@ -167,9 +176,11 @@ func (t *transport) evict() {
 // stream is an inbound connection, whose reads count against the shared bound.
 type stream struct {
 	net.Conn
-	t    *transport
-	from netip.Addr
-	read atomic.Int64
+	t      *transport
+	from   netip.Addr
+	read   atomic.Int64
+	shared *atomic.Int64
+	budget int64
 }
 
 var (
@@ -178,13 +189,12 @@ var (
 )
 
 func (s *stream) Read(b []byte) (int, error) {
-	const alwaysAllowed = 32 << 10
-	if read := s.read.Load(); read > maxMessage+alwaysAllowed || read > alwaysAllowed && s.t.buffered.Load() > maxStreamBytes {
+	if read := s.read.Load(); read > maxMessage+alwaysAllowed || read > alwaysAllowed && s.shared.Load() > s.budget {
 		return 0, errTooLong
 	}
 	n, err := s.Conn.Read(b)
 	before := s.read.Add(int64(n)) - int64(n)
-	s.t.buffered.Add(int64(n))
+	s.shared.Add(int64(n))
 	if i := int64(len(s.t.header)+streamHead) - before; i >= 0 && i < int64(n) && b[i] != sealVersion {
 		return 0, errVersion
 	}
@@ -192,7 +202,7 @@ func (s *stream) Read(b []byte) (int, error) {
 }
 
 func (s *stream) Close() error {
-	s.t.buffered.Add(-s.read.Swap(0))
+	s.shared.Add(-s.read.Swap(0))
 	s.t.mu.Lock()
 	s.t.inbound = slices.DeleteFunc(s.t.inbound, func(o *stream) bool { return o == s })
 	s.t.mu.Unlock()

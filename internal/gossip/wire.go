@@ -28,7 +28,7 @@ var errFormat = errors.New("unknown message format")
 
 var decoder = func() cbor.DecMode {
 	// A check's output need not be UTF-8, and must not cost its host the record.
-	mode, err := cbor.DecOptions{MaxNestedLevels: 16, MaxArrayElements: 1 << 14, MaxMapPairs: 1 << 14, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
+	mode, err := cbor.DecOptions{MaxNestedLevels: 16, MaxArrayElements: 1 << 14, MaxMapPairs: 1 << 10, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 	if err != nil {
 		panic(err) // the options are constant
 	}

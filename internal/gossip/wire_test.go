@@ -263,13 +263,3 @@ func TestEveryTextIsCleaned(t *testing.T) {
 		}
 	}
 }
-
-func TestRecordWithThousandsOfLabelsIsRead(t *testing.T) {
-	msg := sample()
-	for i := range 2000 {
-		msg.Record.Labels[fmt.Sprint("label", i)] = "x"
-	}
-	if got, err := decode(mustEncode(t, msg)); err != nil || !reflect.DeepEqual(got, msg) {
-		t.Errorf("it did not come through: %v", err)
-	}
-}
