@@ -61,7 +61,13 @@ func TestChaos(t *testing.T) {
 		if warm == nil && r.faults >= int(faults)/3 {
 			warm = new(s.elder.Usage(metricsPort))
 		}
-		s.play(s.plan(int(faults)-r.faults), r)
+		e := s.plan(int(faults) - r.faults)
+		// Addresses do not come back by themselves, and most faults would hit idle hosts.
+		if h := e.faults[0].host; len(h.Held()) == 0 {
+			s.play(&episode{site: s, faults: []*fault{{kind: rebalance, host: h}}}, r)
+		}
+		s.play(e, r)
+		r.faults += len(e.faults)
 	}
 	if warm == nil {
 		t.Fatal("the run is too short to measure growth")

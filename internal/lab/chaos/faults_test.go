@@ -123,6 +123,9 @@ var kinds = []kind{
 	}},
 }
 
+// rebalance comes between faults, and is judged like one.
+var rebalance = kind{"rebalance", stirs, simple(func(h *lab.Host) { h.MustVipd("rebalance") }, nil)}
+
 func removeAddresses(h *lab.Host) {
 	for _, a := range h.Held() {
 		if entry, ok := h.Lookup(a); ok {

@@ -138,7 +138,6 @@ func newReport() *report {
 
 // add counts an episode, and returns its violations.
 func (r *report) add(e *episode, holding lab.Holding, streams []*lab.Stream) (violations []string) {
-	r.faults += len(e.faults)
 	r.moves += holding.Moves
 	r.twoHolders += holding.TwoHolders
 	r.noHolder += holding.NoHolder
@@ -173,7 +172,7 @@ func (r *report) print(t *testing.T) {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "faults\t%d in %v, with %d moves\n", r.faults, time.Since(r.began).Round(time.Second), r.moves)
-	fmt.Fprintf(w, "two holders\t%v, summed over the addresses\n", r.twoHolders.Round(time.Millisecond))
+	fmt.Fprintf(w, "two holders\t%v, summed over the addresses, one-way paths included\n", r.twoHolders.Round(time.Millisecond))
 	for _, v := range []verdict{handover, heal, violation} {
 		fmt.Fprintf(w, "  %ss\t%d; longest %v\n", v, r.verdicts[v].count, r.verdicts[v])
 	}
@@ -187,4 +186,35 @@ func (r *report) print(t *testing.T) {
 	fmt.Fprintf(w, "growth\t%s\n", cmp.Or(r.growth, "not measured"))
 	_ = w.Flush() // into memory
 	t.Logf("\n%s", &text)
+}
+
+func TestJudge(t *testing.T) {
+	a, b, c, vip := &lab.Host{Name: "a"}, &lab.Host{Name: "b"}, &lab.Host{Name: "c"}, netip.MustParseAddr("192.0.2.10")
+	at := func(ms int) time.Time { return time.UnixMilli(int64(ms)) }
+	// Each fault lasts from 0 to 900 ms. Host a has the address, and b adds it at 300 ms.
+	for _, story := range []struct {
+		fault      string
+		on, yields *lab.Host
+		when       int
+		want       verdict
+	}{
+		{"cut", a, a, 1000, heal},
+		{"cut", a, a, 2500, violation},
+		{"cut", c, a, 1000, violation},
+		{drain, a, a, 310, handover},
+		{drain, a, a, 1000, violation},
+		{drain, a, b, 310, violation},
+		{"stall", a, a, 310, violation},
+		{"20% loss", a, a, 310, violation},
+		{firewallAll, c, a, 1000, violation},
+	} {
+		k := kinds[slices.IndexFunc(kinds, func(k kind) bool { return k.name == story.fault })]
+		e := episode{faults: []*fault{{kind: k, host: story.on, began: at(0), ended: at(900)}}}
+		found := overlaps(map[netip.Addr]lab.Hosts{vip: {a}}, []lab.Change{
+			{At: at(300), Host: b, Addr: vip, Added: true}, {At: at(story.when), Host: story.yields, Addr: vip},
+		})
+		if got, _ := e.judge(found[0]); len(found) != 1 || got != story.want {
+			t.Errorf("%v, and %s lets go at %d ms: got a %s, want a %s", e.faults, story.yields, story.when, got, story.want)
+		}
+	}
 }
