@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"net/netip"
 	"reflect"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ const (
 )
 
 func (s *session) followLinks(ctx context.Context) error {
+	var bareSince time.Time
 	for await(ctx, s.monitor.Links) {
 		began := time.Now()
 		links, _, err := netif.List(s.mark)
@@ -33,7 +35,19 @@ func (s *session) followLinks(ctx context.Context) error {
 			continue
 		}
 		s.wire.Describe(links)
-		if !reflect.DeepEqual(links, *s.links.Load()) {
+		old := *s.links.Load()
+		if !onlyLostAddresses(old, links) {
+			bareSince = time.Time{}
+		} else if bareSince.IsZero() {
+			bareSince = began
+		}
+		switch {
+		case !bareSince.IsZero() && began.Sub(bareSince) < s.cfg.Load().Cluster.Failover/3:
+			// A network manager that applies its settings again removes a link's own
+			// addresses and puts them back. That is no reason for a move, so look again.
+			signal(s.monitor.Links)
+		case !reflect.DeepEqual(links, old):
+			bareSince = time.Time{}
 			s.links.Store(&links)
 			s.emit(election.LinksChanged{Links: links})
 			signal(s.relist)
@@ -42,6 +56,17 @@ func (s *session) followLinks(ctx context.Context) error {
 		pause(ctx, max(listPause, 2*time.Since(began)))
 	}
 	return nil
+}
+
+// onlyLostAddresses reports whether some link has lost an address of its own,
+// while all are otherwise as they were. Gateways go with the addresses.
+func onlyLostAddresses(old, now []election.Link) bool {
+	lost := false
+	same := slices.EqualFunc(old, now, func(a, b election.Link) bool {
+		lost = lost || slices.ContainsFunc(a.Addrs, func(p netip.Prefix) bool { return !slices.Contains(b.Addrs, p) })
+		return a.Index == b.Index && a.Name == b.Name && a.Up == b.Up && slices.Equal(a.MACs, b.MACs)
+	})
+	return same && lost
 }
 
 func (s *session) listNeighbours(ctx context.Context) error {

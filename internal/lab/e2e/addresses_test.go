@@ -43,6 +43,25 @@ func TestRemovedAddressIsPutBack(t *testing.T) {
 	})
 }
 
+// NetworkManager and netplan do this when they apply a link's settings again.
+func TestLinkIsFlushedAndSetUpAgain(t *testing.T) {
+	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
+		s := startSite(l, lab.Config{Failover: 3 * time.Second}) // the link may be bare for a third of this
+		link, stream, observer := s.holder.Link(0), s.client.StreamEvery(s.vip, gentleRate), l.Observe(s.vip)
+
+		link.RemoveAddr(s.vip)
+		link.RemoveAddr(link.Addr())
+		time.Sleep(100 * time.Millisecond)
+		link.AddAddr(netip.PrefixFrom(link.Addr(), l.LAN.Subnet().Bits()))
+		time.Sleep(2 * time.Second)
+
+		wantOutageUnder(t, stream.Stop(), looseFailover)
+		if changes := observer.Stop().Changes; len(changes) != 2 || changes[1].Host != s.holder {
+			t.Errorf("want the address back on %s, and nothing else: %v", s.holder, changes)
+		}
+	})
+}
+
 func TestHostWithIPv6OffStandsAsideAndRetries(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Dual)
