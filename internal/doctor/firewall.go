@@ -17,6 +17,9 @@ import (
 // trialsAtMost bounds the peers, and the backends of one port, that are tried.
 const trialsAtMost = 16
 
+// clientPort stands for the ephemeral port that a reply goes to.
+const clientPort = 50123
+
 // checkFirewall follows the packets that vipd depends on through the host's rules.
 func (e *exam) checkFirewall() {
 	if e.Capabilities != nil {
@@ -66,7 +69,7 @@ func (e *exam) tracePort(set *ruleset, engine config.Engine, g config.Group, p c
 		front, _ := e.link(func(l election.Link) bool { return covers(l, fronts[i]) })
 		back, _ := e.linkTo(backend.Addr())
 		first := packet{v6: fronts[i].Is6(), protocol: rules.Number(p.Protocol), to: backend.Addr(), toPort: backend.Port(), in: front, translated: true}
-		reply := packet{v6: first.v6, protocol: first.protocol, in: back, out: front, established: true, translated: true}
+		reply := packet{v6: first.v6, protocol: first.protocol, toPort: clientPort, in: back, out: front, established: true, translated: true}
 		input := fmt.Sprintf("Accept %s port %%d there.", strings.ToUpper(string(p.Protocol)))
 		const forward = "Accept, in that chain, the traffic to the backends and its replies. A rule in another table cannot overrule a drop. Under Docker, put the rules in DOCKER-USER; with ufw, use ufw route allow."
 		local := e.isOwn(backend.Addr())

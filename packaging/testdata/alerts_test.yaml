@@ -1,0 +1,242 @@
+# Unit tests of the alert rules, for promtool test rules. Each has series that
+# must fire, and look-alikes that must not.
+rule_files: [../alerts.yaml]
+evaluation_interval: 30s
+tests:
+  - name: VipdDown
+    interval: 1m
+    input_series:
+      - {series: 'up{job="vipd",instance="a"}', values: 0x30}
+      - {series: 'up{job="vipd",instance="b"}', values: 1x30}
+      - {series: 'up{job="node",instance="a"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdDown}
+      - eval_time: 20m
+        alertname: VipdDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a"}
+            exp_annotations:
+              summary: "vipd on a does not answer scrapes."
+              description: "Run systemctl status vipd there."
+
+  - name: VipdAddressUnheld
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_addresses_unheld{job="vipd",instance="a",group="web"}', values: 1x30}
+      - {series: 'vipd_group_addresses_unheld{job="vipd",instance="b",group="web"}', values: 1x30}
+      - {series: 'vipd_group_addresses_unheld{job="vipd",instance="a",group="db"}', values: 1x30}
+      - {series: 'vipd_group_addresses_unheld{job="vipd",instance="b",group="db"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdAddressUnheld}
+      - eval_time: 20m
+        alertname: VipdAddressUnheld
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, group: "web"}
+            exp_annotations:
+              summary: "Group web has addresses that no host holds."
+              description: "Run vipd why web."
+
+  - name: VipdTwoHolders
+    interval: 1m
+    input_series:
+      - {series: 'vipd_address_held{job="vipd",instance="a",group="web",address="192.0.2.10"}', values: 1x30}
+      - {series: 'vipd_address_held{job="vipd",instance="b",group="web",address="192.0.2.10"}', values: 1x30}
+      - {series: 'vipd_address_held{job="vipd",instance="a",group="web",address="192.0.2.9"}', values: 1x18 stale}
+      - {series: 'vipd_address_held{job="vipd",instance="b",group="web",address="192.0.2.9"}', values: _x18 1x12}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdTwoHolders}
+      - eval_time: 20m
+        alertname: VipdTwoHolders
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, address: "192.0.2.10"}
+            exp_annotations:
+              summary: "More than one host holds 192.0.2.10."
+              description: "The network may be split. Run vipd doctor on each holder."
+
+  - name: VipdNoCandidate
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_candidates{job="vipd",instance="a",group="web"}', values: 0x30}
+      - {series: 'vipd_group_candidates{job="vipd",instance="a",group="db"}', values: 0x30}
+      - {series: 'vipd_group_candidates{job="vipd",instance="b",group="db"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdNoCandidate}
+      - eval_time: 20m
+        alertname: VipdNoCandidate
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, group: "web"}
+            exp_annotations:
+              summary: "No host can serve group web."
+              description: "Run vipd why web."
+
+  - name: VipdOneCandidate
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_candidates{job="vipd",instance="a",group="web"}', values: 1x30}
+      - {series: 'vipd_group_candidates{job="vipd",instance="a",group="db"}', values: 2x10 1x20}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdOneCandidate}
+      - eval_time: 20m
+        alertname: VipdOneCandidate
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, group: "web"}
+            exp_annotations:
+              summary: "Group web has one candidate, so it cannot fail over."
+              description: "Run vipd why web."
+
+  - name: VipdNoHealthyHost
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_checks_passing{job="vipd",instance="a",group="web"}', values: 0x30}
+      - {series: 'vipd_group_checks_passing{job="vipd",instance="a",group="db"}', values: 0x30}
+      - {series: 'vipd_group_checks_passing{job="vipd",instance="b",group="db"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdNoHealthyHost}
+      - eval_time: 20m
+        alertname: VipdNoHealthyHost
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, group: "web"}
+            exp_annotations:
+              summary: "Every host fails the checks of group web."
+              description: "Run vipd why web."
+
+  - name: VipdChecksFail
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_checks_passing{job="vipd",instance="a",group="web"}', values: 0x30}
+      - {series: 'vipd_group_checks_passing{job="vipd",instance="b",group="web"}', values: 1x17 0x12}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdChecksFail}
+      - eval_time: 20m
+        alertname: VipdChecksFail
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a", group: "web"}
+            exp_annotations:
+              summary: "a fails the checks of group web."
+              description: "Run vipd why web."
+
+  - name: VipdFlapping
+    interval: 1m
+    input_series:
+      - {series: 'vipd_group_moves_total{job="vipd",instance="a",group="web"}', values: 0+1x30}
+      - {series: 'vipd_group_addresses_held{job="vipd",instance="a",group="web"}', values: 1x30}
+      - {series: 'vipd_group_moves_total{job="vipd",instance="a",group="pool"}', values: 0x10 4x19}
+      - {series: 'vipd_group_moves_total{job="vipd",instance="b",group="pool"}', values: 0x10 4x19}
+      - {series: 'vipd_group_addresses_held{job="vipd",instance="a",group="pool"}', values: 8x30}
+      - {series: 'vipd_group_addresses_held{job="vipd",instance="b",group="pool"}', values: 8x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdFlapping}
+      - eval_time: 20m
+        alertname: VipdFlapping
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, group: "web"}
+            exp_annotations:
+              summary: "The addresses of group web keep moving."
+              description: "Run vipd events to see the causes."
+
+  - name: VipdMemberMissing
+    interval: 1m
+    input_series:
+      - {series: 'vipd_members{job="vipd",instance="a",state="dead"}', values: 1x30}
+      - {series: 'vipd_members{job="other",instance="c",state="left"}', values: 1x30}
+      - {series: 'vipd_members{job="other",instance="c",state="silent"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdMemberMissing}
+      - eval_time: 20m
+        alertname: VipdMemberMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd}
+            exp_annotations:
+              summary: "A member of the cluster does not answer gossip."
+              description: "Run vipd doctor on any host."
+
+  - name: VipdConflict
+    interval: 1m
+    input_series:
+      - {series: 'vipd_conflicts_total{job="vipd",instance="a"}', values: 0x15 1x14}
+      - {series: 'vipd_conflicts_total{job="vipd",instance="b"}', values: 3x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdConflict}
+      - eval_time: 20m
+        alertname: VipdConflict
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a"}
+            exp_annotations:
+              summary: "a has met a second holder of its addresses."
+              description: "Run vipd events and vipd doctor there."
+
+  - name: VipdAddressesRemoved
+    interval: 1m
+    input_series:
+      - {series: 'vipd_addresses_restored_total{job="vipd",instance="a"}', values: 0x15 1x14}
+      - {series: 'vipd_addresses_restored_total{job="vipd",instance="b"}', values: 3x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdAddressesRemoved}
+      - eval_time: 20m
+        alertname: VipdAddressesRemoved
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a"}
+            exp_annotations:
+              summary: "Another program removes vipd's addresses on a."
+              description: "Run vipd doctor there."
+
+  - name: VipdGossipDropped
+    interval: 1m
+    input_series:
+      - {series: 'vipd_gossip_dropped_total{job="vipd",instance="a",reason="wrong-key"}', values: 0+20x30}
+      - {series: 'vipd_gossip_dropped_total{job="vipd",instance="b",reason="stale"}', values: 0+20x30}
+      - {series: 'vipd_gossip_dropped_total{job="vipd",instance="b",reason="wrong-key"}', values: 0x17 9x12}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdGossipDropped}
+      - eval_time: 20m
+        alertname: VipdGossipDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a", reason: "wrong-key"}
+            exp_annotations:
+              summary: "a keeps dropping gossip: wrong-key."
+              description: "Run vipd doctor there."
+
+  - name: VipdReloadFailed
+    interval: 1m
+    input_series:
+      - {series: 'vipd_config_last_reload_successful{job="vipd",instance="a"}', values: 0x30}
+      - {series: 'vipd_config_last_reload_successful{job="vipd",instance="b"}', values: 0x10 1x19}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdReloadFailed}
+      - eval_time: 20m
+        alertname: VipdReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a"}
+            exp_annotations:
+              summary: "The last reload on a failed, and so may the next start."
+              description: "Run vipd check there, mend the file, and run vipd reload."
+
+  - name: VipdNoBackend
+    interval: 1m
+    input_series:
+      - {series: 'vipd_port_backends_up{job="vipd",instance="a",group="web",port="80",protocol="tcp"}', values: 0x30}
+      - {series: 'vipd_port_backends_up{job="vipd",instance="a",group="web",port="53",protocol="udp"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdNoBackend}
+      - eval_time: 20m
+        alertname: VipdNoBackend
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, group: "web", port: "80", protocol: "tcp"}
+            exp_annotations:
+              summary: "Port 80/tcp of group web has no backend."
+              description: "Run vipd status to see why each one is out."
+
+  - name: VipdBackendDown
+    interval: 1m
+    input_series:
+      - {series: 'vipd_backend_up{job="vipd",instance="a",group="web",port="80",protocol="tcp",backend="192.0.2.13:80"}', values: 0x30}
+      - {series: 'vipd_backend_up{job="vipd",instance="a",group="web",port="80",protocol="tcp",backend="192.0.2.14:80"}', values: 1x10 0x19}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdBackendDown}
+      - eval_time: 20m
+        alertname: VipdBackendDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, group: "web", port: "80", protocol: "tcp", backend: "192.0.2.13:80"}
+            exp_annotations:
+              summary: "Backend 192.0.2.13:80 of group web is out."
+              description: "Run vipd status to see why."
