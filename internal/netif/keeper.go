@@ -28,6 +28,8 @@ const (
 	listingGood = 250 * time.Millisecond
 	// Something that keeps removing addresses gets no more of our time than this allows.
 	checkPause = 10 * time.Millisecond
+	// A new IPv6 address is reported after this long even if it has no local route yet.
+	localWait = 100 * time.Millisecond
 )
 
 // Keeper carries out the election's orders for addresses, and reports the results
@@ -187,10 +189,26 @@ func (k *Keeper) add(ctx context.Context, all []election.Binding, lease time.Dur
 			k.ours[b], added = true, append(added, b.Prefix.Addr())
 		}
 		if len(added) > 0 {
+			awaitLocal(ctx, added)
 			k.Emit(election.Added{Addrs: added})
 		}
 		if len(refused) > 0 {
 			k.refuse(refused, cause)
+		}
+	}
+}
+
+// awaitLocal waits until the kernel takes packets for addresses just added. Even
+// without DAD, IPv6 leaves their local routes to a work queue, which can lag on a
+// busy host; clients sent here before that lose packets. The queue keeps order,
+// so the last address stands for all.
+func awaitLocal(ctx context.Context, added []netip.Addr) {
+	for _, a := range slices.Backward(added) {
+		if a.Is6() {
+			for deadline := time.Now().Add(localWait); !isLocal(a) && ctx.Err() == nil && time.Now().Before(deadline); {
+				time.Sleep(200 * time.Microsecond)
+			}
+			return
 		}
 	}
 }

@@ -184,6 +184,11 @@ func RouteTo(a netip.Addr) (link int, source netip.Addr, ok bool) {
 	return routes[0].LinkIndex, source.Unmap(), true
 }
 
+func isLocal(a netip.Addr) bool {
+	routes, err := netlink.RouteGet(a.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}
+
 // dump repeats a listing that the kernel changed while it was under way.
 func dump[T any](list func() ([]T, error)) (out []T, err error) {
 	for range 10 {
