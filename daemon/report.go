@@ -4,8 +4,16 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"vipd/election"
+)
+
+// Any machine on the segment can cause warnings about addresses. After a burst of
+// them, the log gets one at a time. Status has them all.
+const (
+	warningBurst = 10
+	warningEvery = time.Minute
 )
 
 // reporter tells the log and systemd what has changed.
@@ -14,6 +22,7 @@ type reporter struct {
 	states   map[election.HostID]election.MemberState
 	reasons  map[string]election.Code
 	warnings map[string]bool
+	spent    time.Time // up to when the allowance for warnings is used
 }
 
 func newReporter(s *session) *reporter { return &reporter{session: s} }
@@ -41,13 +50,30 @@ func (r *reporter) report(p *picture) {
 	// Only what is wrong on this host or with its addresses is logged. The rest
 	// follows from the lines above, and would be said by every member.
 	warnings := map[string]bool{}
-	for _, w := range append(r.ownWarnings(p), addressWarnings(p)...) {
+	for _, w := range r.ownWarnings(p) {
 		if warnings[w] = true; !r.warnings[w] {
+			r.log.Warn(w)
+		}
+	}
+	for _, w := range addressWarnings(p) {
+		if warnings[w] = r.warnings[w]; !warnings[w] && r.mayWarn(p.at) {
+			warnings[w] = true
 			r.log.Warn(w)
 		}
 	}
 	r.states, r.reasons, r.warnings = states, reasons, warnings
 	r.notifier.Status(statusLine(p))
+}
+
+func (r *reporter) mayWarn(now time.Time) bool {
+	if floor := now.Add(-warningBurst * warningEvery); r.spent.Before(floor) {
+		r.spent = floor
+	}
+	if r.spent.After(now) {
+		return false
+	}
+	r.spent = r.spent.Add(warningEvery)
+	return true
 }
 
 func statusLine(p *picture) string {
