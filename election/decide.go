@@ -167,7 +167,11 @@ func (g *group) agrees(r *GroupRecord) bool {
 func (m *Machine) pursue(s *slot, takes *takes, sure bool) {
 	w := s.watch
 	if w == nil {
-		m.open(s, takes.get(s.group, Unheld, s.holder, m.now))
+		from := s.holder
+		if s.holdID == m.self.id {
+			from = ""
+		}
+		m.open(s, takes.get(s.group, Unheld, from, m.now))
 		m.inquire(s, MAC{})
 		return
 	}

@@ -140,6 +140,8 @@ func (e Discovered) apply(m *Machine) {
 }
 
 func (e Died) apply(m *Machine) {
+	// A host that we only heard of is no loss. If it returns, it is discovered anew.
+	m.forget(func(p *member) bool { return p.id == e.Host && p.rec == nil && !p.listed })
 	if p := m.byID[e.Host]; p != nil {
 		p.dead, p.ask, m.dirty = true, !p.left(), true
 	}
