@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"vipd/election"
 	"vipd/internal/control"
@@ -37,26 +38,18 @@ func explain(p *picture, target string) (control.Why, error) {
 		return control.Why{}, err
 	}
 	g := p.Groups[index]
-	why := control.Why{Group: g.Name, Mode: g.Mode, Holdings: []control.Holding{}}
+	why := control.Why{Group: g.Name, Mode: g.Mode}
 	addrs := p.addresses(index)
 	if only.IsValid() {
 		addrs = slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return a.Addr != only })
 	}
 	holds := make([]int, len(p.Members))
 	for _, a := range addrs {
-		h := control.Holding{Text: vacancy(p, g, a)}
 		if a.Holder >= 0 {
 			holds[a.Holder]++
-			h = control.Holding{Holder: nullable(p.name(a.Holder)), Since: p.since(a), Cause: a.Cause, From: a.From, Text: story(a)}
 		}
-		i := slices.IndexFunc(why.Holdings, func(o control.Holding) bool {
-			return o.Text == h.Text && o.Since.Equal(h.Since) && (o.Holder == nil) == (h.Holder == nil) && (o.Holder == nil || *o.Holder == *h.Holder)
-		})
-		if i < 0 {
-			i, why.Holdings = len(why.Holdings), append(why.Holdings, h)
-		}
-		why.Holdings[i].Addresses = append(why.Holdings[i].Addresses, a.Addr)
 	}
+	why.Holdings = holdings(p, g, addrs)
 	for i := range p.Members {
 		st := stand(p, i, index, only)
 		st.Holds = holds[i]
@@ -72,6 +65,34 @@ func explain(p *picture, target string) (control.Why, error) {
 	}
 	slices.SortStableFunc(why.Hosts, func(a, b control.Standing) int { return cmp.Compare(a.Name, b.Name) })
 	return why, nil
+}
+
+// holdings gathers addresses that share a story. Many addresses move in batches,
+// so those that were decided on together count as one move, as long as its slowest.
+func holdings(p *picture, g election.GroupView, addrs []election.AddressView) []control.Holding {
+	out := []control.Holding{}
+	var slowest []election.AddressView // of each holding
+	for _, a := range addrs {
+		h := control.Holding{Text: vacancy(p, g, a)}
+		if a.Holder >= 0 {
+			h = control.Holding{Holder: nullable(p.name(a.Holder)), Since: p.since(a), Cause: a.Cause, From: a.From, Text: story(a)}
+		}
+		i := 0
+		for ; i < len(out); i++ {
+			o := slowest[i]
+			if o.Holder == a.Holder && (a.Holder < 0 && out[i].Text == h.Text ||
+				a.Holder >= 0 && o.Cause == a.Cause && o.From == a.From && (o.Age+o.Took-a.Age-a.Took).Abs() < time.Second) {
+				break
+			}
+		}
+		if i == len(out) {
+			out, slowest = append(out, h), append(slowest, a)
+		} else if a.Took > slowest[i].Took {
+			out[i].Since, out[i].Text, slowest[i] = h.Since, h.Text, a
+		}
+		out[i].Addresses = append(out[i].Addresses, a.Addr)
+	}
+	return out
 }
 
 // stand says what, if anything, is against member i.
@@ -150,7 +171,7 @@ func story(a election.AddressView) string {
 	case election.Adopted:
 		return "kept across a restart of the daemon"
 	case election.Unheld:
-		text = "nobody held it, and this host was first in rank"
+		text = "it had no holder, and went to the first candidate in rank"
 	case election.HolderLost:
 		text = from + " was lost"
 	case election.LeaseEnded:

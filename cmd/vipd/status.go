@@ -101,7 +101,7 @@ func addGroup(t *table, g control.Group, members []control.Member) {
 		t.add(g.Name, mode, name, "waiting for an address")
 	}
 	switch {
-	case len(unheld) > 0 && g.Mode == election.PerNode && len(g.Waiting) == 0:
+	case len(unheld) > 0 && g.Mode == election.PerNode && len(g.Candidates) > 0 && len(g.Waiting) == 0:
 		t.addAddresses(unheld, g.Name, mode, "(spare)")
 	case len(unheld) > 0:
 		t.addAddresses(unheld, g.Name, mode, "(nobody)")

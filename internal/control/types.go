@@ -115,7 +115,8 @@ type Move struct {
 	To        *string      `json:"to"`
 }
 
-// Progress is how many of an operation's addresses have arrived.
+// Progress is how many of an operation's addresses have arrived. Total is 0 while
+// it waits for earlier moves to end.
 type Progress struct {
 	Done  int `json:"done"`
 	Total int `json:"total"`
