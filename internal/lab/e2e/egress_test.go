@@ -158,7 +158,11 @@ func TestEgressEndsWithADeadDaemonsLease(t *testing.T) {
 		if source := far.sees(h); source != h.Addr().String() {
 			t.Errorf("after the lease, connections come from %q", source)
 		}
-		waitNoShadows(t, h)
+		// The kernel lists an expired route long after it has stopped using it.
+		lab.Eventually(t, "the egress routes to be out of use", func() bool {
+			used, err := h.Netlink().RouteGetWithOptions(far.target.Addr().AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+			return err == nil && used[0].Protocol != 118
+		})
 	})
 }
 

@@ -173,10 +173,12 @@ func TestRecipeOnePool(t *testing.T) {
 	hosts[0].WaitStatus("two more spare addresses", func(s lab.Status) bool {
 		return s.Holder(held[hosts[6]]) == "" && s.Holder(held[hosts[7]]) == ""
 	})
+	hosts[9].MustVipd("drain")
+	hosts[9].MustVipd("resume")
 	hosts[7].PowerOn()
 	hosts[6].PowerOn()
 	if now := waitOneEach(t, hosts); !maps.Equal(now, held) {
-		t.Errorf("after two reboots the hosts have %v, and had %v", now, held)
+		t.Errorf("after two reboots and a drain the hosts have %v, and had %v", now, held)
 	}
 
 	hosts[8].PowerOff()
