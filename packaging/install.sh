@@ -28,7 +28,7 @@ put 644 "$tmp/vipd.yaml.5.gz" "$root/share/man/man5/vipd.yaml.5.gz"
 put 644 "$tmp/vipd.bash" "$root/share/bash-completion/completions/vipd"
 put 644 "$tmp/vipd.zsh" "$root/share/zsh/site-functions/_vipd"
 put 644 "$tmp/vipd.fish" "$root/share/fish/vendor_completions.d/vipd.fish"
-for file in vipd.yaml vipd.schema.json ufw.profile; do
+for file in vipd.yaml vipd.schema.json alerts.yaml dashboard.json ufw.profile; do
 	put 644 "packaging/$file" "$root/share/vipd/$file"
 done
 

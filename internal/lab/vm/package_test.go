@@ -97,6 +97,7 @@ func (s story) installs(t *testing.T) {
 		"/usr/share/man/man8/vipd.8.gz", "/usr/share/man/man5/vipd.yaml.5.gz",
 		"/usr/share/bash-completion/completions/vipd", "/usr/share/fish/vendor_completions.d/vipd.fish", s.zshCompletion,
 		"/usr/lib/firewalld/services/vipd.xml", "/etc/ufw/applications.d/vipd", "/etc/vipd.d",
+		"/usr/share/vipd/vipd.schema.json", "/usr/share/vipd/alerts.yaml", "/usr/share/vipd/dashboard.json",
 	} {
 		if !exists(path) {
 			t.Errorf("%s is missing", path)
