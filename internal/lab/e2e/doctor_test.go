@@ -231,3 +231,15 @@ func TestDoctorFindsADeadPort(t *testing.T) {
 	h.Sysctl("net.ipv4.conf.eth0.forwarding", "0")
 	wantFindings(t, h, append(want, "broken sysctl eth0.forwarding")...)
 }
+
+func TestDoctorFindsOneStrangerAmongAThousandAddresses(t *testing.T) {
+	t.Parallel()
+	l := lab.NewWide(t, lab.IPv4)
+	hosts, stranger, pool := l.Hosts("a", "b"), l.Client(), l.Addrs(1000, 1000)
+	hosts.Configure(lab.Config{Peers: hosts, Body: fmt.Sprintf("groups:\n  pool: {mode: spread, addresses: %s-%s}\n", pool[0], pool[len(pool)-1])})
+	hosts.Start()
+	hosts.WaitJoined()
+	l.WaitPlacement(pool...)
+	stranger.Link(0).AddAddr(netip.PrefixFrom(pool[777], 32))
+	wantFindings(t, hosts[0], fmt.Sprintf("broken stranger %s %s.", stranger.MAC(), pool[777]))
+}
