@@ -204,9 +204,19 @@ func (e Refused) apply(m *Machine) {
 	for _, a := range e.Addrs {
 		if s := m.byAddr[a]; s != nil && s.claim != nil && s.claim.state.solid() {
 			wait := min(max(2*s.refusal.wait, refusalMin), refusalMax)
-			s.refusal = refusal{s.claim.link, e.Error, m.now + wait, wait}
+			s.refusal = refusal{link: s.claim.link, text: e.Error, until: m.now + wait, wait: wait}
 			m.release(s, Cause(CannotAdd))
 			m.reassess = true
+		}
+	}
+}
+
+// forgiveRefusals follows a change that may have mended their cause. Those that
+// are still being waited out stand.
+func (m *Machine) forgiveRefusals(l *link) {
+	for _, s := range m.slots {
+		if s.refusal.link == l {
+			s.refusal.forgiven = true
 		}
 	}
 }

@@ -66,7 +66,8 @@ func (m *Machine) contested(s *slot, f Frame) {
 	}
 	c.slots[s] = c.slots[s] || f.Kind == Defence
 	c.heard, c.example, c.again = m.now, s.Addr, !c.open
-	if f.Kind == Defence && c.open && c.probes > 0 && c.mac.less(l.mac()) {
+	// With a limit on the rate, a defence may come long after its contest has closed.
+	if f.Kind == Defence && c.probes > 0 && c.mac.less(l.mac()) {
 		if p := m.owner(c.mac); p == nil || p.fresh < c.began {
 			// The winner may never have heard us, and must announce again.
 			m.defend(s, c.mac)

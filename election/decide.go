@@ -51,7 +51,7 @@ func (m *Machine) renamed() *Record {
 func (m *Machine) succeed() {
 	takes := takes{m: m}
 	for _, g := range m.groups {
-		full := g.Mode == PerNode && slices.ContainsFunc(g.slots, func(s *slot) bool { return s.claim != nil })
+		full := g.Mode == PerNode && slices.ContainsFunc(g.slots, func(s *slot) bool { return s.claim != nil && !s.blocked() })
 		for _, s := range g.slots {
 			if t := s.top; !full && s.claim == nil && t.Claim != nil && t.State == Leaving && t.To == m.self.id &&
 				s.barred.IsZero() && !t.by.away && !m.restarting && g.record.accepts(s.Addr) {

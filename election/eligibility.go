@@ -1,6 +1,7 @@
 package election
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -212,7 +213,8 @@ func (m *Machine) rank(g *group, r *GroupRecord) {
 	if g.Release {
 		lastResort = Barred
 	}
-	cut, refused := r.obstacles()
+	cut, partial := r.obstacles()
+	refused := slices.IndexFunc(g.slots, func(s *slot) bool { return s.refusal.link != nil && s.refusal.link == s.link && !s.refusal.forgiven })
 	m.countFlaps(g, g.verdict == Failing || cut.Code == LinkDown || cut.Code == Disconnected,
 		g.verdict == Passing && cut.IsZero())
 
@@ -229,10 +231,12 @@ func (m *Machine) rank(g *group, r *GroupRecord) {
 		r.Tier, r.Reason = lastResort, Reason{Unhealthy, g.detail}
 	case g.verdict == Pending && g.Release:
 		r.Tier, r.Reason = Barred, Reason{Code: ChecksPending}
-	case !refused.IsZero():
-		r.Tier, r.Reason = Unfit, refused
+	case !partial.IsZero():
+		r.Tier, r.Reason = Unfit, partial
 	case g.verdict == Pending:
 		r.Tier, r.Reason = Unsure, Reason{Code: ChecksPending}
+	case refused >= 0 && g.Mode == Together:
+		r.Tier, r.Reason = Flapped, Reason{CannotAdd, g.slots[refused].refusal.text}
 	case m.lasts(g.heldUntil):
 		r.Tier, r.Reason = Flapped, Reason{HeldBack, fmt.Sprintf("%v after flapping %d times", g.heldFor, g.failures)}
 	}
@@ -245,27 +249,34 @@ func (m *Machine) rank(g *group, r *GroupRecord) {
 	r.Ripe = r.Tier == Fit && g.Preempts && !m.lasts(g.fitSince+g.Preempt)
 }
 
-// obstacles finds what rules the host out of the whole group: in a together
-// group any link in trouble, and elsewhere all of them. It also finds an address
-// that the kernel refused, which makes the host a poor one for a together group.
-func (r *GroupRecord) obstacles() (cut, refused Reason) {
-	usable := false
+// obstacles finds what cuts the host out of the whole group: trouble on all its
+// links or, in a together group, a fault on any. It also finds what leaves it only
+// part of a together group. That makes it a last resort, so that one mistyped
+// address does not take the others down on every host.
+func (r *GroupRecord) obstacles() (cut, partial Reason) {
+	var usable bool
+	var fault Reason
 	for _, o := range r.Offers {
-		switch {
-		case o.Reason.Code.aboutLink():
-			if cut.IsZero() || cut.Code == Connecting {
-				cut = o.Reason
+		switch code := o.Reason.Code; {
+		case code == NoLinkOnSubnet || code == NoSuchLink:
+			partial, cut = o.Reason, cmp.Or(cut, o.Reason)
+		case code.aboutLink():
+			if fault.IsZero() || fault.Code == Connecting {
+				fault = o.Reason
 			}
-		case o.Reason.Code == CannotAdd && r.Mode == Together:
-			refused = o.Reason
-		case !o.Reason.Code.barsEveryone():
+		case code == CannotAdd:
+			partial, usable = o.Reason, true
+		case !code.barsEveryone():
 			usable = true
 		}
 	}
-	if usable && r.Mode != Together {
-		cut = Reason{}
+	switch {
+	case !usable:
+		return cmp.Or(fault, cut), Reason{}
+	case r.Mode == Together:
+		return fault, partial
 	}
-	return cut, refused
+	return Reason{}, Reason{}
 }
 
 func (m *Machine) countFlaps(g *group, failing, sound bool) {

@@ -56,11 +56,13 @@ func (m *Machine) urgeFor(s *slot, extra bool) urge {
 		return urge{Cause(s.trouble.Code), true, Unfit}
 	case code == IsDrained:
 		return urge{Cause(code), m.memory.Forced || g.Mode == PerNode, Unfit}
+	case r.Tier == Unfit && code != Unhealthy: // it has only part of a together group
+		return urge{Cause(code), false, Fit}
 	case code.aboutLink() && code != Connecting:
 		return urge{Cause(code), true, Unfit}
 	case code == Unhealthy && g.Release:
 		return urge{Cause(code), true, Unfit}
-	case code == Unhealthy || code == CannotAdd:
+	case code == Unhealthy:
 		return urge{Cause(code), g.Mode == PerNode && g.relief, Flapped}
 	case extra:
 		return urge{Regrouped, true, Unfit}

@@ -10,8 +10,10 @@ const (
 	// fewer broadcast probes.
 	manyAddresses = 32
 	fewProbes     = 4
-	maxDeferrals  = 20
-	maxRefuted    = 8
+	// An address that was found free waits this long at most for its fellows.
+	clearGood    = 3 * time.Second
+	maxDeferrals = 20
+	maxRefuted   = 8
 )
 
 // inquiry asks the wire about one address before this host takes it: by
@@ -66,8 +68,8 @@ func (m *Machine) tickInquiries() {
 			clear = append(clear, s)
 			continue
 		}
-		if !m.maySend() {
-			break
+		if len(m.urgent) > 0 || !m.maySend() {
+			continue
 		}
 		probe := Frame{Kind: Probe, Link: c.link.Index, Addr: s.Addr, Peer: c.suspect}
 		if c.suspect.IsZero() {
@@ -85,7 +87,7 @@ func (m *Machine) tickInquiries() {
 	}
 	// Addresses that were gone for together are taken together, in one move,
 	// unless a limit on the rate would keep the first waiting for long.
-	if m.set.Rate == 0 && len(clear) > 0 {
+	if len(clear) > 0 && (m.set.Rate == 0 || !m.due(clear[0].claim.next+clearGood)) {
 		var unfinished []*take
 		for _, s := range m.probing {
 			if c := s.claim; c != nil && c.state == Probing && c.sent < probes && c.suspect.IsZero() && c.deferrals == 0 &&
@@ -134,6 +136,16 @@ func (m *Machine) block(s *slot, by MAC, defended bool) {
 	}
 }
 
+// unblock goes for s again. In a per-node group this host may have another by now,
+// so the address is placed anew.
+func (m *Machine) unblock(s *slot, hint MAC) {
+	if s.group.Mode == PerNode && slices.ContainsFunc(s.group.slots, func(o *slot) bool { return o.claim != nil && o.claim.state != Blocked }) {
+		m.release(s, "")
+	} else {
+		m.inquire(s, hint)
+	}
+}
+
 // harmless reports whether an answer for s from mac is known to be false: it
 // comes from a member that says it does not hold s, or whose lease must be over.
 func (m *Machine) harmless(s *slot, mac MAC) bool {
@@ -141,7 +153,8 @@ func (m *Machine) harmless(s *slot, mac MAC) bool {
 	if p == nil || p.left() {
 		return false
 	}
-	if g := p.rec.Lists(s.Addr); g != nil && g.Offer(s.Addr).Reason.Code.barsEveryone() {
+	// A member whose file lacks the address does not look for it in its kernel.
+	if g := p.rec.Lists(s.Addr); g == nil || g.Offer(s.Addr).Reason.Code.barsEveryone() {
 		return false
 	}
 	if m.lapsed(p) {

@@ -97,7 +97,7 @@ func (m *Machine) tickLease() {
 	for _, s := range m.slots {
 		c := s.claim
 		// A daemon that keeps crashing must not keep a dead service's address alive.
-		if c == nil || !c.inKernel || c.state == Removing || c.take.cause == Adopted && s.group != nil && s.group.verdict == Pending {
+		if c == nil || !c.inKernel || c.state == Removing || c.take.cause == Adopted && s.group != nil && !s.group.judged {
 			continue
 		}
 		m.plan.Renew, m.renewing = append(m.plan.Renew, s.binding()), append(m.renewing, c)

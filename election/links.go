@@ -43,7 +43,12 @@ type peerLink struct {
 	link *LinkRecord
 }
 
-func (l *link) mac() MAC { return l.MACs[0] }
+func (l *link) mac() MAC {
+	if len(l.MACs) == 0 {
+		return MAC{}
+	}
+	return l.MACs[0]
+}
 
 func (l *link) covers(a netip.Addr) bool {
 	return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Contains(a) && !a.IsLinkLocalUnicast() })
@@ -80,6 +85,9 @@ func (e LinksChanged) apply(m *Machine) {
 			m.reannounceSoon()
 		}
 		changed := l.Up && !slices.Equal(l.MACs, now.MACs)
+		if !slices.Equal(l.Addrs, now.Addrs) {
+			m.forgiveRefusals(l)
+		}
 		l.Link = now
 		if changed {
 			m.announce(m.heldOn(l))

@@ -48,10 +48,7 @@ func (m *Machine) atRest(g *group) bool {
 func (m *Machine) holders(g *group) []*candidate {
 	hosts := slices.DeleteFunc(m.candidates(g), func(c *candidate) bool { return !g.agrees(c.GroupRecord) })
 	for _, c := range hosts {
-		c.addrs = slices.DeleteFunc(c.addrs, func(a netip.Addr) bool {
-			s := m.byAddr[a]
-			return s.claim != nil && s.claim.state == Blocked || s.top.Claim != nil && s.top.State == Blocked
-		})
+		c.addrs = slices.DeleteFunc(c.addrs, func(a netip.Addr) bool { return m.byAddr[a].blocked() })
 	}
 	return hosts
 }
@@ -156,7 +153,7 @@ func (m *Machine) PlanMove(groupName string, only netip.Addr, host string) ([]Tr
 		if only.IsValid() && !named && g.Mode != Together || from == to.member {
 			continue
 		}
-		blocked := s.claim != nil && s.claim.state == Blocked || s.top.Claim != nil && s.top.State == Blocked
+		blocked := s.blocked()
 		switch o := to.Offer(s.Addr); {
 		case (from == nil || blocked) && named:
 			return nil, fmt.Errorf("no host holds %s; see vipd why %[1]s", s.Addr)

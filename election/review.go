@@ -19,6 +19,8 @@ func (m *Machine) review() {
 		case c == nil || c.state == Removing:
 		case !s.barred.IsZero():
 			m.release(s, Cause(s.barred.Code))
+		case m.phase == Stopping && m.set.Rate > 0 && c.state == Adding && !c.announced:
+			m.release(s, Cause(IsStopping)) // its turn to be announced may be minutes away
 		case !c.state.solid():
 			m.reviewAttempt(s)
 		case s.group != nil && s.link != nil && (s.link != c.link || s.bits != c.bits) || m.link(c.link.Index) == nil:
@@ -46,7 +48,7 @@ func (m *Machine) reviewAttempt(s *slot) {
 	case s.group == nil || !s.group.record.accepts(s.Addr) || s.link != c.link || m.restarting || s.top.beats(m.mine(c)):
 		m.release(s, "")
 	case c.state == Blocked && m.harmless(s, c.blocker):
-		m.inquire(s, MAC{})
+		m.unblock(s, MAC{})
 	}
 }
 

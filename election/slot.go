@@ -15,6 +15,7 @@ type group struct {
 
 	verdict Verdict
 	detail  string
+	judged  bool // its checks have had a verdict since this process started
 
 	record   *GroupRecord // this host's
 	fitSince instant
@@ -51,6 +52,11 @@ type slot struct {
 	counter uint64
 }
 
+// blocked reports whether a machine outside the cluster's control answers for s.
+func (s *slot) blocked() bool {
+	return s.claim != nil && s.claim.state == Blocked || s.top.Claim != nil && s.top.State == Blocked
+}
+
 // bid is a member's claim.
 type bid struct {
 	*Claim
@@ -81,6 +87,9 @@ type refusal struct {
 	text  string
 	until instant
 	wait  time.Duration
+	// Until it is forgiven, the host ranks last for a together group. Otherwise a
+	// group that no host can take whole would circle for ever.
+	forgiven bool
 }
 
 // vacancy follows an address that nobody claims.
@@ -128,7 +137,7 @@ func (e Configured) apply(m *Machine) {
 	m.set = e.Settings
 	m.self.hash = hashName(m.set.Name)
 	for _, s := range m.slots {
-		s.group = nil
+		s.group, s.refusal.forgiven = nil, true
 	}
 	groups := make([]*group, len(m.set.Groups))
 	for i, spec := range m.set.Groups {
@@ -138,7 +147,7 @@ func (e Configured) apply(m *Machine) {
 		}
 		g.Group, g.slots, g.addrs = spec, nil, nil
 		if !spec.Checked {
-			g.verdict = Passing
+			g.verdict, g.judged = Passing, true
 		}
 		for _, a := range spec.Addresses {
 			s := m.slotFor(a.Addr)
@@ -164,8 +173,8 @@ func (e Configured) apply(m *Machine) {
 
 func (e Checked) apply(m *Machine) {
 	if g := m.group(e.Group); g != nil && g.Checked {
-		if g.verdict == Pending && e.Verdict != Pending {
-			m.renewAt = 0 // adopted addresses have been waiting for this
+		if !g.judged && e.Verdict != Pending {
+			g.judged, m.renewAt = true, 0 // adopted addresses have been waiting for this
 		}
 		g.verdict, g.detail = e.Verdict, e.Detail
 		m.reassess = true

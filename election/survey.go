@@ -89,6 +89,9 @@ func (m *Machine) surveyClaim(b bid) {
 				continue
 			}
 		}
+		if b.by.away && s.claim != nil && m.mine(s.claim).beats(b) {
+			continue // overtaken; it matters again only if its owner returns
+		}
 		if b.beats(s.top) {
 			s.top = b
 		}
@@ -204,7 +207,8 @@ func (m *Machine) candidates(g *group) []*candidate {
 		}
 	}
 	for _, s := range g.slots {
-		if c := index[m.claimant(s)]; c != nil {
+		// An address that a stranger has is not a host's one address.
+		if c := index[m.claimant(s)]; c != nil && (g.Mode != PerNode || !s.blocked()) {
 			c.addrs = append(c.addrs, s.Addr)
 		}
 	}

@@ -271,7 +271,7 @@ func (m *Machine) lose(w *watch) {
 				cause = HolderLost
 			}
 			c.take = takes.get(s.group, cause, w.mac.String(), w.answered)
-			m.inquire(s, w.mac)
+			m.unblock(s, w.mac)
 		}
 	}
 }

@@ -22,8 +22,9 @@ const (
 // judge watches the kernels and the clients. It takes a daemon's word only for
 // when that daemon offered a handover, and for whether it is waiting to pre-empt.
 type judge struct {
-	violation string
-	done      bool
+	violation    string
+	done         bool
+	acquisitions int // in the main group
 
 	calmAt   time.Duration // when the last fault ends
 	healedAt time.Duration
@@ -50,7 +51,6 @@ func (w *world) violate(format string, args ...any) {
 }
 
 func (w *world) run() string {
-	w.offered, w.overlaps, w.allowed = map[netip.Addr]time.Duration{}, map[[2]int]time.Duration{}, map[holding]time.Duration{}
 	for steps, at := 0, time.Duration(0); !w.done; steps++ {
 		if w.advance(); w.now-at > 10*time.Millisecond {
 			steps, at = 0, w.now
@@ -73,6 +73,11 @@ func (w *world) stepped(h *node, plan *election.Plan) {
 	for _, b := range plan.Add {
 		if _, back := h.acquired[b.Prefix.Addr()]; !selects(h.file, b.Prefix.Addr()) && (!back || !w.suffers(h, "remove") && w.now-w.changed > 5*time.Millisecond) {
 			w.violate("h%d adds %s, and is not selected", h.index, b.Prefix.Addr())
+		}
+	}
+	for _, m := range plan.Moves {
+		if m.Kind == election.Acquired && m.Group == "main" {
+			w.acquisitions++
 		}
 	}
 	var last *election.Record

@@ -49,9 +49,9 @@ type node struct {
 	addr  netip.Addr
 	cache map[netip.Addr]*node // a client's; it is never refreshed, as by the worst of them
 
-	off, noCarrier, firewalled bool
-	kernel                     map[netip.Addr]time.Duration // when each address expires
-	acquired                   map[netip.Addr]time.Duration
+	off, noCarrier, firewalled, noIPv6 bool
+	kernel                             map[netip.Addr]time.Duration // when each address expires
+	acquired                           map[netip.Addr]time.Duration
 
 	daemon    *election.Machine
 	born      time.Duration
@@ -114,6 +114,7 @@ func (w *world) upTo(d time.Duration) time.Duration {
 
 func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 	w := &world{scenario: s, broken: broken, trace: trace, rand: rand.New(rand.NewPCG(s.seed, 2))}
+	w.offered, w.allowed = map[netip.Addr]time.Duration{}, map[holding]time.Duration{}
 	count := s.hosts + 2
 	if s.gateway {
 		count++
@@ -281,7 +282,10 @@ func (w *world) order(h *node, plan election.Plan) {
 			}
 		})
 	}
-	if added := addrs(plan.Add); added != nil {
+	if refused := slices.DeleteFunc(addrs(plan.Add), func(a netip.Addr) bool { return !h.noIPv6 || a.Is4() }); len(refused) > 0 {
+		w.later(h, latency, election.Refused{Addrs: refused, Error: "IPv6 is off"}, nil)
+	}
+	if added := slices.DeleteFunc(addrs(plan.Add), func(a netip.Addr) bool { return h.noIPv6 && a.Is6() }); len(added) > 0 {
 		w.later(h, latency, election.Added{Addrs: added}, func() {
 			for _, a := range added {
 				w.adding(h, a)
