@@ -4,35 +4,37 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"text/tabwriter"
 
-	"vipd/election"
+	"vipd/internal/balance"
 	"vipd/internal/control"
 )
 
 func showPorts(w io.Writer, st control.Status) {
 	for _, p := range st.Ports {
-		here := "balanced by other hosts"
-		switch {
-		case len(p.Addresses) > 0:
-			here = fmt.Sprintf("forwarded by %s on %s", cmp.Or(string(st.Engine), "nothing"), election.NewSet(p.Addresses...))
-		case p.Role == "standby":
+		role, here := balance.Role(p.Role), "balanced by other hosts, which have its checks and counters"
+		switch role {
+		case balance.Serving:
+			here = fmt.Sprintf("forwarded by %s on %s", cmp.Or(string(st.Engine), "nothing"), addressPhrase(w, p.Addresses))
+		case balance.Standby:
 			here = "on standby here"
 		}
-		fmt.Fprintf(w, "\nPort %d/%s of %s (%s, %s): %s\n", p.Port, p.Protocol, p.Group, p.Scheduler, p.Forward, here)
+		fmt.Fprintln(w)
+		paragraph(w, "", fmt.Sprintf("Port %d/%s of %s (%s, %s): %s", p.Port, p.Protocol, p.Group, p.Scheduler, p.Forward, here))
 		if len(p.Backends) == 0 {
-			fmt.Fprintln(w, "  no backends")
+			fmt.Fprintln(w, "It has no backends.")
 			continue
 		}
-		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "  BACKEND\tHOST\tWEIGHT\tOPEN\tTOTAL\tSTATE")
+		backends := newTable("BACKEND", "HOST", "WEIGHT", "OPEN", "TOTAL", "STATE")
 		for _, b := range p.Backends {
-			state := b.State
+			open, total, state := fmt.Sprint(b.Open), fmt.Sprint(b.Total), b.State
+			if role == balance.Elsewhere {
+				open, total = "-", "-"
+			}
 			if b.Detail != "" {
 				state += ": " + b.Detail
 			}
-			fmt.Fprintf(table, "  %s\t%s\t%d\t%d\t%d\t%s\n", b.Address, cmp.Or(b.Node, "-"), b.Weight, b.Open, b.Total, state)
+			backends.add(b.Address.String(), cmp.Or(b.Node, "-"), fmt.Sprint(b.Weight), open, total, state)
 		}
-		table.Flush()
+		backends.print(w)
 	}
 }

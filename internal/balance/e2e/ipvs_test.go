@@ -17,7 +17,8 @@ import (
 	"vipd/internal/lab"
 )
 
-func init() { atOnce, lab.Patience = "2", 60*time.Second }
+// The guest has one slow processor.
+func init() { atOnce, lab.Patience = "1", 120*time.Second }
 
 func TestVMBalanceSuite(t *testing.T) { runSuite(t, config.EngineIPVS) }
 

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -40,6 +41,10 @@ func (w *world) recipe(hosts lab.Hosts, heading string, edits ...string) {
 	text = strings.NewReplacer(append(edits, "<output of vipd keygen>", key)...).Replace(text)
 	if w.engine == config.EngineNftables { // on a kernel with IPVS too
 		text += "balancer: {engine: nftables}\n"
+	}
+	if w.slow > 1 { // the guest can need more than the default second for a check
+		text = regexp.MustCompile(`(?m)^      - port: .*$`).ReplaceAllString(text, "$0\n        check: {interval: 2s, timeout: 10s}")
+		text = regexp.MustCompile(`(?m)^      - (tcp|http): .*$`).ReplaceAllString(text, "$0\n        interval: 2s\n        timeout: 10s")
 	}
 	for _, h := range hosts {
 		h.WriteConfig(text)

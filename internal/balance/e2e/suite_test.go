@@ -225,7 +225,7 @@ func removedRulesReturn(w *world) {
 	intact := w.kernelRules(lb)
 	for i, fault := range faults {
 		fault()
-		lab.Within(w.t, w.ms(1000), fmt.Sprint("the repair of fault ", i), func() bool {
+		lab.Within(w.t, min(w.ms(1000), 5*time.Second), fmt.Sprint("the repair of fault ", i), func() bool {
 			return strings.Replace(w.kernelRules(lb), theirService, "", 1) == intact
 		})
 		w.waitTally(w.tcp, client, w.fronts(80), even(2, backends...))

@@ -33,7 +33,7 @@ func newWorld(t *testing.T, engine config.Engine) *world {
 	l := lab.New(t, lab.Dual)
 	w := &world{Lab: l, t: t, engine: engine, vips: []netip.Addr{l.LAN.Addr4(10), l.LAN.Addr6(10)}, slow: 1}
 	if engine == config.EngineIPVS {
-		w.slow = 5
+		w.slow = 10
 	}
 	return w
 }
@@ -115,7 +115,7 @@ type session struct {
 }
 
 func (w *world) dial(from *lab.Host, to netip.AddrPort) (*session, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), w.ms(700))
+	ctx, cancel := context.WithTimeout(context.Background(), w.ms(900))
 	defer cancel()
 	conn, err := from.DialContext(ctx, "tcp", to.String())
 	if err != nil {
@@ -212,7 +212,7 @@ func count(ask asker, from *lab.Host, to netip.AddrPort, n int) tally {
 func (w *world) waitTally(ask asker, from *lab.Host, fronts []netip.AddrPort, want tally) {
 	w.t.Helper()
 	for _, front := range fronts {
-		for deadline := time.Now().Add(lab.Patience); ; time.Sleep(20 * time.Millisecond) {
+		for deadline := time.Now().Add(lab.Patience); ; time.Sleep(w.ms(20)) {
 			got := count(ask, from, front, want.sum())
 			if maps.Equal(got, want) {
 				break
@@ -266,6 +266,7 @@ func (w *world) waitUp(hosts lab.Hosts, port uint16, n int) {
 	w.t.Helper()
 	for _, h := range hosts {
 		lab.Eventually(w.t, fmt.Sprintf("%s to find %d backends up", h, n), func() bool {
+			time.Sleep(w.ms(20)) // each look starts a process
 			return len(slices.DeleteFunc(w.backends(h, "tcp", port), func(b backendStatus) bool { return b.State != "up" })) == n
 		})
 	}
