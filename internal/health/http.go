@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -28,6 +30,9 @@ func probeHTTP(ctx context.Context, check config.Check) error {
 			return fmt.Errorf("ca_file: %w", err)
 		}
 		tlsConfig.RootCAs = roots
+		if check.ServerName == "" && onLoopback(check.Target) {
+			verifyChainOnly(tlsConfig)
+		}
 	}
 	// No proxy, and a new connection each time: an old one can outlive its listener.
 	transport := &http.Transport{
@@ -66,6 +71,30 @@ func probeHTTP(ctx context.Context, check config.Check) error {
 		return fmt.Errorf("read the reply: %w", networkCause(err))
 	}
 	return nil
+}
+
+func onLoopback(target string) bool {
+	u, err := url.Parse(target)
+	if err != nil {
+		return false
+	}
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return addr.IsLoopback() || u.Hostname() == "localhost"
+}
+
+// verifyChainOnly accepts any name in a certificate from the given authorities.
+// A server on loopback is this host's, and kubeadm's certificate, like many, does
+// not name 127.0.0.1.
+func verifyChainOnly(c *tls.Config) {
+	c.InsecureSkipVerify = true
+	c.VerifyConnection = func(state tls.ConnectionState) error {
+		opts := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
+		for _, cert := range state.PeerCertificates[1:] {
+			opts.Intermediates.AddCert(cert)
+		}
+		_, err := state.PeerCertificates[0].Verify(opts)
+		return err
+	}
 }
 
 func accepts(codes []int, code int) bool {
