@@ -42,10 +42,12 @@ func (s *session) moved(m election.Move) {
 	s.hooks.Enqueue(e)
 }
 
-// noteHooks keeps each group's hooks until the reload after the one that drops
-// it, so that its on_release still runs.
+// noteHooks keeps the hooks of groups that have left the file until their
+// addresses have left the kernel, so that on_release still runs.
 func (s *session) noteHooks(old, next *config.Config) {
-	s.hookSources = map[string]*config.Group{}
+	if s.machine == nil || !s.machine.HasOrphans() {
+		s.hookSources = map[string]*config.Group{}
+	}
 	for _, cfg := range []*config.Config{old, next} {
 		for i, g := range cfg.Groups {
 			s.hookSources[g.Name] = &cfg.Groups[i]

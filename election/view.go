@@ -2,6 +2,7 @@ package election
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -86,6 +87,11 @@ type LinkView struct {
 
 // Counts returns the counters.
 func (m *Machine) Counts() Counts { return m.counts }
+
+// HasOrphans reports whether this host still has an address that has left its file.
+func (m *Machine) HasOrphans() bool {
+	return slices.ContainsFunc(m.slots, func(s *slot) bool { return s.group == nil })
+}
 
 // Links lists the links on which the machine sends and needs to hear frames.
 func (m *Machine) Links() []LinkView {
