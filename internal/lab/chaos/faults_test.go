@@ -153,7 +153,7 @@ func (s *site) plan(most int) *episode {
 		return (low + time.Duration(s.rand.Int64N(int64(high-low)))).Round(time.Millisecond)
 	}
 	e := &episode{site: s, length: between(100*time.Millisecond, 1300*time.Millisecond)}
-	if s.rand.IntN(5) == 0 {
+	if s.rand.IntN(3) == 0 {
 		// This outlasts the lease, and the patience of a holder that is cut off.
 		e.length = between(lease, lease+1500*time.Millisecond)
 	}
