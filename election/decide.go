@@ -21,6 +21,7 @@ func (m *Machine) decide() {
 	m.review()
 	m.weigh()
 	m.succeed()
+	m.urgentVacancy = false
 	for _, g := range m.groups {
 		m.fill(g)
 	}
@@ -88,7 +89,16 @@ func (m *Machine) fill(g *group) {
 	}
 
 	// A host that was first in rank and did not act is passed over for all of them.
+	// During an outage, so is one that has gone silent along with the holder.
 	var skipped []*member
+	if slices.ContainsFunc(free, func(s *slot) bool { return s.watch != nil }) {
+		m.urgentVacancy = true
+		for _, p := range m.members {
+			if r := p.standing(g); p.present() && p.silent && r != nil && r.Tier < Barred {
+				skipped = append(skipped, p)
+			}
+		}
+	}
 	for _, s := range free {
 		v := &s.vacancy
 		if v.assignee != nil && v.assignee != m.self && !slices.Contains(v.skipped, v.assignee) &&

@@ -105,7 +105,7 @@ func (m *Machine) tickMembers() {
 		}
 		since, patience := p.awaiting+p.excused, m.patience(p)
 		if !p.silent && m.due(since+patience) {
-			p.silent = true
+			p.silent, m.dirty = true, m.dirty || m.urgentVacancy
 		}
 		if p.silent && !p.told && p.rec != nil && m.due(since+max(4*patience, hailEvery)) {
 			p.told = true

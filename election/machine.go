@@ -68,6 +68,7 @@ type Machine struct {
 	highest             uint64  // counter seen in any claim
 	stirred             instant // when the candidates last changed
 	leaving             bool    // some address is looking for a successor
+	urgentVacancy       bool    // some address has lost its holder, and has no new one
 	preemptAt           instant // after a planned move has failed
 
 	probing  []*slot

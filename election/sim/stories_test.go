@@ -169,3 +169,26 @@ func TestALaterPendingCheckDoesNotEndAnAdoptedLease(t *testing.T) {
 		t.Error("the address lapsed")
 	}
 }
+
+func TestLosingTheHolderAndAnyOneOtherCostsLittleMore(t *testing.T) {
+	for other := 1; other <= 2; other++ {
+		w := story(t, "hosts 3 addresses 1 mode together"+usual, nil)
+		w.wait(5 * time.Second)
+		old := w.holder(t, vip(0))
+		for _, lost := range []int{old.index, (old.index + other) % 3} {
+			w.schedule(&fault{lasts: forever, kind: "power", a: lost})
+		}
+		w.wait(w.failover * 3 / 2)
+		w.holder(t, vip(0))
+	}
+}
+
+func TestAHostThatWasOnlyHeardOfIsForgottenWhenItDies(t *testing.T) {
+	w := story(t, "hosts 1 addresses 1 mode together"+usual, nil)
+	w.wait(time.Second)
+	h, ghost := w.nodes[0], w.clients()[0].id()
+	w.deliver(h, election.Discovered{Host: ghost})
+	if w.deliver(h, election.Died{Host: ghost}); len(h.daemon.View().Members) != 1 {
+		t.Error("it is still a member")
+	}
+}
