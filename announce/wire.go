@@ -191,6 +191,12 @@ func (w *Wire) Send(f election.Frame) {
 	}
 }
 
+// Listens reports whether the wire has its sockets on a link.
+func (w *Wire) Listens(link int) bool {
+	_, ok := w.state.Load().ports[link]
+	return ok
+}
+
 // Dropped counts the frames that came faster than they were read.
 func (w *Wire) Dropped() uint64 { return w.dropped.Load() }
 

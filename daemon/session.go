@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -148,6 +149,12 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, start electi
 	s.startEgress(ctx, tasks)
 
 	s.session.Store(s)
+	// A reload until now has found no session to give its keys to.
+	tasks.Go(func() error {
+		s.reloadMu.Lock()
+		defer s.reloadMu.Unlock()
+		return s.gossip.SetKeys(s.cfg.Load().Cluster.Keys)
+	})
 	signal(s.news)
 	s.notifier.Ready()
 }
@@ -164,11 +171,30 @@ func (s *session) tuneWire(p *picture) {
 	s.notes.set(noteWire, s.wire.Update(p.links, configuredAddresses(p.cfg)))
 }
 
-// prepare runs just before addresses are added.
-func (s *session) prepare(ctx context.Context, addrs []netip.Addr) error {
-	if err := s.notes.get(noteWire); err != nil {
-		return err // this host could neither have probed, nor announce
+// prepare runs just before addresses are added, and returns those that cannot be
+// served. One group's trouble does not cost another its addresses.
+func (s *session) prepare(ctx context.Context, all []election.Binding) (election.Set, error) {
+	var addrs, refused []netip.Addr
+	var cause error
+	for _, b := range all {
+		if s.wire.Listens(b.Link) {
+			addrs = append(addrs, b.Prefix.Addr())
+		} else { // this host could neither have probed, nor announce
+			refused, cause = append(refused, b.Prefix.Addr()), cmp.Or(s.notes.get(noteWire), errNoWire)
+		}
 	}
 	defer s.wire.Refresh() // the balancer may turn forwarding on, and the first announcement must say so
-	return s.ports.prepare(ctx, s, addrs)
+	if err := s.ports.prepare(ctx, s, addrs); err != nil {
+		asked := election.NewSet(addrs...)
+		for _, g := range s.cfg.Load().Groups {
+			for _, a := range g.Addresses {
+				if len(g.Ports) > 0 && asked.Contains(a.Addr) {
+					refused, cause = append(refused, a.Addr), err
+				}
+			}
+		}
+	}
+	return election.NewSet(refused...), cause
 }
+
+var errNoWire = errors.New("there is no socket for ARP and NDP on its link yet")

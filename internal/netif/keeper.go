@@ -1,6 +1,7 @@
 package netif
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,8 @@ const (
 	checkPause = 10 * time.Millisecond
 	// A new IPv6 address is reported after this long even if it has no local route yet.
 	localWait = 100 * time.Millisecond
+	// An order to add has the kernel to itself for this long.
+	addAlone = time.Second
 )
 
 // Keeper carries out the election's orders for addresses, and reports the results
@@ -39,8 +42,9 @@ type Keeper struct {
 	Log  *slog.Logger
 	// Emit reports an event. It may block.
 	Emit func(election.Event)
-	// Prepare runs before addresses are added. If it fails, they are refused.
-	Prepare func(context.Context, []netip.Addr) error
+	// Prepare runs before addresses are added. It returns those that cannot be
+	// served, which are then refused, and why.
+	Prepare func(context.Context, []election.Binding) (election.Set, error)
 
 	mu     sync.Mutex
 	orders []order // at most one a claim, since the election waits for each result
@@ -52,6 +56,7 @@ type Keeper struct {
 	conn   *netlink.Conn
 	ours   map[election.Binding]bool
 	listed time.Time
+	round  time.Duration // spent on the round of renewals under way
 }
 
 type order struct {
@@ -92,20 +97,13 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, check <-chan
 	for _, l := range adopted {
 		k.ours[l.Binding] = true
 	}
-	var round time.Duration
 	for ctx.Err() == nil {
-		o, renew, last, lease := k.next()
-		switch {
+		switch o, lease := k.nextOrder(); {
 		case o.add:
 			k.add(ctx, o.bindings, lease)
 		case o.bindings != nil:
 			k.remove(o.bindings)
-		case renew != nil:
-			round += k.extend(renew, lease, round == 0)
-			if last {
-				k.Emit(election.Renewed{Took: round})
-				round = 0
-			}
+		case k.renewSome():
 		default:
 			select {
 			case <-ctx.Done():
@@ -119,16 +117,13 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, check <-chan
 	return nil
 }
 
-// next takes the next piece of work: an order if there is one, else renewals.
-func (k *Keeper) next() (o order, renew []election.Binding, last bool, lease time.Duration) {
+func (k *Keeper) nextOrder() (o order, lease time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if len(k.orders) > 0 {
 		o, k.orders = k.orders[0], k.orders[1:]
-	} else if n := min(len(k.renew), chunk); n > 0 {
-		renew, k.renew = k.renew[:n], k.renew[n:]
 	}
-	return o, renew, len(k.renew) == 0, k.lease
+	return o, k.lease
 }
 
 // reconcile lists the kernel's addresses, and reports those of ours that are gone.
@@ -167,35 +162,76 @@ func (k *Keeper) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b e
 	return err
 }
 
+// requestAll sends a chunk of requests in one system call, during which the loop
+// is free to announce the chunk before. It returns the first error.
+func (k *Keeper) requestAll(kind netlink.HeaderType, flags netlink.HeaderFlags, part []election.Binding, lease time.Duration) (first error) {
+	msgs := make([]netlink.Message, len(part), len(part)+1)
+	for i, b := range part {
+		if msgs[i], first = addressRequest(kind, flags, b, k.Mark, lease); first != nil {
+			return first
+		}
+		msgs[i].Header.Flags &^= netlink.Acknowledge
+	}
+	// Only failures are answered, and then this.
+	msgs = append(msgs, netlink.Message{Header: netlink.Header{Type: netlink.Noop, Flags: netlink.Request | netlink.Acknowledge}})
+	if _, err := k.conn.SendMessages(msgs); err != nil {
+		return err
+	}
+	for range msgs {
+		_, err := k.conn.Receive()
+		if first = cmp.Or(first, err); err == nil {
+			break
+		}
+	}
+	return first
+}
+
 func (k *Keeper) add(ctx context.Context, all []election.Binding, lease time.Duration) {
-	if err := k.Prepare(ctx, addrsOf(all)); err != nil {
-		k.refuse(addrsOf(all), err)
-		return
+	if refused, err := k.Prepare(ctx, all); err != nil {
+		k.refuse(slices.Collect(refused.All()), err)
+		all = slices.DeleteFunc(all, func(b election.Binding) bool { return refused.Contains(b.Prefix.Addr()) })
 	}
 	k.protectSecondaries(all)
+	began := time.Now()
 	for part := range slices.Chunk(all, chunk) {
-		var added, refused []netip.Addr
-		var cause error
-		for _, b := range part {
-			// Exclusive, so that someone else's address is never made to expire.
-			err := k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, b, lease)
-			if errors.Is(err, unix.EEXIST) && k.reconcile() && k.ours[b] {
-				err = k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, b, lease)
-			}
-			if err != nil {
-				refused, cause = append(refused, b.Prefix.Addr()), err
-				continue
-			}
-			k.ours[b], added = true, append(added, b.Prefix.Addr())
+		// Exclusive, so that someone else's address is never made to expire.
+		if k.requestAll(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, part, lease) != nil {
+			part = k.addEach(part, lease)
 		}
-		if len(added) > 0 {
+		for _, b := range part {
+			k.ours[b] = true
+		}
+		if added := addrsOf(part); len(added) > 0 {
 			awaitLocal(ctx, added)
 			k.Emit(election.Added{Addrs: added})
 		}
-		if len(refused) > 0 {
-			k.refuse(refused, cause)
+		// The addresses that we have already must not lapse behind a long order.
+		if time.Since(began) > addAlone {
+			k.renewSome()
 		}
 	}
+}
+
+// addEach finds out which of a chunk failed, refuses those, and returns the rest.
+func (k *Keeper) addEach(part []election.Binding, lease time.Duration) (added []election.Binding) {
+	var refused []netip.Addr
+	var cause error
+	k.reconcile()
+	for _, b := range part {
+		flags := netlink.Create | netlink.Excl
+		if k.ours[b] {
+			flags = netlink.Create | netlink.Replace
+		}
+		if err := k.request(unix.RTM_NEWADDR, flags, b, lease); err != nil {
+			refused, cause = append(refused, b.Prefix.Addr()), err
+		} else {
+			added = append(added, b)
+		}
+	}
+	if refused != nil {
+		k.refuse(refused, cause)
+	}
+	return added
 }
 
 // awaitLocal waits until the kernel takes packets for addresses just added. Even
@@ -242,25 +278,29 @@ func (k *Keeper) remove(all []election.Binding) {
 	k.Emit(election.Removed{Addrs: addrsOf(all)})
 }
 
-// extend renews those of the addresses that the kernel still has, and returns how
-// long that took. A failure is left to the next round: the lease allows for two.
-func (k *Keeper) extend(part []election.Binding, lease time.Duration, first bool) time.Duration {
+// renewSome renews those of the next chunk that the kernel still has, and reports
+// whether there was a chunk. A failure is left to the next round: the lease allows for it.
+func (k *Keeper) renewSome() bool {
+	k.mu.Lock()
+	n, lease := min(len(k.renew), chunk), k.lease
+	part, last := k.renew[:n], n == len(k.renew)
+	k.renew = k.renew[n:]
+	k.mu.Unlock()
+	if n == 0 {
+		return false
+	}
 	began := time.Now()
-	for _, b := range part {
-		if first || time.Since(k.listed) > listingGood {
-			if first = false; !k.reconcile() {
-				break
-			}
-		}
-		if !k.ours[b] {
-			continue
-		}
-		if err := k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, b, lease); err != nil {
-			k.Log.Warn("cannot renew", "address", b.Prefix.Addr(), "error", err)
-			break
+	if k.round > 0 && time.Since(k.listed) <= listingGood || k.reconcile() {
+		part = slices.DeleteFunc(part, func(b election.Binding) bool { return !k.ours[b] })
+		if err := k.requestAll(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, part, lease); err != nil {
+			k.Log.Warn("cannot renew", "addresses", election.NewSet(addrsOf(part)...).String(), "error", err)
 		}
 	}
-	return max(time.Since(began), 1)
+	if k.round += max(time.Since(began), 1); last {
+		k.Emit(election.Renewed{Took: k.round})
+		k.round = 0
+	}
+	return true
 }
 
 // protectSecondaries keeps the first IPv4 address of a subnet from taking the
