@@ -3,7 +3,7 @@ run:
   tests: true
   timeout: 20m
   # Tests behind these tags are linted too.
-  build-tags: [vm, tools, soak]
+  build-tags: [vm, tools, soak, manual]
 linters:
   default: standard
   enable:

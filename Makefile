@@ -25,7 +25,7 @@ soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons
 	go test -count=1 -v -timeout 60m -tags soak ./internal/lab/chaos
 
 lint: ## Run go vet and golangci-lint, on the tests too
-	go vet -tags vm,tools,soak ./...
+	go vet -tags vm,tools,soak,manual ./...
 	go run $(GOLANGCI) run
 
 help: ## List the targets
