@@ -202,7 +202,12 @@ func (e Removed) apply(m *Machine) {
 
 func (e Refused) apply(m *Machine) {
 	for _, a := range e.Addrs {
-		if s := m.byAddr[a]; s != nil && s.claim != nil && s.claim.state.solid() {
+		switch s := m.byAddr[a]; {
+		case s == nil || s.claim == nil || !s.claim.state.solid():
+		case s.claim.inKernel:
+			// It was being put back, and its link has probably gone too. A fresh try will tell.
+			m.release(s, Vanished)
+		default:
 			wait := min(max(2*s.refusal.wait, refusalMin), refusalMax)
 			s.refusal = refusal{link: s.claim.link, text: e.Error, until: m.now + wait, wait: wait}
 			m.release(s, Cause(CannotAdd))

@@ -78,11 +78,12 @@ func (m *Machine) fill(g *group) {
 		free = append(free, s)
 	}
 	if len(free) > 0 && (m.phase == Starting || m.settling(g)) {
-		free = slices.DeleteFunc(free, func(s *slot) bool {
-			// A per-node address that is waited for is no outage.
-			urgent := s.holder != "" && g.Mode != PerNode
-			return !urgent && (m.phase == Starting || !m.passed(s.vacancy.since+settleMax))
-		})
+		overdue := func(s *slot) bool { return m.phase != Starting && m.passed(s.vacancy.since+settleMax) }
+		if g.Mode != PerNode {
+			free = slices.DeleteFunc(free, func(s *slot) bool { return s.holder == "" && !overdue(s) })
+		} else if !slices.ContainsFunc(free, overdue) {
+			return // all or none, or a host might not be offered its last address
+		}
 	}
 	if len(free) == 0 || m.restarting {
 		return

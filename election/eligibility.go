@@ -214,7 +214,9 @@ func (m *Machine) rank(g *group, r *GroupRecord) {
 		lastResort = Barred
 	}
 	cut, partial := r.obstacles()
-	refused := slices.IndexFunc(g.slots, func(s *slot) bool { return s.refusal.link != nil && s.refusal.link == s.link && !s.refusal.forgiven })
+	refused := slices.IndexFunc(g.slots, func(s *slot) bool {
+		return s.refusal.link == s.link && !s.refusal.forgiven && m.lasts(s.refusal.until+flapMemory)
+	})
 	m.countFlaps(g, g.verdict == Failing || cut.Code == LinkDown || cut.Code == Disconnected,
 		g.verdict == Passing && cut.IsZero())
 

@@ -85,7 +85,7 @@ func (e LinksChanged) apply(m *Machine) {
 			m.reannounceSoon()
 		}
 		changed := l.Up && !slices.Equal(l.MACs, now.MACs)
-		if !slices.Equal(l.Addrs, now.Addrs) {
+		if l.Up != now.Up || !slices.Equal(l.Addrs, now.Addrs) {
 			m.forgiveRefusals(l)
 		}
 		l.Link = now

@@ -87,8 +87,8 @@ type refusal struct {
 	text  string
 	until instant
 	wait  time.Duration
-	// Until it is forgiven, the host ranks last for a together group. Otherwise a
-	// group that no host can take whole would circle for ever.
+	// Until it is forgiven, or for some minutes, the host ranks last for a together
+	// group. Otherwise a group that no host can take whole would keep circling.
 	forgiven bool
 }
 

@@ -192,3 +192,12 @@ func TestAHostThatWasOnlyHeardOfIsForgottenWhenItDies(t *testing.T) {
 		t.Error("it is still a member")
 	}
 }
+
+func TestAResumedHostGetsItsAddressBackWhileAnotherStarts(t *testing.T) {
+	w := story(t, "hosts 2 addresses 6 mode per-node"+usual+"4s drain 500ms 0 0\n4.3s restart 1ms 1 0\n", nil)
+	w.wait(3 * time.Second)
+	last := w.nodes[0].memory.Last[0]
+	if w.wait(5 * time.Second); w.holder(t, last) != w.nodes[0] {
+		t.Error("another host has it")
+	}
+}
