@@ -102,8 +102,8 @@ func (m *Machine) tickContest(c *contest) {
 		p.ask = true
 	}
 	if p != nil && m.consult(p, c.began) {
-		if m.dirty {
-			m.wake = m.now // decide first
+		if m.dirty || m.behind {
+			m.dirty, m.wake = true, m.now // decide first
 			return
 		}
 		m.announce(slices.DeleteFunc(disputed(), func(s *slot) bool { return s.top.beats(m.mine(s.claim)) }))

@@ -3,7 +3,28 @@ package election
 import (
 	"net/netip"
 	"slices"
+	"time"
 )
+
+// crowd is the size from which a cluster's records come faster than it is worth
+// acting on each.
+const crowd = 16
+
+// decideSoon follows news from a member. In a crowd, news that comes in a burst
+// is gathered first, or a cold start would cost the square of the cluster's size.
+func (m *Machine) decideSoon() {
+	if n := len(m.members); n < crowd {
+		m.dirty = true
+	} else {
+		m.behind = true
+		m.dirtyAt = min(m.dirtyAt, m.decided+m.set.Failover*time.Duration(min(n, 100))/400)
+	}
+}
+
+// settleLimit is how long starting hosts are waited for.
+func (m *Machine) settleLimit() time.Duration {
+	return settleMax * time.Duration(1+len(m.members)/crowd)
+}
 
 // decide brings this host's claims into line with the records, and publishes its own.
 func (m *Machine) decide() {
@@ -15,6 +36,7 @@ func (m *Machine) decide() {
 		m.assess()
 	}
 	m.reassess, m.dirty, m.dirtyAt = false, false, m.now+epoch
+	m.behind, m.decided = false, m.now
 	m.self.rec = m.renamed()
 
 	m.survey()
@@ -78,7 +100,7 @@ func (m *Machine) fill(g *group) {
 		free = append(free, s)
 	}
 	if len(free) > 0 && (m.phase == Starting || m.settling(g)) {
-		overdue := func(s *slot) bool { return m.phase != Starting && m.passed(s.vacancy.since+settleMax) }
+		overdue := func(s *slot) bool { return m.phase != Starting && m.passed(s.vacancy.since+m.settleLimit()) }
 		if g.Mode != PerNode {
 			free = slices.DeleteFunc(free, func(s *slot) bool { return s.holder == "" && !overdue(s) })
 		} else if !slices.ContainsFunc(free, overdue) {
@@ -92,8 +114,9 @@ func (m *Machine) fill(g *group) {
 	// A host that was first in rank and did not act is passed over for all of them.
 	// During an outage, so is one that has gone silent along with the holder.
 	var skipped []*member
+	wait := m.grace() * time.Duration(1+len(m.members)/crowd) // a crowd that starts at once is slow
 	if slices.ContainsFunc(free, func(s *slot) bool { return s.watch != nil }) {
-		m.urgentVacancy = true
+		m.urgentVacancy, wait = true, m.grace()
 		for _, p := range m.members {
 			if r := p.standing(g); p.present() && p.silent && r != nil && r.Tier < Barred {
 				skipped = append(skipped, p)
@@ -103,7 +126,7 @@ func (m *Machine) fill(g *group) {
 	for _, s := range free {
 		v := &s.vacancy
 		if v.assignee != nil && v.assignee != m.self && !slices.Contains(v.skipped, v.assignee) &&
-			m.passed(v.assigned+m.grace()) {
+			m.passed(v.assigned+wait) {
 			v.skipped = append(v.skipped, v.assignee)
 		}
 		for _, p := range v.skipped {
@@ -132,7 +155,7 @@ func (m *Machine) fill(g *group) {
 		}
 		if v.assignee != nil && v.assignee != m.self && g.record.Tier < Barred {
 			m.consult(v.assignee, v.assigned)
-			m.passed(v.assigned + m.grace())
+			m.passed(v.assigned + wait)
 		}
 	}
 }

@@ -71,8 +71,8 @@ func (m *Machine) confirm(p *member, echo instant) {
 		return
 	}
 	if p.away || p.lost {
-		m.stirred, m.dirty = m.now, true
-		p.ask = true
+		m.stirred, p.ask = m.now, true
+		m.decideSoon()
 		// Clients on its side of a split may point at another host. If we took it
 		// for lost, the same goes for our side, and it may not have noticed.
 		if p.rec != nil {
@@ -112,7 +112,8 @@ func (m *Machine) tickMembers() {
 			m.tell(Hint{Host: p.id}, func(*member) bool { return true })
 		}
 		if p.silent && m.due(since+max(8*patience, time.Second)) {
-			p.away, m.dirty = true, true
+			p.away = true
+			m.decideSoon()
 			if p.rec != nil {
 				m.stirred = m.now
 			}

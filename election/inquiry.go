@@ -97,6 +97,10 @@ func (m *Machine) tickInquiries() {
 		}
 		clear = slices.DeleteFunc(clear, func(s *slot) bool { return slices.Contains(unfinished, s.claim.take) })
 	}
+	if len(clear) > 0 && m.behind {
+		m.dirty, m.wake = true, m.now // a member may have claimed them meanwhile
+		return
+	}
 	// The counter is drawn again: others may have claimed and let go meanwhile.
 	takes := takes{m: m}
 	for _, s := range clear {

@@ -64,6 +64,9 @@ type Machine struct {
 	// none of them does no work for each address.
 	reassess, dirty     bool
 	reassessAt, dirtyAt instant
+	behind              bool // news waits for dirtyAt
+	decided             instant
+	newcomer            instant // when we last met a host
 	groupRecords        []GroupRecord
 	highest             uint64  // counter seen in any claim
 	stirred             instant // when the candidates last changed
@@ -174,7 +177,9 @@ func (m *Machine) tickPhase() {
 	case Starting:
 		alone := len(m.members) == 0 && m.unresolved == 0
 		absent := m.unresolved > 0 || slices.ContainsFunc(m.members, func(p *member) bool { return p.rec == nil })
-		if alone || m.due(m.started+settleMin) && (!absent || m.due(m.started+settleMax)) {
+		arriving := len(m.members) >= crowd && !m.due(m.newcomer+settleMin)
+		if alone || m.due(m.started+settleMin) && (!absent || m.due(m.started+settleMax)) && !arriving ||
+			m.due(m.started+m.settleLimit()) {
 			m.setPhase(Running)
 		}
 	case Left:

@@ -94,7 +94,8 @@ func (m *Machine) meet(id HostID) *member {
 	i, _ := slices.BinarySearchFunc(m.members, id, func(p *member, id HostID) int { return p.id.Compare(id) })
 	m.members = slices.Insert(m.members, i, p)
 	m.byID[id] = p
-	m.regroupLinks, m.dirty = true, true
+	m.regroupLinks = true
+	m.decideSoon()
 	return p
 }
 
@@ -135,7 +136,8 @@ func (e PeersListed) apply(m *Machine) {
 
 func (e Discovered) apply(m *Machine) {
 	if p := m.meet(e.Host); p != nil {
-		p.dead, p.ask, m.dirty = false, !p.left(), true
+		p.dead, p.ask = false, !p.left()
+		m.decideSoon()
 	}
 }
 
@@ -183,7 +185,9 @@ func (e Received) apply(m *Machine) {
 	}
 	if msg.Version == p.version && echo > p.fresh {
 		p.fresh = echo
-		m.dirty = m.dirty || p.consulted
+		if p.consulted {
+			m.decideSoon()
+		}
 		p.consulted = false
 	}
 	for _, h := range msg.Suspects {
@@ -228,7 +232,11 @@ func (m *Machine) greet(p *member, msg *Message, echo instant) *member {
 func (m *Machine) learn(p *member, rec *Record, version uint64) {
 	old := p.rec
 	p.rec, p.version, p.hash, p.standings = rec, version, hashName(rec.Name), nil
-	p.owed, m.dirty = true, true
+	p.owed = true
+	m.decideSoon()
+	if old == nil {
+		m.newcomer = m.now
+	}
 	if old == nil && rec.Phase != Starting {
 		m.reannounceSoon() // it has been running apart from us
 	}

@@ -16,8 +16,9 @@ func init() {
 }
 
 const (
-	// scaleFailover is the same at every size, so that costs can be compared.
-	scaleFailover = 300 * time.Millisecond
+	// scaleFailover is the same at every size, so that costs can be compared. It is
+	// longer than the default because a hundred daemons share this machine's cores.
+	scaleFailover = 2 * time.Second
 	// Costs are compared with those of this many hosts. Three have fewer watchers.
 	baselineHosts = 10
 )
@@ -30,6 +31,14 @@ func hostsRow(b *bench) error {
 	for _, n := range pick(b, []int{3, baselineHosts, 30, 100}, []int{3, baselineHosts}) {
 		failures = errors.Join(failures, lab.Run(func(t lab.T) {
 			s := newSite(t, vipd{failover: scaleFailover, spread: true}, lab.IPv4, n, 1000)
+			// On so few cores, a hundred daemons take too long to start to share evenly.
+			lab.Eventually(t, "even shares", func() bool {
+				if !slices.ContainsFunc(s.hosts, func(h *lab.Host) bool { return len(h.Held()) > 1000/n+1 }) {
+					return true
+				}
+				s.hosts[0].Vipd("rebalance")
+				return false
+			})
 			time.Sleep(pick(b, 10*time.Second, time.Second)) // the gossip of the start dies down
 			observer := s.lab.Observe(s.vips...)
 			used := s.measure(s.hosts, pick(b, 10*time.Second, 3*time.Second))
