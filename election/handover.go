@@ -1,6 +1,7 @@
 package election
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 	"time"
@@ -72,6 +73,22 @@ func (m *Machine) urgeFor(s *slot, extra bool) urge {
 	return urge{}
 }
 
+// urges yields each address of g that this host serves, with its urge.
+func (m *Machine) urges(g *group) iter.Seq2[*slot, urge] {
+	return func(yield func(*slot, urge) bool) {
+		keepsOne := false
+		for _, s := range g.slots {
+			if s.claim == nil || !s.claim.state.serving() {
+				continue
+			}
+			u := m.urgeFor(s, g.Mode == PerNode && keepsOne)
+			if keepsOne = keepsOne || u.why == ""; !yield(s, u) {
+				return
+			}
+		}
+	}
+}
+
 // handOver moves on the addresses that must or should leave this host.
 func (m *Machine) handOver() {
 	m.leaving = false
@@ -80,34 +97,26 @@ func (m *Machine) handOver() {
 			r := p.standing(g)
 			return p.present() && r != nil && r.Tier <= Flapped
 		})
-		m.handOverGroup(g, g.slots)
+		m.handOverGroup(g)
 	}
 	// While a new file is rolled out, other hosts may still want what ours has dropped.
 	orphans := slices.DeleteFunc(slices.Clone(m.slots), func(s *slot) bool { return s.group != nil || s.claim == nil })
 	if len(orphans) > 0 {
 		g := &group{Group: Group{Mode: Together}, slots: orphans, addrs: NewSet(addrsOf(orphans)...)}
-		m.handOverGroup(g, orphans)
+		m.handOverGroup(g)
 		for _, p := range m.members {
 			delete(p.standings, g)
 		}
 	}
 }
 
-func (m *Machine) handOverGroup(g *group, slots []*slot) {
+func (m *Machine) handOverGroup(g *group) {
 	var hosts []*candidate
 	var homeless []*slot
 	var worst Tier
 	var leaving bool
-	kept := 0
-	for _, s := range slots {
+	for s, u := range m.urges(g) {
 		c := s.claim
-		if c == nil || !c.state.serving() {
-			continue
-		}
-		u := m.urgeFor(s, g.Mode == PerNode && kept > 0)
-		if u.why == "" {
-			kept++
-		}
 		if m.relieve(s, u) {
 			continue
 		}
@@ -132,7 +141,7 @@ func (m *Machine) handOverGroup(g *group, slots []*slot) {
 		m.nameSuccessors(g, homeless, hosts, worst)
 	}
 	if leaving {
-		m.giveUp(g, slots)
+		m.giveUp(g)
 	}
 }
 
@@ -227,17 +236,9 @@ func (m *Machine) nameSuccessors(g *group, homeless []*slot, hosts []*candidate,
 }
 
 // giveUp releases what must go though nobody has taken it.
-func (m *Machine) giveUp(g *group, slots []*slot) {
-	kept := 0
-	for _, s := range slots {
+func (m *Machine) giveUp(g *group) {
+	for s, u := range m.urges(g) {
 		c := s.claim
-		if c == nil || !c.state.serving() {
-			continue
-		}
-		u := m.urgeFor(s, g.Mode == PerNode && kept > 0)
-		if u.why == "" {
-			kept++
-		}
 		if !u.forced || c.state == Leaving && s.top.beats(m.mine(c)) && !s.top.by.away {
 			continue
 		}
