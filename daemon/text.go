@@ -17,6 +17,9 @@ func sentence(text string) string {
 			text = strings.ToUpper(text[:1]) + text[1:]
 		}
 	}
+	if strings.HasSuffix(text, "?") {
+		return text
+	}
 	return strings.TrimSuffix(text, ".") + "."
 }
 
