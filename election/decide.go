@@ -214,7 +214,9 @@ func (m *Machine) pursue(s *slot, takes *takes, sure bool) {
 		cause = LeaseEnded
 	}
 	m.open(s, takes.get(s.group, cause, w.host.name(), w.lastSign()))
-	if sure && !w.partial && m.now-w.lost < m.set.Failover/4 && s.holdID == w.host.id {
+	// A host that we cannot gossip with may have been quicker.
+	preceded := s.heard > w.lastSign() && !w.isTarget(s.heardFrom)
+	if sure && !preceded && !w.partial && m.now-w.lost < m.set.Failover/4 && s.holdID == w.host.id {
 		m.add(s)
 	} else {
 		m.inquire(s, w.target())

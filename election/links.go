@@ -311,6 +311,9 @@ func (e Heard) apply(m *Machine) {
 	if f.Kind != Probe {
 		m.watchHeard(l, f)
 	}
+	if s != nil && (f.Kind == Announcement || f.Kind == Probe) {
+		s.heard, s.heardFrom = m.now, f.Peer
+	}
 	if s == nil || s.claim == nil || s.claim.link != l {
 		return
 	}

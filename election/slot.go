@@ -38,6 +38,10 @@ type slot struct {
 
 	claim *claim // this host's
 
+	// The last announcement of it, or probe for it, on the wire.
+	heard     instant
+	heardFrom MAC
+
 	// Worked out by survey.
 	top     bid    // the best claim of another host that may still stand
 	fallen  bid    // the best claim of a lost host

@@ -296,9 +296,6 @@ func (m *Machine) watchHeard(l *link, f Frame) {
 				}
 			}
 		case w.host == nil || !w.host.silent:
-		case f.Kind == Announcement && slices.Contains(w.slots, m.byAddr[f.Addr]) && !w.isTarget(f.Peer):
-			p := m.owner(f.Peer)
-			w.partial = w.partial || p == nil || !p.responsive()
 		case r != nil && f.Kind == Answer:
 			if p := m.owner(f.Peer); p != nil && (p == w.host || p.away) {
 				w.partial = true
