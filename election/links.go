@@ -28,7 +28,8 @@ type link struct {
 	hosts     int          // how many other hosts may be on it
 
 	answered, asked, listed instant
-	excused                 time.Duration
+	excused                 time.Duration // how long this process has stalled since answered
+	excusedAt               instant
 	tries, turn             int
 	witness                 Neighbour // who answered last
 	neighbours              []Neighbour
@@ -60,7 +61,8 @@ func (l *link) has(a netip.Addr) bool {
 
 func (l *link) answer(at instant) {
 	if at > l.answered {
-		l.answered, l.tries, l.excused = at, 0, 0
+		// An answer that waited out a stall in a queue is as old as the stall.
+		l.answered, l.tries, l.excused = at, 0, min(l.excused, max(l.excusedAt-at, 0))
 	}
 }
 

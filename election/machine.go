@@ -160,7 +160,7 @@ func (m *Machine) excuse(stall time.Duration) {
 		p.excused += stall
 	}
 	for _, l := range m.links {
-		l.excused += stall
+		l.excused, l.excusedAt = l.excused+stall, m.now
 	}
 }
 
