@@ -97,20 +97,21 @@ func portMembers(p *picture) []balance.Member {
 	return members
 }
 
-// listing is a host's place in the DNS answers for a group.
+// listing is the place of a host, or of a group's address, in the DNS answers.
 type listing struct {
-	host  netip.Addr
+	addr  netip.Addr
 	group string
 }
 
-// zone works out the DNS answers. A host that is restarting stays as it was.
+// zone works out the DNS answers. A host that is restarting, or an address that
+// is moving, stays as it was.
 func (ps *ports) zone(p *picture, members []balance.Member) dns.Data {
 	data := dns.Data{Settings: p.cfg.DNS}
 	was := ps.listed
 	if ps.listed = nil; data.Settings.Listen == "" {
 		return data
 	}
-	data.Groups, ps.listed = map[string][]netip.Addr{}, map[listing]bool{}
+	data.Groups, data.Unsure, ps.listed = map[string][]netip.Addr{}, map[string]bool{}, map[listing]bool{}
 	listen, _ := netip.ParseAddrPort(data.Settings.Listen)
 	for _, m := range members {
 		if m.Alive {
@@ -119,10 +120,12 @@ func (ps *ports) zone(p *picture, members []balance.Member) dns.Data {
 	}
 	for _, g := range p.Groups {
 		var live []netip.Addr
+		unsure := p.self().Phase == election.Starting
 		for _, a := range g.Addresses {
-			if a.Holder >= 0 {
-				live = append(live, a.Addr)
+			if key := (listing{a.Addr, g.Name}); a.Holder >= 0 || a.Moving && was[key] {
+				live, ps.listed[key] = append(live, a.Addr), true
 			}
+			unsure = unsure || a.Moving
 			if a.Addr == listen.Addr() {
 				data.Servers = []netip.Addr{a.Addr}
 			}
@@ -132,8 +135,9 @@ func (ps *ports) zone(p *picture, members []balance.Member) dns.Data {
 			if g.Mode == election.OwnHost && m.Alive && (m.Serves[g.Name] || m.Unsure[g.Name] && was[key]) {
 				live, ps.listed[key] = append(live, m.Primary()...), true
 			}
+			unsure = unsure || m.Alive && m.Unsure[g.Name]
 		}
-		data.Groups[g.Name] = live
+		data.Groups[g.Name], data.Unsure[g.Name] = live, unsure
 	}
 	return data
 }

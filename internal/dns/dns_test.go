@@ -38,8 +38,9 @@ func sample(listen string) Data {
 		Servers:  addrs("192.0.2.11"),
 		Groups: map[string][]netip.Addr{
 			"Web": addrs("192.0.2.1", "192.0.2.2", "2001:db8::1"), "dead": nil, "a.b": addrs("192.0.2.3"),
-			"some": many[:30], "many": many,
+			"some": many[:30], "many": many, "new": nil,
 		},
+		Unsure: map[string]bool{"Web": true, "new": true},
 	}
 }
 
@@ -89,6 +90,7 @@ func TestAnswers(t *testing.T) {
 		question("wEB.Lb.example.", dns.TypeAAAA):  "NOERROR aa 2001:db8::1",
 		question("web.lb.example.", dns.TypeMX):    "NOERROR aa SOA/7",
 		question("dead.lb.example.", dns.TypeA):    "NOERROR aa SOA/7",
+		question("new.lb.example.", dns.TypeA):     "SERVFAIL",
 		question("a.b.lb.example.", dns.TypeA):     "NOERROR aa 192.0.2.3",
 		question("b.lb.example.", dns.TypeA):       "NOERROR aa SOA/7",
 		question("other.lb.example.", dns.TypeA):   "NXDOMAIN aa SOA/7",

@@ -21,6 +21,9 @@ type Data struct {
 	Settings config.DNS
 	// Groups has every group, even one with no live address.
 	Groups map[string][]netip.Addr
+	// Unsure is the groups for which more addresses may be known in a moment, as
+	// just after a start.
+	Unsure map[string]bool
 	// Servers are the addresses of the hosts that answer for the zone.
 	Servers []netip.Addr
 }

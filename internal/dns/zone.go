@@ -23,14 +23,17 @@ type zone struct {
 	// names has every name that exists, even one that is only a parent of others:
 	// NXDOMAIN for it would deny its children (RFC 8020).
 	names map[string][]netip.Addr
+	// unknown is the names that have no address only for want of news.
+	unknown map[string]bool
 }
 
 func newZone(d Data) *zone {
 	z := &zone{apex: dns.CanonicalName(d.Settings.Zone), ttl: uint32(d.Settings.TTL / time.Second)}
 	z.names = map[string][]netip.Addr{z.apex: nil, serversLabel + "." + z.apex: d.Servers}
+	z.unknown = map[string]bool{}
 	for group, addrs := range d.Groups {
 		name := strings.ToLower(group) + "." + z.apex
-		z.names[name] = addrs
+		z.names[name], z.unknown[name] = addrs, len(addrs) == 0 && d.Unsure[group]
 		for name != z.apex {
 			_, name, _ = strings.Cut(name, ".")
 			if _, exists := z.names[name]; !exists {
@@ -89,6 +92,11 @@ func (z *zone) answer(q dns.Question, reply *dns.Msg) {
 	name := strings.ToLower(q.Name)
 	if q.Qclass != dns.ClassINET || q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR || !dns.IsSubDomain(z.apex, name) {
 		reply.Rcode = dns.RcodeRefused
+		return
+	}
+	if z.unknown[name] {
+		// A resolver then asks another server. "No data" it would believe, and cache.
+		reply.Rcode = dns.RcodeServerFailure
 		return
 	}
 	reply.Authoritative = true

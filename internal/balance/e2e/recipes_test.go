@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -145,6 +146,65 @@ func recipeClientsFindLiveHosts(w *world) {
 	expect(hosts[:3], hosts[1:3])
 	serve(hosts[0], 31378)
 	expect(hosts[:3], hosts[:3])
+}
+
+// Resolvers cache "no address" for the whole TTL, which far outlasts a restart
+// or a failover.
+func nameOutlastsRestartAndMove(w *world) {
+	hosts, client := w.Hosts("a", "b", "c"), w.Client()
+	server := hosts[2]
+	for _, h := range hosts {
+		c := w.config(hosts, `nodes: [a, b], addresses: $VIPS`)
+		c.Body += "  own: {mode: host, checks: [{exec: sleep 0.2, timeout: 10s}]}\ndns: {listen: 53, zone: example}\n"
+		h.Configure(c)
+	}
+	hosts.Start()
+	settled := func(live lab.Hosts) {
+		w.t.Helper()
+		var want []netip.Addr
+		for _, h := range live {
+			want = append(want, h.Addr4(), h.Addr6())
+		}
+		w.holder()
+		w.waitResolved(client, lab.Hosts{server}, "web.example.", w.vips)
+		w.waitResolved(client, lab.Hosts{server}, "own.example.", want)
+	}
+	settled(hosts)
+
+	ctx, stop := context.WithCancel(w.t.Context())
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer stop()
+	for _, name := range []string{"web.example.", "own.example."} {
+		conn, err := client.DialContext(ctx, "udp", own(server, 53)[0].String())
+		if err != nil {
+			w.t.Fatal(err)
+		}
+		asking.Go(func() {
+			defer conn.Close()
+			for ; ctx.Err() == nil; time.Sleep(w.ms(5)) {
+				reply, _, err := (&dns.Client{Timeout: w.ms(50)}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, dns.TypeA), &dns.Conn{Conn: conn})
+				if err == nil && reply.Rcode != dns.RcodeServerFailure && len(reply.Answer) == 0 {
+					w.t.Errorf("%s was said to have no address", name)
+					return
+				}
+			}
+		})
+	}
+	for _, restarted := range []lab.Hosts{{server}, hosts} {
+		restarted.Restart()
+		settled(hosts)
+	}
+	lost := w.holder()
+	lost.PowerOff()
+	settled(hosts.Without(lost))
+	stop()
+	asking.Wait()
+
+	// With nobody left to hold them, the addresses do go, as does a drained host.
+	hosts[:2].Without(lost)[0].MustVipd("drain", "--force")
+	w.waitResolved(client, lab.Hosts{server}, "own.example.", []netip.Addr{server.Addr4(), server.Addr6()})
+	w.waitResolved(client, lab.Hosts{server}, "web.example.", nil)
 }
 
 func recipeControlPlane(w *world) {
