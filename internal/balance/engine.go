@@ -22,7 +22,7 @@ type engine interface {
 	// apply makes the kernel match the rules. Running it twice is harmless.
 	apply(rules.Set) (outcome, error)
 	// count may run at the same time as the other methods.
-	count([]rules.Service) (map[rules.Target]rules.Count, error)
+	count(rules.Set) (map[rules.Target]rules.Count, error)
 }
 
 type outcome struct {
@@ -94,14 +94,18 @@ func (e nftEngine) apply(want rules.Set) (outcome, error) {
 	return outcome{rewritten: rewritten}, err
 }
 
-func (nftEngine) count(services []rules.Service) (map[rules.Target]rules.Count, error) {
-	counts, err := nft.Totals(services)
+func (nftEngine) count(have rules.Set) (map[rules.Target]rules.Count, error) {
+	counts, err := nft.Totals(have.Services)
 	if err != nil {
 		return nil, err
 	}
-	fronts := byFront(services)
+	fronts := byFront(have.Services)
+	// What another balancer sends to a shared port is counted there.
+	forwarded := func(f flows.Flow) bool {
+		return f.Server == f.Front && f.Client.Addr() != f.Front.Addr() && slices.Contains(have.Balancers, f.Client.Addr())
+	}
 	return counts, flows.Each(func(f flows.Flow) {
-		if s := fronts.of(f); s != nil && f.Open {
+		if s := fronts.of(f); s != nil && f.Open && !forwarded(f) {
 			target := rules.Target{Service: s.ID, Backend: f.Server}
 			c := counts[target]
 			c.Open++
@@ -132,8 +136,8 @@ func (e ipvsEngine) apply(want rules.Set) (outcome, error) {
 	return outcome{rewritten || mended, warnings}, errors.Join(tableErr, err)
 }
 
-func (ipvsEngine) count(services []rules.Service) (map[rules.Target]rules.Count, error) {
-	return ipvs.Counts(services)
+func (ipvsEngine) count(have rules.Set) (map[rules.Target]rules.Count, error) {
+	return ipvs.Counts(have.Services)
 }
 
 // frontIndex finds the service that a flow was addressed to.

@@ -70,10 +70,10 @@ func (b *Balancer) Status() Status {
 	now := b.result()
 	status := Status{Ports: slices.Clone(now.plan.ports), Warnings: now.allWarnings()}
 	var counts map[rules.Target]rules.Count
-	if services := now.plan.rules.Services; now.engine != nil && len(services) > 0 {
+	if now.engine != nil && len(now.plan.rules.Services) > 0 {
 		status.Engine = now.engine.name()
 		var err error
-		if counts, err = now.engine.count(services); err != nil && now.err == nil {
+		if counts, err = now.engine.count(now.plan.rules); err != nil && now.err == nil {
 			status.Warnings = append(status.Warnings, fmt.Sprintf("The ports' counters are incomplete: %v.", err))
 		}
 	}
