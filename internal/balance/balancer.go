@@ -27,6 +27,7 @@ const verdictWait = 100 * time.Millisecond
 type Balancer struct {
 	log      *slog.Logger
 	kernel   kernel
+	owner    owner // Run's, and then Close's
 	sweeper  *sweeper
 	wake     signal // the picture has changed
 	verdict  signal // a check has changed its mind
@@ -181,7 +182,21 @@ func (b *Balancer) Run(ctx context.Context) error {
 	w.checker.tasks.Wait()
 	b.kernel.table.Close()
 	b.kernel.services.Close()
+	b.owner.release()
 	return nil
+}
+
+// clear removes the table and the services, unless they are another daemon's.
+func (b *Balancer) clear() error {
+	defer b.owner.release()
+	if !b.owner.wrote && !b.owner.claim() {
+		return nil
+	}
+	b.sweeper.inherit(nft.UDPFronts())
+	err := b.kernel.remove()
+	b.kernel.services.Close()
+	b.owner.wrote = b.owner.wrote && err != nil
+	return err
 }
 
 // Close ends Run, and removes vipd's table and IPVS services from the kernel.
@@ -197,8 +212,7 @@ func (b *Balancer) Close() error {
 		stop()
 		<-b.stopped
 	}
-	err := b.kernel.remove()
-	b.kernel.services.Close()
+	err := b.clear()
 	b.sweeper.follow(rules.Set{}, false, false)
 	b.sweeper.sweep()
 	return err

@@ -3,7 +3,6 @@ package balance
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -30,8 +29,17 @@ type sweeper struct {
 	mu       sync.Mutex
 	services []rules.Service // those of UDP
 	landings []rules.Landing
-	gone     frontIndex // fronts that have left the rules since the last sweep
+	gone     map[netip.AddrPort]bool // fronts that have left the rules since the last sweep
+	earlier  []netip.AddrPort        // from inherit; they may be in the kernel until the next follow
 	ipvs     bool
+}
+
+// inherit takes the fronts that an earlier process had. The next follow has the
+// flows of those that it lacks reset.
+func (s *sweeper) inherit(fronts []netip.AddrPort) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.earlier = append(s.earlier, fronts...)
 }
 
 // follow takes the rules now in the kernel, and has a sweep made if they differ
@@ -44,14 +52,19 @@ func (s *sweeper) follow(now rules.Set, ipvs, force bool) {
 	same := slices.Equal(landings, s.landings) && slices.EqualFunc(services, s.services, func(a, b rules.Service) bool {
 		return a.ID == b.ID && a.Direct == b.Direct && slices.Equal(a.Active, b.Active) && slices.Equal(a.Backends, b.Backends)
 	})
-	if same && (!force || len(services)+len(landings) == 0) {
+	if same && len(s.earlier) == 0 && (!force || len(services)+len(landings) == 0) {
 		return
 	}
 	if s.gone == nil {
-		s.gone = frontIndex{}
+		s.gone = map[netip.AddrPort]bool{}
 	}
-	maps.Copy(s.gone, byFront(s.services))
-	s.services, s.landings, s.ipvs = services, landings, ipvs
+	for f := range byFront(s.services) {
+		s.gone[f.addr] = true
+	}
+	for _, addr := range s.earlier {
+		s.gone[addr] = true
+	}
+	s.services, s.landings, s.earlier, s.ipvs = services, landings, nil, ipvs
 	s.wake.raise()
 }
 
@@ -91,7 +104,7 @@ func (s *sweeper) sweep() {
 			// A reply from a local server, sent just as its flow was deleted, makes
 			// an entry that faces the other way, and the client's packets match it.
 			reversed := fronts[front{f.Client, f.Protocol}] != nil
-			return reversed || landings[f.Front] && !translated || gone.of(f) != nil && translated
+			return reversed || landings[f.Front] && !translated || gone[f.Front] && translated
 		}
 		i := slices.IndexFunc(service.Backends, func(b rules.Backend) bool { return b.Live && b.Addr == f.Server })
 		// IPVS also schedules a flow that began while the masquerade was missing.

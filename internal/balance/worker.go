@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"vipd/internal/balance/nft"
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
 )
@@ -163,8 +164,7 @@ func (w *worker) apply(now *applied) (outcome, error) {
 	if want.Empty() {
 		var err error
 		if !w.cleared {
-			err = w.kernel.remove()
-			w.kernel.services.Close()
+			err = w.clear()
 		}
 		w.cleared = err == nil
 		w.sweeper.follow(want, false, false)
@@ -182,6 +182,11 @@ func (w *worker) apply(now *applied) (outcome, error) {
 		}
 	}
 	now.engine = w.engine
+	w.owner.claim()
+	if !w.owner.wrote {
+		w.owner.wrote = true
+		w.sweeper.inherit(nft.UDPFronts())
+	}
 	_, byIPVS := w.engine.(ipvsEngine)
 	w.tuner.need(want, byIPVS)
 	tuneErr := w.tuner.apply()

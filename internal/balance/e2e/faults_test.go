@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -91,14 +92,16 @@ func flowsOlderThanTheRules(w *world) {
 	for _, front := range own(lb, 53) {
 		flows = append(flows, client.StreamTo(front, w.ms(10)))
 	}
-	for _, step := range []struct {
-		ports string
-		want  *lab.Host
-	}{{`, {port: 53, protocol: udp, backends: [$x:80]}]`, x}, {`]`, lb}} {
-		w.configure(lab.Hosts{lb}, first+step.ports)
-		lb.MustVipd("reload")
-		for _, flow := range flows {
-			flow.WaitServedBy(step.want)
+	for _, apply := range []func(){func() { lb.MustVipd("reload") }, lb.Restart} {
+		for _, step := range []struct {
+			ports string
+			want  *lab.Host
+		}{{`, {port: 53, protocol: udp, backends: [$x:80]}]`, x}, {`]`, lb}} {
+			w.configure(lab.Hosts{lb}, first+step.ports)
+			apply()
+			for _, flow := range flows {
+				flow.WaitServedBy(step.want)
+			}
 		}
 	}
 
@@ -161,6 +164,29 @@ func removedRulesReturn(w *world) {
 	}
 	if w.engine == config.EngineIPVS && w.ipvsadm(lb, "-Sn") != theirService {
 		w.t.Errorf("after the stop, IPVS has %q, want %q", w.ipvsadm(lb, "-Sn"), theirService)
+	}
+}
+
+// A host can be in two clusters, with a daemon for each.
+func anotherDaemonLeavesRules(w *world) {
+	lb, x, client := w.Host("lb"), w.Host("x"), w.Client()
+	serve(x, 80)
+	w.configure(lab.Hosts{lb}, `addresses: $VIPS, ports: [{port: 80, backends: [$x:80]}]`)
+	lb.Start()
+	w.waitTally(w.tcp, client, w.fronts(80), even(1, x))
+	sessions := w.open(client, w.fronts(80), 1)
+
+	addr, dir := w.LAN.Addr4(9), filepath.Dir(lb.Socket)
+	file := lb.WriteFile("other.yaml", fmt.Sprintf("cluster: {name: other, port: 7948, key: %s}\n%s", lab.Key, lab.Group("other", addr)))
+	other := lb.Spawn(lab.Binary(w.t), "run", "--config", file, "--socket", filepath.Join(dir, "other.sock"), "--state-dir", w.t.TempDir())
+	lab.Eventually(w.t, "the other daemon to hold its address", func() bool { return lb.Holds(addr) })
+	other.Signal(syscall.SIGTERM)
+	if r := other.Wait(); r.Code != 0 {
+		w.t.Fatal(r)
+	}
+	w.stillOpen("after another daemon came and went", sessions)
+	if lines := lb.LogLines("restored"); len(lines) > 0 {
+		w.t.Errorf("a daemon with no ports removed the rules: %v", lines)
 	}
 }
 

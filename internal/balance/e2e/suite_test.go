@@ -43,6 +43,8 @@ func runSuite(t *testing.T, engine config.Engine) {
 		"BalancedOnce":               balancedOnce,
 		"RulesPrecedeTheAddress":     rulesPrecedeTheAddress,
 		"DefaultRouteSurvives":       defaultRouteSurvives,
+		"AnotherDaemonLeavesRules":   anotherDaemonLeavesRules,
+		"NameOutlastsRestartAndMove": nameOutlastsRestartAndMove,
 		"AThousandPorts":             aThousandPorts,
 		"RecipeNoSpareAddress":       recipeNoSpareAddress,
 		"RecipeOneBalancer":          recipeOneBalancer,
@@ -228,6 +230,17 @@ func balancedOnce(w *world) {
 			w.t.Errorf("%s balanced %d connections to %s, and its clients made 4", hosts[i/6], n, b.Address)
 		}
 	}
+
+	// A connection is open at the host that balanced it, and not at its backend's.
+	w.open(client, own(hosts[0], 80), 3)
+	lab.Eventually(w.t, "only the first host to count open connections", func() bool {
+		for i, h := range hosts {
+			if slices.ContainsFunc(w.backends(h, "tcp", 80), func(b backendStatus) bool { return b.Open != max(0, 1-i) }) {
+				return false
+			}
+		}
+		return true
+	})
 
 	// If checks were balanced, they would find another server and pass.
 	listeners[hosts[0]].Close()

@@ -80,6 +80,16 @@ func portKey(addr netip.Addr, p config.Protocol, port uint16) string {
 	return string(append(addr.AsSlice(), rules.Number(p), 0, 0, 0, byte(port>>8), byte(port), 0, 0))
 }
 
+// parsePortKey returns protocol 0 for a key that portKey did not make.
+func parsePortKey(key []byte) (front netip.AddrPort, protocol uint8) {
+	end := max(0, len(key)-8)
+	addr, ok := netip.AddrFromSlice(key[:end])
+	if !ok {
+		return front, 0
+	}
+	return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(key[end+4:])), key[end]
+}
+
 func in(set string) clause { return clause{&expr.Lookup{SourceRegister: 1, SetName: set}} }
 
 func (f family) sourceIn(set string) clause { return join(clause{f.load(f.source)}, in(set)) }

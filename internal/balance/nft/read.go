@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 
 	"vipd/internal/balance/rules"
 )
@@ -35,6 +36,25 @@ func Totals(services []rules.Service) (map[rules.Target]rules.Count, error) {
 		}
 	}
 	return totals, nil
+}
+
+// UDPFronts returns the UDP ports that the table has now. What cannot be read is
+// left out.
+func UDPFronts() []netip.AddrPort {
+	conn := &nftables.Conn{}
+	if !exists(conn) {
+		return nil
+	}
+	var fronts []netip.AddrPort
+	for _, f := range families {
+		elements, _ := conn.GetSetElements(&nftables.Set{Table: table, Name: setPorts + f.suffix})
+		for _, e := range elements {
+			if front, protocol := parsePortKey(e.Key); protocol == unix.IPPROTO_UDP {
+				fronts = append(fronts, front)
+			}
+		}
+	}
+	return fronts
 }
 
 // Inherit reads what an earlier process left in the table for these services.
