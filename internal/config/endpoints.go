@@ -63,6 +63,16 @@ func (e endpoint) host() string {
 	return e.name
 }
 
+// everywhere reports whether a listener takes its port on every address.
+func (e endpoint) everywhere() bool { return e.host() == "" || e.addr.IsUnspecified() }
+
+// collide reports whether two listeners cannot both be open.
+func collide(one, other string) bool {
+	a, _ := parseEndpoint(one)
+	b, _ := parseEndpoint(other)
+	return a.port != 0 && a.port == b.port && (a == b || a.everywhere() || b.everywhere())
+}
+
 func (e endpoint) String() string { return net.JoinHostPort(e.host(), strconv.Itoa(int(e.port))) }
 
 var (
@@ -114,6 +124,9 @@ func checkDNSName(name string) error {
 }
 
 func (r *report) endpoint(v *value, hint string) (endpoint, bool) {
+	if v != nil && v.kind == listKind && len(v.items) == 1 {
+		v = v.items[0] // YAML reads [2001:db8::1] as a list
+	}
 	text, ok := r.text(v)
 	if !ok {
 		return endpoint{}, false

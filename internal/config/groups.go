@@ -73,12 +73,7 @@ func (r *reader) readGroup(v *value) Group {
 	for _, item := range f.get("checks").entries() {
 		g.Checks = append(g.Checks, r.check(item, nil))
 	}
-	for _, item := range f.get("on_acquire").entries() {
-		g.OnAcquire = append(g.OnAcquire, r.command(item))
-	}
-	for _, item := range f.get("on_release").entries() {
-		g.OnRelease = append(g.OnRelease, r.command(item))
-	}
+	g.OnAcquire, g.OnRelease = r.hooks(f.get("on_acquire")), r.hooks(f.get("on_release"))
 	g.Ports = r.ports(f.get("ports"), g)
 	return g
 }

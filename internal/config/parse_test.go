@@ -191,6 +191,10 @@ func TestProblems(t *testing.T) {
 		{strings.Replace(top(""), "eJA=", "", 1), "has 30 bytes"},
 		{top("node: {name: \"a\\x07\"}"), "U+0007"},
 		{top("dns: {listen: 53}"), "needs dns.zone"},
+		{top("metrics: {listen: 7947}"), "metrics.listen: 7947 is the port that the hosts gossip on"},
+		{top("  bind: 192.0.2.1\ndns: {zone: a, listen: '192.0.2.1:7947'}"), "dns.listen: 7947 is the port"},
+		{top("metrics: {listen: 53}\ndns: {zone: a, listen: 192.0.2.1}"), "the same as metrics.listen"},
+		{head + "groups: {selector: {Mode: spread, mode: host}}", "repeated key"},
 		{top(bomb), "aliases expanded"},
 		{top("x-a: &a [*a]"), "aliases expanded"},
 		{top(strings.Repeat("#", maxBytes)), "4 MiB"},
@@ -244,6 +248,37 @@ func TestAllProblemsInOnePass(t *testing.T) {
 func TestOwnAddressOnlyWarns(t *testing.T) {
 	cfg := mustParse(t, head+"  peers: 192.0.2.1\n  bind: 192.0.2.2\ngroups: {a: {addresses: 192.0.2.1-3}}")
 	same(t, 2, len(cfg.Warnings))
+}
+
+func TestBracketedAddressWithNoPort(t *testing.T) {
+	const text = head + "  peers:\n    - <2001:db8::1>\ndns:\n  zone: a\n  listen: <::1>\ngroups: {}"
+	same(t, mustParse(t, strings.NewReplacer("<", "", ">", "").Replace(text)), mustParse(t, strings.NewReplacer("<", "[", ">", "]").Replace(text)))
+}
+
+func TestValidButNotWhatWasMeant(t *testing.T) {
+	for text, want := range map[string]string{
+		"on_acquire: [systemctl, start, haproxy]":                             "these are 3 commands",
+		"on_release: [/etc/notify, backup]":                                   "these are 2 commands",
+		"on_acquire: [/etc/one, /etc/two]":                                    "",
+		"on_acquire: [echo a, sync]":                                          "",
+		"on_acquire:\n    - sync\n    - reboot":                               "",
+		"checks: {exec: [systemctl is-active a]}":                             "spaces and all",
+		"checks: {exec: [/bin/test -e /ok]}":                                  "spaces and all",
+		"checks: {exec: [/opt/my app/ok, a b]}":                               "",
+		"checks: {exec: pgrep -f nginx}":                                      "match the shell",
+		"checks: {exec: /bin/pkill -0 -f nginx >/dev/null}":                   "match the shell",
+		"checks: {exec: pgrep nginx && test -f /ok}":                          "",
+		"checks: {exec: exec pgrep -f nginx}":                                 "",
+		`checks: {exec: "pgrep -f '[n]ginx'"}`:                                "",
+		"checks: {exec: [pgrep, -f, nginx]}":                                  "",
+		"ports: {port: 80, scheduler: leastconn}":                             "no scheduler leastconn",
+		"ports: {port: 80, scheduler: mine}\nbalancer: {modules: ip_vs_mine}": "",
+	} {
+		got := strings.Join(mustParse(t, head+"groups:\n  a:\n    mode: host\n    "+text).Warnings, "\n")
+		if !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("%s: want the warning %q, got %q", text, want, got)
+		}
+	}
 }
 
 func TestSecretsAreHidden(t *testing.T) {

@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// Schedulers are the IPVS schedulers that come with Linux.
+var Schedulers = []string{"rr", "wrr", "lc", "wlc", "lblc", "lblcr", "sh", "mh", "dh", "fo", "ovf", "sed", "nq", "twos"}
+
 type portKey struct {
 	port     uint16
 	protocol Protocol
@@ -63,6 +66,9 @@ func (r *reader) readPort(v *value, g Group) Port {
 		name := strings.TrimPrefix(strings.ToLower(text), modulePrefix)
 		if r.validName(f.get("scheduler"), name, schedulerName, "give IPVS's short name, such as rr, wrr, lc or sh") {
 			p.Scheduler = name
+			if !slices.Contains(Schedulers, name) && !slices.Contains(r.cfg.Balancer.Modules, modulePrefix+name) {
+				r.warn(f.get("scheduler"), "Linux has no scheduler %s, only %s; for one of your own, list it in balancer.modules", name, joinWords(Schedulers, "and"))
+			}
 		}
 	}
 	if v := f.get("persistence"); !isOff(v) {

@@ -34,7 +34,9 @@ func (r *reader) read(root *value) {
 	r.readNode(root, r.fields(top.get("node"), nodeShape))
 	r.readAnnounce(r.fields(top.get("announce"), announceShape))
 	r.readBalancer(r.fields(top.get("balancer"), balancerShape))
-	r.cfg.Metrics.Listen = r.listen(r.fields(top.get("metrics"), metricsShape).get("listen"), 0, "write it like 9100, 127.0.0.1:9100 or [::1]:9100")
+	metrics := r.fields(top.get("metrics"), metricsShape).get("listen")
+	r.cfg.Metrics.Listen = r.listen(metrics, 0, "write it like 9100, 127.0.0.1:9100 or [::1]:9100")
+	r.checkGossipPort(metrics, r.cfg.Metrics.Listen)
 	r.readDNS(r.fields(top.get("dns"), dnsShape))
 	r.readLog(r.fields(top.get("log"), logShape))
 	if top.lacks("groups") {
@@ -232,8 +234,17 @@ func (r *reader) readDNS(f fields) {
 	if d.Listen != "" && f.lacks("zone") {
 		r.fail(f.get("listen"), "add one, such as zone: vip.example.com", "needs dns.zone")
 	}
-	if d.Listen != "" && d.Listen == r.cfg.Metrics.Listen {
+	if collide(d.Listen, r.cfg.Metrics.Listen) {
 		r.fail(f.get("listen"), "give each its own port", "is the same as metrics.listen")
+	}
+	r.checkGossipPort(f.get("listen"), d.Listen)
+}
+
+// checkGossipPort refuses a listener that is sure to meet the gossip socket.
+func (r *reader) checkGossipPort(v *value, listen string) {
+	gossip := endpoint{addr: r.cfg.Cluster.Bind.Addr, port: r.cfg.Cluster.Port}
+	if e, _ := parseEndpoint(listen); e.port == gossip.port && (e.everywhere() || e == gossip) {
+		r.fail(v, "choose another port, or change cluster.port", "%d is the port that the hosts gossip on", e.port)
 	}
 }
 

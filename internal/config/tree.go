@@ -204,7 +204,7 @@ func childPath(parent, key string) string {
 
 // fold returns the form in which the map v compares keys. Only labels mind letter case.
 func (v *value) fold(key string) string {
-	if path := strings.ToLower(v.path); path == "node.labels" || strings.HasSuffix(path, ".selector") {
+	if path := strings.ToLower(v.path); path == "node.labels" || strings.HasSuffix(path, ".selector") && path != "groups.selector" {
 		return key
 	}
 	return strings.ToLower(key)

@@ -208,28 +208,3 @@ func (r *report) filePath(v *value) string {
 	}
 	return filepath.Join(filepath.Dir(v.file), path)
 }
-
-// command reads a shell line, or a list of a program and its arguments.
-func (r *report) command(v *value) Command {
-	const hint = `put quotes around a command that has ": " in it`
-	var words []string
-	for _, item := range v.entries() {
-		if item.null && item.text != "" && v.kind == listKind || r.is(item, scalarKind, hint) {
-			words = append(words, item.text)
-		}
-	}
-	switch {
-	case len(words) < len(v.entries()):
-	case len(words) == 0 || strings.TrimSpace(words[0]) == "":
-		r.fail(v, "give a shell line, or a list of a program and its arguments", "the command is empty")
-	case slices.ContainsFunc(words, func(w string) bool { return strings.ContainsRune(w, 0) }):
-		r.fail(v, "delete it", "the command has a NUL character")
-	case strings.HasPrefix(words[0], "-"):
-		r.fail(v, "write a command with its arguments as one string, or as a list of its own", "%s is an option, not a command", quote(words[0]))
-	case v.kind == listKind:
-		return words
-	default:
-		return Command{"sh", "-c", words[0]}
-	}
-	return nil
-}
