@@ -16,7 +16,7 @@ var (
 )
 
 // portCheck returns the one check that a vipd port has for all its backends.
-func (c *converter) portCheck(vs *node, servers []realServer) check {
+func (c *converter) portCheck(vs *node, servers []realServer, udp bool) check {
 	for _, key := range []string{"delay_loop", "connect_timeout", "retry", "delay_before_retry", "virtualhost"} {
 		vs.all(key) // defaults for checkers, which there may be none of
 		for _, s := range servers {
@@ -27,6 +27,9 @@ func (c *converter) portCheck(vs *node, servers []realServer) check {
 	differ := false
 	for i, s := range servers {
 		k := c.backendCheck(vs, s)
+		if udp && k.kind == "tcp" && k.target == "" { // a UDP port has no default check to stand for this
+			k.target = strconv.Itoa(int(s.addr.Port()))
+		}
 		differ = differ || i > 0 && k != chosen
 		chosen = cmp.Or(chosen, k)
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"vipd/internal/config"
 )
 
 var (
@@ -99,7 +101,11 @@ func (c *converter) command(text string, n *node) string {
 			"keepalived 2 passes | ; && and the like as plain arguments. vipd gives the line to `sh -c`, which acts on them. Read it before you run vipd.")
 		return strings.TrimSpace(text)
 	}
-	return shellLine(words)
+	line := shellLine(words)
+	if config.FindsOwnShell(line) {
+		return "exec " + line
+	}
+	return line
 }
 
 // noteUser reports a script that keepalived ran without root's rights.

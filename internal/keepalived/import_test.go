@@ -174,6 +174,12 @@ func TestMeaning(t *testing.T) {
 		{server("real_server 192.0.2.21 80 { TCP_CHECK { } }\nreal_server 192.0.2.22 80"), "interval: 60s", "off", "They differ"},
 		{instance("") + "virtual_server 192.0.2.99 80 { real_server 192.0.2.21 80 }", "web:", "ports", "No vrrp_instance has this address"},
 		{instance("@a priority 150\n@^a priority 100"), "priority: {a: 50}", "nodes", "lowered by 100"},
+		{instance("@a priority 50\n@a nopreempt"), "priority: {a: -50}\n    preempt: 0s", "nodes", "lowered by 100"},
+		{instance("@a priority 150\n@b priority 50"), "priority: {a: 150, b: 50}", "nodes", "had 100, and now has 0"},
+		{instance("@a unicast_peer { 192.0.2.12 }\n@^a unicast_peer { 192.0.2.11 }"), "peers: [192.0.2.11, 192.0.2.12]", "To do", ""},
+		{instance(`notify_master '/bin/test ! -f /a#b' ! it's a comment`), "/bin/test '!' -f '/a#b'", "comment", ""},
+		{instance("track_script { p }") + `vrrp_script p { script "/usr/bin/pgrep -f nginx" }`, "exec: exec /usr/bin/pgrep -f nginx", "nodes", ""},
+		{server("protocol UDP\nreal_server 192.0.2.21 53 { TCP_CHECK { } }\nreal_server 192.0.2.22 54 { TCP_CHECK { } }"), "tcp: 53", "off", "They differ"},
 		{instance("@a interface eth1\n@b interface eth2"), "priority: {a: 100, b: 100}", "interface:", "differ between hosts"},
 		{instance("@a notify_master /bin/a\n@b notify_master /bin/b"), "/bin/a", "/bin/b", "It differs in on_acquire"},
 		{instance("") + "@a vrrp_instance x { virtual_ipaddress { 192.0.2.1 } }", "x:\n    nodes: [a]", "web:\n    nodes", ""},
@@ -182,6 +188,15 @@ func TestMeaning(t *testing.T) {
 		yaml, report := string(result.YAML), strings.Join(strings.Fields(Report(result.Notes)), " ")
 		if _, body, _ := strings.Cut(yaml, "# secret"); !strings.Contains(body, tt.has) || strings.Contains(body, tt.lacks) || !strings.Contains(report, tt.note) {
 			t.Errorf("want %q, no %q, and a note %q:\n%s\n%s\n%s", tt.has, tt.lacks, tt.note, tt.text, yaml, Report(result.Notes))
+		}
+	}
+}
+
+func TestBracesInAPassword(t *testing.T) {
+	for _, end := range []string{"ab}secret\n}", "ab{secret\n}", "secret}\n}", "{secret\n}", "secret}", "secret }"} {
+		result, cfg := load(t, nil, conf("vrrp_instance a {\nauthentication {\nauth_pass "+end+"\npriority 7\nvirtual_ipaddress { 192.0.2.1 }\n}\n"))
+		if report := Report(result.Notes); cfg.Groups[0].Priority != 7 || strings.Contains(report, "secret") || strings.Contains(report, "brace") {
+			t.Errorf("%q:\n%s\n%s", end, result.YAML, report)
 		}
 	}
 }

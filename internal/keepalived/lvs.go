@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"vipd/internal/config"
 )
 
 // A port is a virtual server, less its address.
@@ -38,8 +40,6 @@ func (p port) sameService(q port) bool { return p.number == q.number && p.udp ==
 func (p port) backendsFor(addr netip.Addr) []backend {
 	return slices.DeleteFunc(slices.Clone(p.backends), func(b backend) bool { return b.addr.Addr().Is4() != addr.Is4() })
 }
-
-var schedulers = set("rr wrr lc wlc lblc lblcr sh mh dh fo ovf sed nq twos")
 
 func (c *converter) virtualServers() {
 	ports := map[netip.Addr][]port{}
@@ -139,7 +139,7 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 		c.notes.add(LeftOut, n.at, n.String(), "vipd balances only TCP and UDP, so this virtual server is left out. Set it up with ipvsadm.")
 		return p, false
 	}
-	if n := vs.last("lb_algo", "lvs_sched"); schedulers[strings.ToLower(n.arg(1))] {
+	if n := vs.last("lb_algo", "lvs_sched"); slices.Contains(config.Schedulers, strings.ToLower(n.arg(1))) {
 		p.scheduler = strings.ToLower(n.arg(1))
 	} else if n != nil {
 		c.notes.add(Changed, n.at, n.String(), "IPVS has no such scheduler. The YAML has wlc, keepalived's default.")
@@ -167,7 +167,7 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 			p.backends = append(p.backends, servers[i].backend)
 		}
 	}
-	p.check = c.portCheck(vs, servers)
+	p.check = c.portCheck(vs, servers, p.udp)
 	for _, s := range servers {
 		c.leftovers(s.node)
 	}

@@ -21,10 +21,16 @@ func (im *importer) merge(sites []*site, others *site) *site {
 	merged := &site{}
 	var sets [][]view
 	setOf := map[netip.Addr]int{}
-	for _, s := range sites {
+	addShared := func(s *site) {
 		merged.peers = append(merged.peers, s.peers...)
 		merged.unicast = merged.unicast || s.unicast
 		merged.refresh, merged.rate = least(merged.refresh, s.refresh), least(merged.rate, s.rate)
+	}
+	if others != nil {
+		addShared(others)
+	}
+	for _, s := range sites {
+		addShared(s)
 		for _, g := range s.groups {
 			if i, ok := g.among(setOf); ok {
 				sets[i] = append(sets[i], view{g, s.host})
@@ -85,11 +91,16 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 		return g
 	}
 
-	// Hosts outside a priority map get 0, so what they had becomes the zero.
-	zero := 0
-	if unnamed != nil && unnamed.priorityAt.Line > 0 {
-		zero = unnamed.priority
-		im.notes.add(Changed, unnamed.priorityAt, "priority", "Hosts that the map does not name have 0, so the others are lowered by %d to keep their order.", zero)
+	// Hosts outside a priority map get 0, so what they had becomes the zero. There
+	// are such hosts if the file gives them a priority, or names only one host.
+	zero, rivals := 0, slices.Clone(views)
+	switch {
+	case unnamed == nil:
+	case unnamed.priorityAt.Line > 0 || len(views) == 1:
+		zero, rivals = unnamed.priority, append(rivals, view{group: unnamed})
+		im.notes.add(Changed, cmp.Or(unnamed.priorityAt, unnamed.at), "priority", "Hosts that the map does not name have 0, so the others are lowered by %d to keep their order.", zero)
+	case slices.ContainsFunc(views, func(v view) bool { return v.priority < unnamed.priority }):
+		im.notes.add(Changed, unnamed.at, "priority", "A host that no condition names had %d, and now has 0. If there is one, add it to the map.", unnamed.priority)
 	}
 	for _, v := range views {
 		if !slices.ContainsFunc(g.priorities, func(p hostPriority) bool { return strings.EqualFold(p.host, v.host) }) {
@@ -97,7 +108,7 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 		}
 	}
 	// Only the preferred host's setting decides whether an address comes back.
-	best := slices.MaxFunc(views, func(a, b view) int { return cmp.Compare(a.priority, b.priority) })
+	best := slices.MaxFunc(rivals, func(a, b view) int { return cmp.Compare(a.priority, b.priority) })
 	g.preempts, g.preemptDelay = best.preempts, best.preemptDelay
 
 	if unnamed != nil && len(views) == 1 {

@@ -74,7 +74,13 @@ var token = regexp.MustCompile(`"(?:\\.|[^"\\])*"?|'[^']*'|(?:\$\{\w*\}|\{\{[^{}
 
 func (p *parser) top() *node { return p.stack[len(p.stack)-1] }
 
+// password matches a line that has only a password, whose braces are not syntax.
+var password = regexp.MustCompile(`^auth_pass +[^ ]+$`)
+
 func (p *parser) line(text string, at Place) error {
+	if p.top().key() == "authentication" && password.MatchString(text) {
+		text = "auth_pass"
+	}
 	var current *node
 	inline := false // after a brace, a line may hold several statements
 	for _, word := range token.FindAllString(text, -1) {
@@ -121,6 +127,8 @@ func startsStatement(current *node, word string) bool {
 func (p *parser) statement(key string, at Place) *node {
 	if topBlocks[key] {
 		p.closeAll()
+	} else if p.top().key() == "authentication" && isKeyword(key) && !strings.HasPrefix(key, "auth_") {
+		p.stack = p.stack[:len(p.stack)-1] // its closing brace was read as the password's end
 	}
 	n := &node{at: at, words: []string{key}}
 	p.top().body = append(p.top().body, n)

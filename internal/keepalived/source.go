@@ -54,7 +54,7 @@ func decode(data []byte) string {
 var plainText = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\t", " ", "\f", " ",
 	"\u00a0", " ", "\u3000", " ", "\ufeff", "", "\u200b", "", "\x1a", "")
 
-// uncomment cuts a line at the first # or ! outside double quotes. It reports
+// uncomment cuts a line at the first # or ! outside quotes. It reports
 // whether it did, and whether the line ends with a backslash.
 func uncomment(line string) (text string, commented, continued bool) {
 	line, continued = strings.CutSuffix(strings.TrimSpace(line), `\`)
@@ -67,6 +67,10 @@ func uncomment(line string) (text string, commented, continued bool) {
 				out.WriteByte(c)
 			}
 			out.WriteByte(line[i])
+		case !quoted && c == '\'' && i > 0 && line[i-1] == ' ' && strings.Contains(line[i+1:], "'"):
+			end := i + 1 + strings.IndexByte(line[i+1:], '\'')
+			out.WriteString(line[i : end+1])
+			i = end
 		case !quoted && (c == '#' || c == '!'):
 			commented = true
 		default:

@@ -266,9 +266,6 @@ func (p port) fields() []field {
 	fields = append(fields, field{key: "backends", list: backends})
 
 	k := p.check
-	if k.kind == "tcp" && k.target == "" && p.udp {
-		k.target = strconv.Itoa(int(p.backends[0].addr.Port()))
-	}
 	add(k.kind == "" && !p.udp, "check", "off")
 	if k.kind != "" {
 		fields = append(fields, field{key: "check", fields: k.fields()})
