@@ -17,15 +17,10 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Validate the configuration",
-		Long: "Validate the configuration file and its drop-ins, and report every problem with its\n" +
-			"file and line. It needs no root, network or daemon, and changes nothing.",
+		Long: "Validate the configuration file and its drop-ins, and report every problem with\n" +
+			"its file and line. It needs no root, network or daemon, and changes nothing.",
 		Example: "  vipd check --config ./vipd.yaml\n  vipd check --json | jq '.groups.web.addresses'",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return usageErrorf("check takes no arguments; to check a file, use --config %s", args[0])
-			}
-			return nil
-		},
+		Args:    onlyConfigFlag,
 	}
 	path := configFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the settings in effect as JSON, with keys hidden")
@@ -77,7 +72,13 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 		return w.Flush()
 	}
 
-	fmt.Fprintln(w, "\nGROUP\tMODE\tADDRESSES\tCHECKS\tPORTS\tHOSTS\tTHIS HOST")
+	// A terminal has no room for all the columns.
+	width, _ := terminalSize(out)
+	if width == 0 {
+		fmt.Fprintln(w, "\nGROUP\tMODE\tADDRESSES\tCHECKS\tPORTS\tHOSTS\tTHIS HOST")
+	} else if err := w.Flush(); err != nil {
+		return err
+	}
 	for _, g := range cfg.Groups {
 		addresses := config.FormatAddresses(g.Addresses)
 		if g.Mode == config.Host {
@@ -88,6 +89,13 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 		selected := "selected"
 		if why := g.Hosts.Explain(cfg.Node); why != "" {
 			selected = "not selected: " + why
+		}
+		if width > 0 {
+			fmt.Fprintf(out, "\nGroup %s, mode %s (checks: %d, ports: %d)\n", g.Name, g.Mode, len(g.Checks), len(g.Ports))
+			paragraph(out, "  addresses: ", addresses)
+			paragraph(out, "  hosts:     ", g.Hosts.String())
+			paragraph(out, "  this host: ", selected)
+			continue
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", g.Name, g.Mode, addresses, len(g.Checks), len(g.Ports), g.Hosts, selected)
 	}

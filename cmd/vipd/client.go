@@ -59,3 +59,11 @@ func arguments(least, most int, what string) cobra.PositionalArgs {
 }
 
 var noArguments = arguments(0, 0, "no arguments")
+
+// onlyConfigFlag is noArguments for a command that reads the file.
+func onlyConfigFlag(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usageErrorf("%s takes no arguments; to name a file, use --config %s", cmd.Name(), args[0])
+	}
+	return nil
+}

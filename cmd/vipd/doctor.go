@@ -22,7 +22,7 @@ func newDoctorCommand() *cobra.Command {
 			"firewall, and say how to mend each fault. It works with the daemon running or\n" +
 			"not, needs root, and changes nothing. It exits 1 if anything is broken.",
 		Example: "  sudo vipd doctor\n  sudo vipd doctor --json | jq -r '.findings[].kind'",
-		Args:    noArguments,
+		Args:    onlyConfigFlag,
 	}
 	path, c := configFlag(cmd), clientFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

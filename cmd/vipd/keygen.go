@@ -17,7 +17,7 @@ func newKeygenCommand() *cobra.Command {
 		Long: "Print a new random key: 32 bytes in base64. Run it once, and give every host the\n" +
 			"same key, as cluster.key or in the file that cluster.key_file names.",
 		Example: "  (umask 077; vipd keygen > /etc/vipd.key)",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), config.NewKey().Base64())
 			return err

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"vipd/election"
+	"vipd/internal/config"
 	"vipd/internal/control"
 )
 
@@ -44,6 +45,29 @@ func TestStatusFitsATerminal(t *testing.T) {
 	shown := strings.Count(page.String(), "198.18.") / 2
 	if want := fmt.Sprintf("and %d more", 2048-shown); strings.Count(page.String(), want) != 2 {
 		t.Errorf("want %q for each holder:\n%s", want, page)
+	}
+}
+
+func TestHelpAndCheckFitATerminal(t *testing.T) {
+	page := &screen{width: 80}
+	execute([]string{"--help"}, page, page)
+	for _, cmd := range newRoot().Commands() {
+		if !cmd.Hidden {
+			execute([]string{cmd.Name(), "--help"}, page, page)
+		}
+	}
+	cfg, err := config.Parse("f", []byte("cluster: {key_file: k}\nnode: {name: m1, role: master}\n"+
+		"groups: {services: {role: worker, addresses: [192.0.2.100-116, 2001:db8::100-116, 2001:db8::200-216]}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := printConfigSummary(page, "f", cfg); err != nil || !strings.Contains(page.String(), "role is master, not worker") {
+		t.Errorf("%v:\n%s", err, page)
+	}
+	for line := range strings.SplitSeq(page.String(), "\n") {
+		if len(line) > 80 {
+			t.Errorf("too wide: %s", line)
+		}
 	}
 }
 

@@ -64,6 +64,13 @@ func newRoot() *cobra.Command {
 		DisableAutoGenTag:          true,
 		SuggestionsMinimumDistance: 2,
 	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd == root && strings.HasPrefix(err.Error(), "unknown") {
+			return fmt.Errorf("%w; a command's flags go after its name", err)
+		}
+		return err
+	})
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	root.SetVersionTemplate("vipd {{.Version}}\n")
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand())
@@ -78,8 +85,19 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
 	started := false
 	noteStart(root, &started)
+
+	// Left alone, cobra answers "help" about an unknown command with success.
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, args []string) error {
+			if parent, rest, _ := root.Find(args); len(rest) > 0 && parent.HasSubCommands() {
+				return needCommand(parent, rest)
+			}
+			return nil
+		}
+	}
 
 	cmd, err := root.ExecuteC()
 	if err == nil {
@@ -112,6 +130,9 @@ func printLines(w io.Writer, prefix, text string) {
 func noteStart(cmd *cobra.Command, started *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := noEmptyFlags(cmd); err != nil {
+				return err
+			}
 			*started = true
 			return run(cmd, args)
 		}
@@ -123,6 +144,16 @@ func noteStart(cmd *cobra.Command, started *bool) {
 	for _, sub := range cmd.Commands() {
 		noteStart(sub, started)
 	}
+}
+
+// noEmptyFlags keeps an unset shell variable from standing for the current folder.
+func noEmptyFlags(cmd *cobra.Command) error {
+	for _, name := range []string{"config", "socket", "state-dir"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Value.String() == "" {
+			return usageErrorf("--%s is empty", name)
+		}
+	}
+	return nil
 }
 
 func needCommand(cmd *cobra.Command, args []string) error {

@@ -21,9 +21,9 @@ func newDrainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain",
 		Short: "Hand over all of this host's addresses, until resume",
-		Long: "Hand over all of this host's addresses, and wait until that is done. The host takes\n" +
-			"none until vipd resume, even across a reboot. The drain is refused if a group\n" +
-			"would be left with no healthy host.",
+		Long: "Hand over all of this host's addresses, and wait until that is done. The host\n" +
+			"takes none until vipd resume, even across a reboot. The drain is refused if a\n" +
+			"group would be left with no healthy host.",
 		Args: noArguments,
 	}
 	c := clientFlags(cmd)
@@ -40,8 +40,8 @@ func newResumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resume",
 		Short: "End a drain",
-		Long: "Let this host hold addresses again. It takes those that nobody holds. Others come\n" +
-			"back only through preempt, vipd rebalance or vipd move.",
+		Long: "Let this host hold addresses again. It takes those that nobody holds. Others\n" +
+			"come back only through preempt, vipd rebalance or vipd move.",
 		Args: noArguments,
 	}
 	c := clientFlags(cmd)
@@ -82,8 +82,9 @@ func newRebalanceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rebalance [GROUP]",
 		Short: "Even out addresses, with the fewest moves",
-		Long: "Share out one group's addresses, or every group's, evenly among the preferred hosts,\n" +
-			"with the fewest moves, and wait until that is done. It works from any host.",
+		Long: "Share out one group's addresses, or every group's, evenly among the preferred\n" +
+			"hosts, with the fewest moves, and wait until that is done. It works from any\n" +
+			"host.",
 		Args: arguments(0, 1, "one group, or none for all"),
 	}
 	c := clientFlags(cmd)

@@ -16,7 +16,8 @@ func newReloadCommand() *cobra.Command {
 		Use:   "reload",
 		Short: "Apply the configuration file to this host's daemon",
 		Long: "Make this host's daemon read its file again and apply only the difference. A bad\n" +
-			"file changes nothing. A setting that needs a restart is named, and keeps its value.",
+			"file changes nothing. A setting that needs a restart is named, and keeps its\n" +
+			"value.",
 		Args: noArguments,
 	}
 	c := clientFlags(cmd)

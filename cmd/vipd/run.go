@@ -22,7 +22,7 @@ func newRunCommand() *cobra.Command {
 		Long: "Run the daemon in the foreground, with or without systemd.\n\n" +
 			"SIGTERM and SIGINT hand everything over and exit. SIGUSR2 exits and leaves the\n" +
 			"addresses and forwarding in place for the next process. SIGHUP reloads.",
-		Args: cobra.NoArgs,
+		Args: onlyConfigFlag,
 	}
 	path := configFlag(cmd)
 	socket := cmd.Flags().String("socket", control.DefaultSocket, "the control socket's `path`")

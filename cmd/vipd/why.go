@@ -17,7 +17,7 @@ func newWhyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "why ADDRESS|GROUP",
 		Short:   "Explain who holds an address, and why the others do not",
-		Long:    "Say who holds an address or a group, since when and why; and for every other host,\nwhy not.",
+		Long:    "Say who holds an address or a group, since when and why; and for every other\nhost, why not.",
 		Example: "  vipd why 192.0.2.10\n  vipd why control-plane",
 		Args:    arguments(1, 1, "one address or group"),
 	}
