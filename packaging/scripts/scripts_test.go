@@ -1,0 +1,132 @@
+// Package scripts tests the packages' scripts against a stand-in for systemd.
+// The tests in the guest run them under the real one.
+package scripts
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"vipd/internal/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+// system is a host on which systemd says that vipd is running.
+type system struct {
+	*lab.Host
+	t *testing.T
+}
+
+func newSystem(t *testing.T) system {
+	t.Parallel()
+	s := system{lab.Single(t), t}
+	s.Configure(lab.Config{Body: lab.Group("web", s.Lab().Addr(10))})
+	s.program("systemctl", `echo "systemctl $*" >>"$DIR/calls"
+		[ "$1" != show ] || echo "{ path=vipd ; argv[]=vipd run --config `+s.ConfigPath+` ; ignore_errors=no }"`)
+	s.program("systemd-detect-virt", `[ -n "$CHROOT" ]`)
+	s.program("vipd", `echo "vipd $1" >>"$DIR/calls"; [ "$1" = remove-rules ] || exec "`+lab.Binary(t)+`" "$@"`)
+	s.WriteFile("run/systemd/system/unit", "")
+	s.WriteFile("var/lib/vipd/state.json", "{}")
+	s.Env = append(s.Env, "DIR="+s.Dir, "PATH="+s.Dir+"/bin:"+os.Getenv("PATH"))
+	return s
+}
+
+func (s system) program(name, text string) {
+	s.chmod(s.WriteFile("bin/"+name, "#!/bin/sh\n"+text+"\n"), 0o755)
+}
+
+func (s system) chmod(path string, mode os.FileMode) {
+	if err := os.Chmod(path, mode); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// run runs a script with its paths moved into the host's folder, and returns
+// the programs that it called and what it said.
+func (s system) run(script string, args ...string) (calls, said string) {
+	s.t.Helper()
+	text, err := os.ReadFile(script + ".sh")
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	moved := strings.NewReplacer("/usr/bin/", s.Dir+"/bin/", "/run/", s.Dir+"/run/", "/var/", s.Dir+"/var/", "/etc/", s.Dir+"/etc/")
+	log := s.WriteFile("calls", "")
+	result := s.Run("sh", append([]string{s.WriteFile("script", moved.Replace(string(text)))}, args...)...)
+	if text, err = os.ReadFile(log); err != nil || result.Code != 0 {
+		s.t.Fatalf("%s %v: %v, %v", script, args, result, err)
+	}
+	return string(text), result.Stdout + result.Stderr
+}
+
+func exists(parts ...string) bool {
+	_, err := os.Stat(filepath.Join(parts...))
+	return err == nil
+}
+
+func TestUpgradeRestartsOnlyWhatWouldStart(t *testing.T) {
+	s := newSystem(t)
+	if calls, said := s.run("postinstall", "configure", "1.0.0"); !strings.Contains(calls, "try-restart") || said != "" || len(s.Held()) > 0 {
+		t.Errorf("with a good file it took %v, called\n%sand said\n%s", s.Held(), calls, said)
+	}
+	refuses := func(why string) {
+		t.Helper()
+		if calls, said := s.run("postinstall", "2"); strings.Contains(calls, "restart") || !strings.Contains(said, why) || !strings.Contains(said, "keeps running") {
+			t.Errorf("want a refusal for %q; it called\n%sand said\n%s", why, calls, said)
+		}
+	}
+	s.chmod(s.ConfigPath, 0o660)
+	refuses("others can write")
+	s.chmod(s.ConfigPath, 0o600)
+	s.Configure(lab.Config{Body: lab.Group("web", s.Lab().Addr(10)) + "    ports: [{port: 80, scheduler: nosuch}]\n"})
+	refuses("nosuch")
+	s.WriteConfig("no_such_key: 1\n")
+	refuses("no_such_key")
+}
+
+func TestOnlyRemovalStopsAndOnlyPurgeForgets(t *testing.T) {
+	s := newSystem(t)
+	for _, script := range []string{"preremove", "postremove"} {
+		for _, upgrade := range []string{"upgrade", "failed-upgrade", "1"} {
+			if calls, _ := s.run(script, upgrade); calls != "" {
+				t.Errorf("%s %s called\n%s", script, upgrade, calls)
+			}
+		}
+	}
+	if calls, _ := s.run("preremove", "remove"); !strings.HasPrefix(calls, "systemctl stop vipd.service\nvipd remove-rules\n") || !strings.Contains(calls, "disable") {
+		t.Errorf("removal called\n%s", calls)
+	}
+	if s.run("postremove", "remove"); !exists(s.Dir, "var/lib/vipd") {
+		t.Error("the state is gone before a purge")
+	}
+	if s.run("postremove", "purge"); exists(s.Dir, "var/lib/vipd") {
+		t.Error("a purge left the state")
+	}
+}
+
+func TestAChrootLeavesTheRunningSystemAlone(t *testing.T) {
+	s := newSystem(t)
+	s.Env = append(s.Env, "CHROOT=1")
+	installed, _ := s.run("postinstall", "configure")
+	removed, _ := s.run("preremove", "remove")
+	if calls := installed + removed; calls != "systemctl --quiet --no-reload disable vipd.service\n" {
+		t.Errorf("the scripts called\n%s", calls)
+	}
+}
+
+func TestAnotherRootLeavesTheRunningSystemAlone(t *testing.T) {
+	s := newSystem(t)
+	root := s.Dir + "/image"
+	state := s.WriteFile("image"+s.Dir+"/var/lib/vipd/state.json", "{}")
+	s.Env = append(s.Env, "DPKG_ROOT="+root)
+	installed, _ := s.run("postinstall", "configure")
+	removed, _ := s.run("preremove", "remove")
+	purged, _ := s.run("postremove", "purge")
+	if calls := installed + removed + purged; calls != "systemctl --root="+root+" --quiet --no-reload disable vipd.service\n" {
+		t.Errorf("the scripts called\n%s", calls)
+	}
+	if exists(state) || !exists(s.Dir, "var/lib/vipd/state.json") {
+		t.Error("the purge should take the image's state, and only that")
+	}
+}
