@@ -100,8 +100,9 @@ var relayed = []struct {
 	{"is not taken", Broken, AddressInUse, inUseFix},
 	{"has the wrong key", Warning, WrongKey, "Give that host this cluster's key, or take this host out of its cluster.peers."},
 	{"another cluster", Warning, OtherCluster, "Give that host this cluster's name, or take this host out of its cluster.peers."},
-	{" gossip on port", Broken, GossipBlocked, inboundFix},
-	{"not answer gossip", Broken, GossipBlocked, inboundFix},
+	{"refuses gossip on port", Broken, PeerStopped, stoppedFix},
+	{"is on the network but does not answer gossip", Broken, GossipBlocked, "Allow the gossip port, TCP and UDP, in the firewalls of both hosts, and run vipd doctor on that one."},
+	{"does not answer gossip", Broken, Unreachable, "Check that it is up, and that the gossip port, TCP and UDP, is open between the hosts."},
 	{"has no healthy host", Broken, UnfitHost, "Mend the service that the checks look at. vipd why shows what each check said."},
 	{"has too few addresses", Warning, UnfitHost, "Add addresses to the group, or select fewer hosts."},
 	{"no live backend", Broken, NoBackend, "Start the backends. vipd status shows why each one is out."},
@@ -119,28 +120,47 @@ func (e *exam) relay(warning string) {
 	if e.reported(warning) {
 		return
 	}
-	for _, r := range relayed {
-		if strings.Contains(warning, r.phrase) {
-			if r.kind != "" {
-				e.add(r.severity, r.kind, warning, r.fix)
-			}
+	// These come first, because they quote a script's output, which may hold any phrase.
+	for _, g := range e.status.Groups {
+		switch {
+		case strings.HasPrefix(warning, "Group "+g.Name+" on "):
+			e.add(Warning, UnfitHost, warning, "Run vipd doctor on that host, and vipd why "+g.Name+" on any.")
+			return
+		case strings.HasPrefix(warning, "Group "+g.Name+": on_"):
+			e.add(Warning, Hook, warning, "Mend the command, and run it by hand: vipd does not run it again until the next move.")
 			return
 		}
 	}
-	for _, g := range e.status.Groups {
-		if strings.HasPrefix(warning, "Group "+g.Name+" on ") {
-			e.add(Warning, UnfitHost, warning, "Run vipd doctor on that host, and vipd why "+g.Name+" on any.")
-			return
+	if strings.HasPrefix(warning, e.Config+":") {
+		e.add(Warning, BadFile, warning, "That is about the file as the daemon last read it. Run vipd check, then vipd reload.")
+		return
+	}
+	for _, r := range relayed {
+		if !strings.Contains(warning, r.phrase) {
+			continue
 		}
+		if strings.Contains(r.phrase, " gossip") && isAbout(warning, e.workingPeers) {
+			e.add(Broken, GossipBlocked, warning, inboundFix)
+		} else if r.kind != "" {
+			e.add(r.severity, r.kind, warning, r.fix)
+		}
+		return
 	}
 	e.add(Warning, Daemon, warning, daemonFix)
 }
 
+// isAbout says whether a warning is about the absence of one of the hosts.
+func isAbout(warning string, hosts []netip.Addr) bool {
+	words := strings.FieldsFunc(warning, func(r rune) bool { return strings.ContainsRune(" ()", r) })
+	return (strings.HasPrefix(warning, "Member ") || strings.HasPrefix(warning, "Peer ")) &&
+		slices.ContainsFunc(hosts, func(a netip.Addr) bool { return slices.Contains(words, a.String()) })
+}
+
 // reported says whether a finding of doctor's own covers a warning.
 func (e *exam) reported(warning string) bool {
-	if strings.HasPrefix(warning, "Member ") || strings.HasPrefix(warning, "Peer ") {
-		words := strings.FieldsFunc(warning, func(r rune) bool { return strings.ContainsRune(" ()", r) })
-		return slices.ContainsFunc(e.failedPeers, func(a netip.Addr) bool { return slices.Contains(words, a.String()) })
+	same := func(own string) bool { return strings.HasPrefix(warning, strings.Join(strings.Fields(own), " ")) }
+	if isAbout(warning, e.failedPeers) || slices.ContainsFunc(e.fileWarnings, same) {
+		return true
 	}
 	for _, g := range e.Groups {
 		for _, o := range g.Offers {

@@ -57,8 +57,11 @@ type exam struct {
 	absent bool            // nothing listens on the control socket
 
 	// What has been reported, so that the daemon's word for it can be left out.
-	failedPeers []netip.Addr
-	answerers   []election.MAC
+	failedPeers  []netip.Addr
+	answerers    []election.MAC
+	fileWarnings []string
+
+	workingPeers []netip.Addr // those that answered doctor
 }
 
 // Run examines the host. An error means that it could not even begin.
@@ -121,10 +124,9 @@ func (e *exam) loadFile() bool {
 	if refusal != nil {
 		e.add(Broken, BadFile, strings.Join(strings.Fields(refusal.Error()), " "), "Let only root write the file, its drop-ins and its key file.")
 	}
-	if e.status == nil { // a daemon has its own words for these
-		for _, w := range slices.Concat(warnings, cfg.Warnings) {
-			e.add(Warning, BadFile, w, "Change the file, and see that vipd check no longer warns.")
-		}
+	e.fileWarnings = slices.Concat(warnings, cfg.Warnings)
+	for _, w := range e.fileWarnings {
+		e.add(Warning, BadFile, w, "Change the file, and see that vipd check no longer warns.")
 	}
 	return true
 }

@@ -60,6 +60,7 @@ const (
 	NoCandidate    Kind = "no-candidate"
 	OneCandidate   Kind = "one-candidate"
 	UnfitHost      Kind = "unfit-host"
+	Hook           Kind = "hook"
 	NoBackend      Kind = "no-backend"
 	Stranger       Kind = "stranger"
 	TwoHolders     Kind = "two-holders"

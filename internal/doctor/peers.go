@@ -14,6 +14,8 @@ import (
 
 const peersAtOnce = 64
 
+const stoppedFix = "Run systemctl start vipd there. If it is running, run vipd doctor there."
+
 // peer is another host, and what its gossip port said.
 type peer struct {
 	id   election.HostID
@@ -32,6 +34,8 @@ func (e *exam) checkNetwork(ctx context.Context) {
 			}
 		}
 	}
+	// Before the asking, so that a daemon which starts meanwhile is not blamed.
+	bound := e.absent && isBound(self.id)
 	var asking, side errgroup.Group
 	asking.SetLimit(peersAtOnce)
 	side.Go(func() error {
@@ -49,7 +53,7 @@ func (e *exam) checkNetwork(ctx context.Context) {
 	_ = side.Wait() // none of them fails
 
 	if self.id.IsValid() {
-		e.judgeOwnPort(self)
+		e.judgeOwnPort(self, bound)
 		for _, p := range peers {
 			e.judgePeer(p, heard)
 		}
@@ -86,13 +90,13 @@ func (e *exam) listPeers() []*peer {
 
 func (p *peer) says(a gossip.Answer) bool { return p.TCP == a || p.UDP == a }
 
-func (e *exam) judgeOwnPort(self peer) {
+func (e *exam) judgeOwnPort(self peer, bound bool) {
 	unreadable := self.says(gossip.AnswerWrongKey) || self.says(gossip.AnswerOtherCluster)
 	switch {
 	case e.status != nil && unreadable:
 		e.add(Broken, NotReloaded, "The running daemon has another cluster.key or cluster.name than the file.",
 			"If the file is right, run vipd reload. A new name needs systemctl restart vipd.")
-	case e.absent && unreadable:
+	case e.absent && unreadable, bound && !self.says(gossip.AnswerWorks):
 		e.add(Broken, PortInUse, fmt.Sprintf("Another program has the gossip port, %s.", self.id),
 			fmt.Sprintf("Find it with ss -tulpn sport = :%d. Stop it, or set another cluster.port on all hosts.", self.id.Port()))
 	case e.absent && self.says(gossip.AnswerWorks):
@@ -103,6 +107,7 @@ func (e *exam) judgeOwnPort(self peer) {
 
 func (e *exam) judgePeer(p *peer, heard *survey) {
 	if p.TCP == gossip.AnswerWorks && p.UDP == gossip.AnswerWorks {
+		e.workingPeers = append(e.workingPeers, p.id.Addr())
 		return
 	}
 	e.failedPeers = append(e.failedPeers, p.id.Addr())
@@ -123,8 +128,7 @@ func (e *exam) judgePeer(p *peer, heard *survey) {
 		e.add(Broken, TCPBlocked, fmt.Sprintf("Peer %s answers on UDP, but TCP port %d is blocked. Joining and large records use TCP.", p.name, port), open("TCP"))
 	case p.says(gossip.AnswerRefused):
 		// Before the first start, no host runs vipd.
-		e.add(brokenIf(!e.absent), PeerStopped, fmt.Sprintf("Peer %s refuses port %d: vipd is not running there, or a firewall rejects it.", p.name, port),
-			"Run systemctl start vipd there. If it is running, run vipd doctor there.")
+		e.add(brokenIf(!e.absent), PeerStopped, fmt.Sprintf("Peer %s refuses port %d: vipd is not running there, or a firewall rejects it.", p.name, port), stoppedFix)
 	case len(heard.macs[p.id.Addr()]) > 0:
 		e.add(Broken, GossipBlocked, fmt.Sprintf("Peer %s is on the network, but port %d is silent on both TCP and UDP: a firewall drops it, or its daemon is frozen.", p.name, port),
 			open("TCP and UDP"))
