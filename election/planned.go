@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 func (e Requested) apply(m *Machine) {
@@ -176,7 +177,12 @@ func (m *Machine) PlanMove(groupName string, only netip.Addr, host string) ([]Tr
 
 // target finds the named host, and checks that it would keep what it is given.
 func (m *Machine) target(g *group, name string) (*candidate, error) {
-	named := slices.DeleteFunc(append([]*member{m.self}, m.members...), func(p *member) bool { return p.rec == nil || p.rec.Name != name })
+	named := slices.DeleteFunc(append([]*member{m.self}, m.members...), func(p *member) bool {
+		return p.rec == nil || !strings.EqualFold(p.rec.Name, name)
+	})
+	if slices.ContainsFunc(named, func(p *member) bool { return p.rec.Name == name && p.present() }) {
+		named = slices.DeleteFunc(named, func(p *member) bool { return p.rec.Name != name })
+	}
 	if len(named) == 0 {
 		return nil, fmt.Errorf("there is no member named %s", name)
 	}

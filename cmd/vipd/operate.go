@@ -95,7 +95,7 @@ func newRebalanceCommand() *cobra.Command {
 		}
 		return operate(cmd, c, req, func(_ string, moved int) string {
 			if moved == 0 {
-				return "Nothing to move: the addresses are balanced."
+				return "Nothing to move: the held addresses are balanced."
 			}
 			return fmt.Sprintf("Moved %s.", addressCount(moved))
 		})

@@ -69,7 +69,7 @@ func TestMoveWorksFromAnyHostAndLosesNoPacket(t *testing.T) {
 		wantRefusal(t, from.Vipd("move", "web", "--to", "nobody"), "no member named nobody")
 		wantRefusal(t, from.Vipd("move", "wbe", "--to", from.Name), "wbe", "web")
 		wantRefusal(t, from.Vipd("why", l.Addr(99).String()), "in no group")
-		if out := from.MustVipd("move", "web", "--to", from.Name); !strings.Contains(out, "already") {
+		if out := from.MustVipd("move", "WEB", "--to", strings.ToUpper(from.Name)); !strings.Contains(out, "already") {
 			t.Errorf("a move to the holder said %q", out)
 		}
 		wantNoChange(t, observer.Stop())
