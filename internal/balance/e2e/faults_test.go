@@ -193,9 +193,10 @@ func anotherDaemonLeavesRules(w *world) {
 func restartKeepsConnections(w *world) {
 	hosts, client := w.Hosts("a", "b", "c"), w.Client()
 	serveAll(hosts, 80)
-	// The slow check leaves the new process a while without verdicts.
+	// The slow check leaves the new process a while without verdicts. It is seldom
+	// repeated, because starting 18 programs a second would swamp the guest.
 	w.configure(hosts, `addresses: $VIPS, checks: [{tcp: "127.0.0.1:80"}], ports: [
-		{port: 80, check: {exec: "sleep 0.5", timeout: 10s}}, {port: 81, backends: {port: 80}, persistence: 60}]`)
+		{port: 80, check: {exec: [sleep, "0.5"], timeout: 10s, interval: 20s}}, {port: 81, backends: {port: 80}, persistence: 60}]`)
 	hosts.Start()
 	holder := w.holder()
 	w.waitUp(hosts, 80, 6)
