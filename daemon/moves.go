@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"vipd/election"
-	"vipd/internal/config"
 	"vipd/internal/control"
-	"vipd/internal/hook"
 )
 
 // moved logs a move, runs its hooks and files it. The loop calls it.
@@ -32,27 +30,7 @@ func (s *session) moved(m election.Move) {
 	if m.Kind == election.Observed {
 		return
 	}
-	e := hook.Event{Group: m.Group, Acquired: m.Kind != election.Released, Addresses: slices.Collect(m.Addrs.All()),
-		Node: s.applied.Node.Name, Reason: string(m.Cause)}
-	if g, ok := s.hookSources[m.Group]; ok {
-		if e.Commands = g.OnRelease; e.Acquired {
-			e.Commands = g.OnAcquire
-		}
-	}
-	s.hooks.Enqueue(e)
-}
-
-// noteHooks keeps the hooks of groups that have left the file until their
-// addresses have left the kernel, so that on_release still runs.
-func (s *session) noteHooks(old, next *config.Config) {
-	if s.machine == nil || !s.machine.HasOrphans() {
-		s.hookSources = map[string]*config.Group{}
-	}
-	for _, cfg := range []*config.Config{old, next} {
-		for i, g := range cfg.Groups {
-			s.hookSources[g.Name] = &cfg.Groups[i]
-		}
-	}
+	s.runHook(m.Group, m.Kind != election.Released, slices.Collect(m.Addrs.All()), string(m.Cause))
 }
 
 func orNobody(name string) string {

@@ -127,6 +127,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, start electi
 	s.neighbours, s.relist = make(chan int, 16), make(chan struct{}, 1)
 	s.links.Store(&start.Links)
 	s.noteHooks(s.applied, s.applied)
+	s.resumeHooks(start.Leases)
 	s.began, s.machine = time.Now(), election.New(0, start)
 	s.keeper = &netif.Keeper{Mark: s.mark, Log: s.log, Emit: s.emit, Prepare: s.prepare}
 	s.log.Info("started", "node", start.Settings.Name, "gossip", start.Self, "version", s.Release, "adopted", len(start.Leases))

@@ -51,7 +51,7 @@ func (s *store) remember(p *picture) {
 		return
 	}
 	s.newest = p.at
-	next := state.State{Drained: p.memory.Drained, Forced: p.memory.Forced, Last: p.memory.Last, Peers: slices.Clone(s.now.Peers)}
+	next := state.State{Drained: p.memory.Drained, Forced: p.memory.Forced, Last: p.memory.Last, Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks}
 	for _, m := range p.Members[1:] {
 		switch i := slices.Index(next.Peers, m.ID); {
 		case i < 0 && m.State == election.Alive:
@@ -61,6 +61,29 @@ func (s *store) remember(p *picture) {
 		}
 	}
 	next.Peers = append([]netip.AddrPort{}, next.Peers[max(0, len(next.Peers)-maxRemembered):]...)
+	s.save(next)
+}
+
+// leaveHooks stores hooks for the next process.
+func (s *store) leaveHooks(hooks []state.Hook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.now
+	if next.Hooks = append(next.Hooks, hooks...); len(hooks) > 0 {
+		s.save(next)
+	}
+}
+
+// takeHooks returns the stored hooks. They leave the file with the next write.
+func (s *store) takeHooks() (hooks []state.Hook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hooks, s.now.Hooks = s.now.Hooks, nil
+	s.written = s.written && hooks == nil
+	return hooks
+}
+
+func (s *store) save(next state.State) {
 	if s.written && reflect.DeepEqual(next, s.now) {
 		return
 	}

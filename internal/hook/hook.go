@@ -60,7 +60,7 @@ type Runner struct {
 	mu       sync.Mutex
 	queues   map[string][]Event // has a key for each group that waits or runs
 	ready    []string           // the groups that wait for their turn
-	running  int
+	running  map[string]Event
 	idle     chan struct{} // closed while queues is empty
 	stopped  bool
 	failures map[string]Failure
@@ -73,6 +73,7 @@ func New(log *slog.Logger) *Runner {
 		timeLimit: timeLimit,
 		wake:      make(chan struct{}, 1),
 		queues:    map[string][]Event{},
+		running:   map[string]Event{},
 		idle:      make(chan struct{}),
 		failures:  map[string]Failure{},
 	}
@@ -115,6 +116,22 @@ func (r *Runner) Wait(ctx context.Context) {
 	}
 }
 
+// Unfinished sums up the events that run or wait, with each address at most once
+// in its group.
+func (r *Runner) Unfinished() []Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var all []Event
+	for _, group := range slices.Sorted(maps.Keys(r.queues)) {
+		queue := r.queues[group]
+		if e, ok := r.running[group]; ok {
+			queue = append([]Event{e}, queue...)
+		}
+		all = append(all, coalesce(queue)...)
+	}
+	return all
+}
+
 // Failures returns, by group, the last failure of the latest hook. A group
 // leaves it when a later hook succeeds.
 func (r *Runner) Failures() map[string]Failure {
@@ -154,13 +171,13 @@ func (r *Runner) signal() {
 func (r *Runner) next() (Event, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.ready) == 0 || r.running == maxParallel {
+	if len(r.ready) == 0 || len(r.running) == maxParallel {
 		return Event{}, false
 	}
 	group := r.ready[0]
 	e := r.queues[group][0]
 	r.ready, r.queues[group] = r.ready[1:], r.queues[group][1:]
-	r.running++
+	r.running[group] = e
 	return e, true
 }
 
@@ -172,7 +189,7 @@ func (r *Runner) finish(e Event, failure *Failure) {
 	} else if len(e.Commands) > 0 {
 		delete(r.failures, e.Group)
 	}
-	r.running--
+	delete(r.running, e.Group)
 	if len(r.queues[e.Group]) > 0 && !r.stopped {
 		r.ready = append(r.ready, e.Group)
 	} else {

@@ -33,9 +33,18 @@ type State struct {
 	Peers []netip.AddrPort `json:"peers"`
 	// Last are the addresses last held in per-node groups.
 	Last []netip.Addr `json:"last"`
+	// Hooks are those that a restart cut short, for the next process to run.
+	Hooks []Hook `json:"hooks"`
 }
 
-var knownKeys = []string{"format", "drained", "forced", "peers", "last"}
+// Hook is a change that a group's hooks have yet to hear of.
+type Hook struct {
+	Group     string       `json:"group"`
+	Addresses []netip.Addr `json:"addresses"`
+	Reason    string       `json:"reason"`
+}
+
+var knownKeys = []string{"format", "drained", "forced", "peers", "last", "hooks"}
 
 // File is the state file in one folder. It is for one goroutine at a time.
 type File struct {
@@ -102,7 +111,8 @@ func parse(data []byte) (s State, fields map[string]json.RawMessage, err error) 
 	if err := errors.Join(json.Unmarshal(data, &s), json.Unmarshal(data, &fields)); err != nil {
 		return State{}, nil, err
 	}
-	if slices.Contains(s.Last, netip.Addr{}) || slices.ContainsFunc(s.Peers, func(p netip.AddrPort) bool { return !p.IsValid() }) {
+	if slices.Contains(s.Last, netip.Addr{}) || slices.ContainsFunc(s.Peers, func(p netip.AddrPort) bool { return !p.IsValid() }) ||
+		slices.ContainsFunc(s.Hooks, func(h Hook) bool { return slices.Contains(h.Addresses, netip.Addr{}) }) {
 		return State{}, nil, errors.New("it has an empty address")
 	}
 	// Keys are read in any letter case, so a copy of one could override what is saved.

@@ -17,6 +17,7 @@ var sample = State{
 	Drained: true, Forced: true,
 	Peers: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.12:7947"), netip.MustParseAddrPort("[2001:db8::13]:7000")},
 	Last:  []netip.Addr{netip.MustParseAddr("192.0.2.100"), netip.MustParseAddr("2001:db8::100")},
+	Hooks: []Hook{{Group: "web", Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.10")}, Reason: "holder-lost"}},
 }
 
 func content(t testing.TB, path ...string) string {

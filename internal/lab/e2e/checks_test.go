@@ -279,3 +279,35 @@ func TestOwnershipFlipsWhileASlowHookRuns(t *testing.T) {
 		}
 	})
 }
+
+func TestARestartMakesUpForTheHooksThatItCutShort(t *testing.T) {
+	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
+		h, vip := l.Host("a"), l.Addr(10)
+		hook := func(name string) string {
+			return fmt.Sprintf("cd %s; until test -e go; do sleep 0.1; done; rm go; echo %s $VIPD_ADDRESSES $VIPD_REASON >> hooks", h.Dir, name)
+		}
+		h.Configure(lab.Config{Body: lab.Group("web", vip) + fmt.Sprintf("    on_acquire: %s\n    on_release: %s\n", hook("acquire"), hook("release"))})
+		var want string
+		finish := func(name, reason string) {
+			t.Helper()
+			want += fmt.Sprintln(name, vip, reason)
+			h.WriteFile("go", "")
+			lab.Eventually(t, "the hook to run", func() bool { return strings.Count(hostFile(h, "hooks"), "\n") >= strings.Count(want, "\n") })
+			if got := hostFile(h, "hooks"); got != want {
+				t.Fatalf("the hooks wrote\n%swant\n%s", got, want)
+			}
+		}
+		h.Start()
+		waitAgreed(lab.Hosts{h}, vip)
+		h.Restart()
+		finish("acquire", "unheld")
+
+		h.MustVipd("drain", "--force")
+		h.Restart()
+		finish("release", "drained")
+
+		h.Restart()
+		h.WriteFile("go", "")
+		lab.Consistently(t, quietPeriod, "no hook to run twice", func() bool { return hostFile(h, "hooks") == want })
+	})
+}
