@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/control"
 	"vipd/internal/health"
@@ -82,13 +81,7 @@ type daemon struct {
 
 // Run serves until a signal ends it.
 func Run(opts Options) error {
-	cfg, err := config.LoadSecure(opts.Config)
-	if err == nil {
-		err = checkCapabilities()
-	}
-	if err == nil {
-		err = balance.Admit(cfg)
-	}
+	cfg, err := Admit(opts.Config)
 	if err != nil {
 		return SetupError{err}
 	}
@@ -152,7 +145,9 @@ func (d *daemon) finish(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	d.hooks.Wait(ctx)
+	if d.hooks.Wait(ctx); d.wanted() == restarting {
+		d.leaveHooks()
+	}
 	d.log.Info(message)
 	return err
 }

@@ -5,11 +5,28 @@ import (
 	"net/netip"
 
 	"vipd/election"
+	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/doctor"
 	"vipd/internal/gossip"
 	"vipd/internal/netif"
 )
+
+// Admit reads the file as a start does, and returns why a daemon would refuse it on
+// this host. It may have the kernel load IPVS modules, and changes no address or rule.
+func Admit(path string) (*config.Config, error) {
+	cfg, err := config.LoadSecure(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkCapabilities(); err != nil {
+		return nil, err
+	}
+	if err := balance.Admit(cfg); err != nil {
+		return nil, err
+	}
+	return cfg, nil
+}
 
 // Inspect works out what a daemon would make of this host, by taking the first
 // step of an election whose plan nobody carries out.

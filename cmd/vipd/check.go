@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"vipd/daemon"
 	"vipd/internal/config"
 )
 
@@ -18,21 +19,32 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Validate the configuration",
 		Long: "Validate the configuration file and its drop-ins, and report every problem with\n" +
-			"its file and line. It needs no root, network or daemon, and changes nothing.",
+			"its file and line. It needs no root, network or daemon, and changes nothing.\n\n" +
+			"With --start it also fails on what vipd run would refuse on this host: the file's\n" +
+			"permissions, missing capabilities, and ports that the kernel cannot balance. That\n" +
+			"needs root and may load IPVS modules, but changes no address or rule.",
 		Example: "  vipd check --config ./vipd.yaml\n  vipd check --json | jq '.groups.web.addresses'",
 		Args:    onlyConfigFlag,
 	}
 	path := configFlag(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the settings in effect as JSON, with keys hidden")
+	start := cmd.Flags().Bool("start", false, "also fail on what vipd run would refuse on this host")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := config.Load(*path)
+		load := config.Load
+		if *start {
+			load = daemon.Admit
+		}
+		cfg, err := load(*path)
 		if err != nil {
 			return err
 		}
-		// A copy on a laptop or in CI may have any permissions, so they only warn here.
-		warnings, refusal := cfg.Permissions()
-		if refusal != nil {
-			warnings = append(warnings, refusal.Error())
+		var warnings []string
+		if !*start {
+			// A copy on a laptop or in CI may have any permissions, so they only warn here.
+			var refusal error
+			if warnings, refusal = cfg.Permissions(); refusal != nil {
+				warnings = append(warnings, refusal.Error())
+			}
 		}
 		for _, warning := range append(warnings, cfg.Warnings...) {
 			printLines(cmd.ErrOrStderr(), "vipd: warning: ", warning)

@@ -70,6 +70,10 @@ func TestUpgradeRestartsOnlyWhatWouldStart(t *testing.T) {
 	if calls, said := s.run("postinstall", "configure", "1.0.0"); !strings.Contains(calls, "try-restart") || said != "" || len(s.Held()) > 0 {
 		t.Errorf("with a good file it took %v, called\n%sand said\n%s", s.Held(), calls, said)
 	}
+	s.chmod(s.ConfigPath, 0o644)
+	if calls, said := s.run("postinstall", "2"); !strings.Contains(calls, "try-restart") || strings.Contains(calls, "vipd run") || strings.Count(said, "others can read") != 1 {
+		t.Errorf("want one warning, a restart and no daemon of its own; it called\n%sand said\n%s", calls, said)
+	}
 	refuses := func(why string) {
 		t.Helper()
 		if calls, said := s.run("postinstall", "2"); strings.Contains(calls, "restart") || !strings.Contains(said, why) || !strings.Contains(said, "keeps running") {
