@@ -24,7 +24,11 @@ func runDoctor(t *testing.T, h *lab.Host) diagnosis {
 	if root := "VIPD_HOST_ROOT=" + h.Dir + "/root"; !slices.Contains(h.Env, root) {
 		h.Env = append(h.Env, root)
 	}
-	result := h.Vipd("doctor", "--json")
+	return readDiagnosis(t, h.Vipd("doctor", "--json"))
+}
+
+func readDiagnosis(t *testing.T, result lab.Result) diagnosis {
+	t.Helper()
 	d := diagnosis{text: result.Stdout}
 	if err := json.Unmarshal([]byte(result.Stdout), &d); err != nil {
 		t.Fatalf("%v: %v", err, result)
