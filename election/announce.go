@@ -26,6 +26,7 @@ type outbox struct {
 	queue        []queued
 	bursts       []*burst
 	reannounceAt instant
+	reannounced  instant
 	refreshed    instant
 	sendAt       instant // the rate limit's clock
 }
@@ -89,8 +90,19 @@ func (m *Machine) repeat(slots []*slot) {
 // members have had time to say whether they took over meanwhile.
 func (m *Machine) reannounceSoon() {
 	if m.reannounceAt == 0 && m.count != [2]int{} {
-		m.reannounceAt = m.now + m.grace()/2
+		m.reannounceAt = max(m.now+m.grace()/2, m.reannounced+m.chorus()/4)
 	}
+}
+
+// chorus is the least time between announcements that all holders make at once, as
+// a precaution. Every host must read each frame, so in a crowd they could keep
+// members too busy to answer, and that would call for more.
+func (m *Machine) chorus() time.Duration {
+	const perSecond = 16
+	if len(m.members) < crowd || len(m.slots) <= 2*manyAddresses {
+		return 0
+	}
+	return time.Duration(len(m.slots)) * time.Second / perSecond
 }
 
 // maySend takes one frame from the allowance.
@@ -146,15 +158,15 @@ func (m *Machine) tickAnnouncements() {
 // far side of a split, nothing will tell us of the heal, and its clients need us.
 func (m *Machine) refreshEvery() time.Duration {
 	if n := m.count[0] + m.count[1]; n > 0 && m.missesSomeone() {
-		return min(m.set.Refresh, 4*time.Second*time.Duration(1+n/manyAddresses))
+		return min(m.set.Refresh, max(4*time.Second*time.Duration(1+n/manyAddresses), m.chorus()))
 	}
 	return m.set.Refresh
 }
 
 func (m *Machine) schedule() {
 	if m.reannounceAt != 0 && m.due(m.reannounceAt) {
-		m.reannounceAt = 0
-		if held := m.heldOn(nil); len(held) <= manyAddresses {
+		m.reannounceAt, m.reannounced = 0, m.now
+		if held := m.heldOn(nil); len(held) <= manyAddresses && m.chorus() == 0 {
 			m.announce(held)
 		} else {
 			m.announceOnce(held) // this is a precaution, and every holder takes it at once

@@ -156,7 +156,7 @@ func (m *Machine) tickVigil() {
 	if m.count == [2]int{} || m.phase != Running || !m.missesSomeone() || !m.due(m.vigilAt) {
 		return
 	}
-	m.vigilAt = m.now + vigilEvery
+	m.vigilAt = m.now + vigilEvery*time.Duration(1+len(m.members)/crowd)
 	m.due(m.vigilAt)
 	if held := m.heldOn(nil); len(held) > 0 {
 		m.vigilTurn++

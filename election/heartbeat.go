@@ -163,6 +163,8 @@ func (m *Machine) pingAt(p *member, absent int) instant {
 		return p.pinged + max(patience, 25*time.Millisecond)
 	case p.silent:
 		return p.pinged + patience/2
+	case p.awaiting != 0 && !p.watched && len(m.members) >= crowd:
+		return p.pinged + patience*3/4 // it is more likely busy than deaf
 	case p.awaiting != 0:
 		// Lost packets are made up for here, where no switch polices them.
 		return max(p.awaiting+patience/2, p.pinged+patience/4)

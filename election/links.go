@@ -310,7 +310,7 @@ func (e Heard) apply(m *Machine) {
 		}
 		m.noteAnswer(f, s != nil)
 	}
-	if f.Kind != Probe {
+	if f.Kind == Answer || f.Kind == Defence {
 		m.watchHeard(l, f)
 	}
 	if s != nil && (f.Kind == Announcement || f.Kind == Probe) {

@@ -177,7 +177,9 @@ func (m *Machine) tickPhase() {
 	case Starting:
 		alone := len(m.members) == 0 && m.unresolved == 0
 		absent := m.unresolved > 0 || slices.ContainsFunc(m.members, func(p *member) bool { return p.rec == nil })
-		arriving := len(m.members) >= crowd && !m.due(m.newcomer+settleMin)
+		// In a crowd, hosts that act on different lists of members go for the same addresses.
+		arriving := len(m.members) >= crowd && (!m.due(m.newcomer+settleMin) ||
+			slices.ContainsFunc(m.members, func(p *member) bool { return p.rec == nil && !p.listed }))
 		if alone || m.due(m.started+settleMin) && (!absent || m.due(m.started+settleMax)) && !arriving ||
 			m.due(m.started+m.settleLimit()) {
 			m.setPhase(Running)

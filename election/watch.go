@@ -281,7 +281,7 @@ func (m *Machine) watchHeard(l *link, f Frame) {
 		r := w.round
 		switch {
 		case w.link != l || w.lost != 0:
-		case w.isTarget(f.Peer) && r != nil && f.Addr == r.addr && f.Kind != Announcement:
+		case w.isTarget(f.Peer) && r != nil && f.Addr == r.addr:
 			m.spare(w)
 			if p := m.owner(f.Peer); p != nil && m.lapsed(p) {
 				m.dirty = true

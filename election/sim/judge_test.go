@@ -25,6 +25,7 @@ type judge struct {
 	violation    string
 	done         bool
 	acquisitions int // in the main group
+	broadcasts   int
 
 	calmAt   time.Duration // when the last fault ends
 	healedAt time.Duration
@@ -78,6 +79,11 @@ func (w *world) stepped(h *node, plan *election.Plan) {
 	for _, m := range plan.Moves {
 		if m.Kind == election.Acquired && m.Group == "main" {
 			w.acquisitions++
+		}
+	}
+	for _, f := range plan.Frames {
+		if f.Peer.IsZero() {
+			w.broadcasts++
 		}
 	}
 	var last *election.Record

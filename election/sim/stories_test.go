@@ -201,3 +201,23 @@ func TestAResumedHostGetsItsAddressBackWhileAnotherStarts(t *testing.T) {
 		t.Error("another host has it")
 	}
 }
+
+func TestACrowdThatMissesAHostKeepsItsBroadcastsFew(t *testing.T) {
+	w := story(t, "hosts 20 addresses 150 mode spread"+usual+"8s power 1h 0 0\n", nil)
+	w.wait(15 * time.Second)
+	before := w.broadcasts
+	if w.wait(time.Minute); w.broadcasts-before > 50*60 || w.wrong() != "" {
+		t.Errorf("%d broadcasts in a minute; %s", w.broadcasts-before, w.wrong())
+	}
+}
+
+func TestACrowdWaitsForAMemberThatIsSlowToAnswer(t *testing.T) {
+	w := story(t, "hosts 20 addresses 30 mode spread"+usual+"1ms pause 4s 18 0\n", nil)
+	w.wait(500 * time.Millisecond)
+	for _, h := range w.hostNodes() {
+		w.deliver(h, election.Discovered{Host: w.nodes[18].id()})
+	}
+	if w.wait(10 * time.Second); len(w.nodes[18].kernel) != 2 {
+		t.Errorf("it has %d addresses, not its share", len(w.nodes[18].kernel))
+	}
+}
