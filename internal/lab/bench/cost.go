@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -82,6 +83,17 @@ func cpuTime(t lab.T, pids []int) (total time.Duration) {
 		total += time.Duration(used.Nano())
 	}
 	return total
+}
+
+// userTime is the part of a process's CPU time that is not the kernel's, to 10 ms.
+func userTime(t lab.T, pid int) time.Duration {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat))
+	if len(fields) < 14 {
+		t.Fatalf("read the user time of process %d: %v", pid, err)
+	}
+	ticks, _ := strconv.Atoi(fields[13])
+	return time.Duration(ticks) * 10 * time.Millisecond
 }
 
 func residentMiB(t lab.T, pids []int) (total float64) {

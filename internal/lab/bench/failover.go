@@ -91,7 +91,7 @@ func plannedRow(b *bench) error {
 // addresses, so a third would time out on the new master and join in.
 func thousandRow(b *bench) error {
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
-		samples, err := race(atFastest, pick(b, 7, 1), 1, func(t lab.T, c contender) time.Duration {
+		samples, err := race(atFastest, pick(b, 11, 1), 1, func(t lab.T, c contender) time.Duration {
 			s := newSite(t, c, family, 2, 1000)
 			return s.timeToMendCache(s.holder())
 		})

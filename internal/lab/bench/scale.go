@@ -87,15 +87,19 @@ func addressesRow(b *bench) error {
 				holder := s.holder()
 				standby := s.hosts.Without(holder)[0]
 				observer, sniffer := s.lab.Observe(s.vips...), standby.Sniff()
-				used := s.measure(lab.Hosts{holder}, pick(b, 13*time.Second, 4*time.Second))
+				lease := leaseLeft(holder, s.vips[0])
+				used := s.measure(lab.Hosts{holder}, pick(b, max(lease, 10*time.Second)+3*time.Second, 4*time.Second))
 				sniffer.Stop()
 				lapses := observer.Stop().Gaps
 				probes := len(sniffer.Frames(func(f lab.Frame) bool { return f.Outgoing && slices.ContainsFunc(s.vips, f.Asks) }))
+				before := userTime(t, standby.Daemon().PID())
 				took := s.timeToMendCache(holder)
+				own := userTime(t, standby.Daemon().PID()) - before
 
 				b.report(result{
 					Measure: fmt.Sprintf("%d %s addresses: failover, cost", n, family),
 					Vipd:    fmt.Sprintf("%s, %.2f%% CPU, %.1f MiB", millis(took), used.cpu, used.memory),
+					Note:    fmt.Sprintf("%v of lease left; the successor spent %s outside the kernel", lease, millis(own)),
 				})
 				b.report(result{
 					Measure: "  lapsed leases, probes for late heartbeats",
@@ -106,4 +110,9 @@ func addressesRow(b *bench) error {
 		}
 	}
 	return failures
+}
+
+func leaseLeft(h *lab.Host, addr netip.Addr) time.Duration {
+	entry, _ := h.Lookup(addr)
+	return time.Duration(entry.ValidLft) * time.Second
 }
