@@ -41,13 +41,25 @@ func (m *Machine) inquire(s *slot, hint MAC) {
 	m.plan.Changed = true
 }
 
+// inquiryWindow gives hosts that go for one address at once time to hear of each other.
+func (m *Machine) inquiryWindow() time.Duration { return max(m.set.Failover/3, 30*time.Millisecond) }
+
+// askAgain follows a stall in which another host could have taken an address that
+// we had found free. Half the probes stand, so that a busy host still gets done.
+func (m *Machine) askAgain() {
+	for _, s := range m.probing {
+		if c := s.claim; c != nil && c.state == Probing {
+			c.sent /= 2
+		}
+	}
+}
+
 func (m *Machine) tickInquiries() {
 	probes := roundProbes
 	if len(m.probing) > manyAddresses || m.set.Rate > 0 {
 		probes = fewProbes
 	}
-	// Hosts that go for one address at once need time to hear of each other.
-	window := max(m.set.Failover/3, 30*time.Millisecond)
+	window := m.inquiryWindow()
 	var clear []*slot
 	for _, s := range m.probing {
 		c := s.claim

@@ -151,10 +151,17 @@ func (m *Machine) passed(t instant) bool {
 	return false
 }
 
-// excuse keeps a stall of this process from being counted against others.
+// excuse keeps a stall of this process from being counted against others, and
+// distrusts what the wire said before it.
 func (m *Machine) excuse(stall time.Duration) {
 	if stall > m.set.Failover/3 {
 		m.resumed = m.now
+	}
+	if stall > m.grace() {
+		m.stirred = m.now
+	}
+	if stall > m.inquiryWindow() {
+		m.askAgain()
 	}
 	for _, p := range m.members {
 		p.excused += stall

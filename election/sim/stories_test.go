@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -219,5 +220,21 @@ func TestACrowdWaitsForAMemberThatIsSlowToAnswer(t *testing.T) {
 	}
 	if w.wait(10 * time.Second); len(w.nodes[18].kernel) != 2 {
 		t.Errorf("it has %d addresses, not its share", len(w.nodes[18].kernel))
+	}
+}
+
+func TestAHostThatStallsWhileItTakesAnAddressDoesNotAddItLate(t *testing.T) {
+	for at := time.Duration(0); at < 300*time.Millisecond; at += 4 * time.Millisecond {
+		for _, c := range []struct {
+			others string
+			from   time.Duration
+		}{{"", time.Second}, {"5s power 1h 0 0\n", 5 * time.Second}} {
+			for stalled := 1; stalled <= 2; stalled++ {
+				w := story(t, fmt.Sprintf("hosts 3 addresses 3 mode spread%s%s%v pause 2s %d 0\n", usual, c.others, c.from+at, stalled), nil)
+				if violation := w.run(); violation != "" {
+					t.Fatalf("%s\n%s", violation, w.scenario)
+				}
+			}
+		}
 	}
 }
