@@ -218,6 +218,11 @@ func (m *Machine) probe(w *watch) {
 		}
 	}
 	r.frames += len(m.plan.Frames) - sent
+	// Frames that were sent while nobody at all answered are not charged. The link
+	// was most likely dead, and the debt would keep us from watching once it is back.
+	if !proven && r.sent > roundProbes/2 {
+		r.frames = 0
+	}
 }
 
 func concerns(p *member, w *watch) bool {

@@ -238,3 +238,18 @@ func TestAHostThatStallsWhileItTakesAnAddressDoesNotAddItLate(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostThatWasJustCutOffStillWatches(t *testing.T) {
+	for lasts := 100 * time.Millisecond; lasts < 3*time.Second; lasts += 170 * time.Millisecond {
+		for pair := range 25 {
+			if first, second := pair/5, pair%5; first != second {
+				loss := fault{at: 5200*time.Millisecond + lasts, lasts: time.Second, a: second}
+				w := story(t, fmt.Sprintf("hosts 5 addresses 6 mode spread%s4s cut %v %d 0\n%v cut 1s %d 0\n", usual, lasts, first, loss.at, second), nil)
+				w.wait(loss.at - 50*time.Millisecond)
+				if outage := w.worstOutage(loss); outage > w.failover {
+					t.Fatalf("an outage of %v in\n%s", outage, w.scenario)
+				}
+			}
+		}
+	}
+}
