@@ -20,9 +20,10 @@ func newCheckCommand() *cobra.Command {
 		Short: "Validate the configuration",
 		Long: "Validate the configuration file and its drop-ins, and report every problem with\n" +
 			"its file and line. It needs no root, network or daemon, and changes nothing.\n\n" +
-			"With --start it also fails on what vipd run would refuse on this host: the file's\n" +
-			"permissions, missing capabilities, and ports that the kernel cannot balance. That\n" +
-			"needs root and may load IPVS modules, but changes no address or rule.",
+			"With --start it also fails on what vipd run would refuse on this host: the\n" +
+			"file's permissions, missing capabilities, and ports that the kernel cannot\n" +
+			"balance. That needs root and may load IPVS modules, but changes no address or\n" +
+			"rule.",
 		Example: "  vipd check --config ./vipd.yaml\n  vipd check --json | jq '.groups.web.addresses'",
 		Args:    onlyConfigFlag,
 	}
