@@ -26,7 +26,7 @@ func TestVMDoctorWithIPVS(t *testing.T) {
 		}
 	}
 	configure("nosuch")
-	waitFindings(t, a, noDaemon, "warning peer-stopped", "broken module ip_vs_nosuch")
+	waitFindings(t, a, noDaemon, "warning peer-stopped", "broken module ip_vs_nosuch", "warning file nosuch")
 	configure("sed")
 	waitFindings(t, a, noDaemon, "warning peer-stopped")
 	if _, err := os.Stat("/sys/module/ip_vs_sed"); err == nil {
