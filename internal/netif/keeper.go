@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
+	"maps"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -97,6 +94,7 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, check <-chan
 	for _, l := range adopted {
 		k.ours[l.Binding] = true
 	}
+	k.dropStandIns(slices.Collect(maps.Keys(k.ours))) // the last process may have died among them
 	for ctx.Err() == nil {
 		switch o, lease := k.nextOrder(); {
 		case o.add:
@@ -265,17 +263,28 @@ func (k *Keeper) remove(all []election.Binding) {
 		k.reconcile()
 	}
 	k.protectSecondaries(all) // again: they may be adopted, or the setting may have been reset
+	// Primaries go last, so that each subnet sees one promotion at most.
+	primaries := k.primariesAmong(all)
 	for _, b := range all {
-		if !k.ours[b] {
-			continue
-		}
-		delete(k.ours, b)
-		err := k.request(unix.RTM_DELADDR, 0, b, 0)
-		if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
-			k.Log.Error("cannot remove; it goes when its lease ends", "address", b.Prefix.Addr(), "error", err)
+		if _, primary := primaries[b]; !primary {
+			k.removeOne(b)
 		}
 	}
+	for b, staying := range primaries {
+		k.removePrimary(b, staying)
+	}
 	k.Emit(election.Removed{Addrs: addrsOf(all)})
+}
+
+func (k *Keeper) removeOne(b election.Binding) {
+	if !k.ours[b] {
+		return
+	}
+	delete(k.ours, b)
+	err := k.request(unix.RTM_DELADDR, 0, b, 0)
+	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
+		k.Log.Error("cannot remove; it goes when its lease ends", "address", b.Prefix.Addr(), "error", err)
+	}
 }
 
 // renewSome renews those of the next chunk that the kernel still has, and reports
@@ -301,31 +310,6 @@ func (k *Keeper) renewSome() bool {
 		k.round = 0
 	}
 	return true
-}
-
-// protectSecondaries keeps the first IPv4 address of a subnet from taking the
-// others with it when it goes. Only addresses that bring their own subnet need this.
-func (k *Keeper) protectSecondaries(all []election.Binding) {
-	done := map[int]bool{}
-	for _, b := range all {
-		if b.Prefix.Addr().Is6() || b.Prefix.IsSingleIP() || done[b.Link] {
-			continue
-		}
-		done[b.Link] = true
-		link, err := net.InterfaceByIndex(b.Link)
-		if err != nil {
-			continue // the add will fail, and say so
-		}
-		path := fmt.Sprintf("/proc/sys/net/ipv4/conf/%s/promote_secondaries", link.Name)
-		if now, err := os.ReadFile(path); err == nil && strings.HasPrefix(string(now), "1") {
-			continue
-		}
-		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
-			k.Log.Warn("cannot set sysctl", "path", path, "error", err)
-		} else {
-			k.Log.Info("set sysctl", "path", path, "value", 1)
-		}
-	}
 }
 
 func addrsOf(bindings []election.Binding) []netip.Addr {

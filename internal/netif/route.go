@@ -27,6 +27,15 @@ type route struct {
 	favour int8
 	// narrow says that it applies only to some sources, or one type of service.
 	narrow bool
+	// local makes a route that is sent deliver to this host.
+	local bool
+}
+
+// pathBy is the path of a route that leaves by link with no gateway.
+func pathBy(link int) string {
+	attr := binary.NativeEndian.AppendUint16(nil, unix.SizeofRtAttr+4)
+	attr = binary.NativeEndian.AppendUint16(attr, unix.RTA_OIF)
+	return string(binary.NativeEndian.AppendUint32(attr, uint32(link)))
 }
 
 // parseRoute reports false for what is not in the main table, or is not in use.
@@ -114,6 +123,9 @@ func listRoutes(conn *netlink.Conn) ([]route, error) {
 // send adds or deletes r. Only IPv6 routes can be given a life.
 func (r route) send(conn *netlink.Conn, kind netlink.HeaderType, flags netlink.HeaderFlags, life time.Duration) error {
 	header := []byte{unix.AF_INET, byte(r.dst.Bits()), 0, 0, unix.RT_TABLE_MAIN, r.proto, r.scope, unix.RTN_UNICAST, 0, 0, 0, 0}
+	if r.local {
+		header[7] = unix.RTN_LOCAL
+	}
 	if r.onLink {
 		binary.NativeEndian.PutUint32(header[8:], unix.RTNH_F_ONLINK)
 	}

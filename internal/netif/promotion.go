@@ -1,0 +1,149 @@
+package netif
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+)
+
+// The first IPv4 address of a subnet on a link is its primary, and the rest are
+// secondaries. When the primary goes, Linux either removes them too or promotes
+// one. To promote, it deletes their local routes and the subnet's route and then
+// adds them again, and packets that come meanwhile are lost. So for that moment
+// vipd adds routes that stand in for them.
+//
+// A local route makes the host answer for an address, so a stand-in must not
+// outlive a crash. Each names the departing address as its source, which a /32 on
+// a short lease keeps alive through the promotion. When that ends, the kernel
+// drops the routes that name it. It does so only in the main table.
+
+const (
+	// standInProtocol is not among those of linux/rtnetlink.h.
+	standInProtocol = 119
+	standInLease    = time.Second
+)
+
+// bringsSubnet reports whether b can be a primary or a secondary.
+func bringsSubnet(b election.Binding) bool {
+	return b.Prefix.Addr().Is4() && !b.Prefix.IsSingleIP()
+}
+
+func subnetOf(b election.Binding) election.Binding {
+	b.Prefix = b.Prefix.Masked()
+	return b
+}
+
+// protectSecondaries keeps the first IPv4 address of a subnet from taking the
+// others with it when it goes. Only addresses that bring their own subnet need this.
+func (k *Keeper) protectSecondaries(all []election.Binding) {
+	done := map[int]bool{}
+	for _, b := range all {
+		if !bringsSubnet(b) || done[b.Link] {
+			continue
+		}
+		done[b.Link] = true
+		link, err := net.InterfaceByIndex(b.Link)
+		if err != nil {
+			continue // the add will fail, and say so
+		}
+		path := fmt.Sprintf("/proc/sys/net/ipv4/conf/%s/promote_secondaries", link.Name)
+		if now, err := os.ReadFile(path); err == nil && strings.HasPrefix(string(now), "1") {
+			continue
+		}
+		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
+			k.Log.Warn("cannot set sysctl", "path", path, "error", err)
+		} else {
+			k.Log.Info("set sysctl", "path", path, "value", 1)
+		}
+	}
+}
+
+// primariesAmong maps each primary that is going to our secondaries that stay.
+func (k *Keeper) primariesAmong(going []election.Binding) map[election.Binding][]election.Binding {
+	if !slices.ContainsFunc(going, bringsSubnet) {
+		return nil
+	}
+	all, err := listAddresses(k.conn)
+	if err != nil {
+		k.Log.Warn("cannot check the addresses", "error", err)
+		return nil
+	}
+	goes := make(map[election.Binding]bool, len(going))
+	for _, b := range going {
+		goes[b] = true
+	}
+	all = slices.DeleteFunc(all, func(a address) bool { return !a.ours(k.Mark) || !bringsSubnet(a.Binding) })
+	staying := map[election.Binding][]election.Binding{} // by subnet
+	for _, a := range all {
+		if !goes[a.Binding] {
+			staying[subnetOf(a.Binding)] = append(staying[subnetOf(a.Binding)], a.Binding)
+		}
+	}
+	primaries := map[election.Binding][]election.Binding{}
+	for _, a := range all {
+		if goes[a.Binding] && a.flags&unix.IFA_F_SECONDARY == 0 {
+			primaries[a.Binding] = staying[subnetOf(a.Binding)]
+		}
+	}
+	return primaries
+}
+
+// removePrimary removes b. If the stand-ins are refused, as on a link in a VRF,
+// b goes all the same.
+func (k *Keeper) removePrimary(b election.Binding, staying []election.Binding) {
+	anchor := b
+	anchor.Prefix = netip.PrefixFrom(b.Prefix.Addr(), 32)
+	if len(staying) == 0 || k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, anchor, standInLease) != nil {
+		k.removeOne(b)
+		return
+	}
+	k.ours[anchor] = true
+	for _, r := range standIns(staying, k.Mark) {
+		r.source = b.Prefix.Addr()
+		if err := r.send(k.conn, unix.RTM_NEWROUTE, netlink.Create, 0); err != nil {
+			k.Log.Debug("cannot add a stand-in route", "to", r.dst, "error", err)
+			break
+		}
+	}
+	k.removeOne(b)
+	k.dropStandIns(staying)
+	k.removeOne(anchor)
+}
+
+func (k *Keeper) dropStandIns(of []election.Binding) {
+	for _, r := range standIns(of, k.Mark) {
+		if err := r.send(k.conn, unix.RTM_DELROUTE, 0, 0); err != nil && !errors.Is(err, unix.ESRCH) {
+			k.Log.Warn("cannot remove a stand-in route", "to", r.dst, "error", err)
+		}
+	}
+}
+
+// standIns lists a local route for each address that brings its subnet, and a
+// route to each such subnet. Their metric puts them behind the kernel's own.
+func standIns(of []election.Binding, mark Mark) (routes []route) {
+	seen := map[election.Binding]bool{}
+	for _, b := range of {
+		if !bringsSubnet(b) {
+			continue
+		}
+		r := route{proto: standInProtocol, metric: 2 * uint32(mark), link: b.Link, path: pathBy(b.Link)}
+		if subnet := subnetOf(b); !seen[subnet] {
+			seen[subnet] = true
+			r.dst, r.scope = subnet.Prefix, unix.RT_SCOPE_LINK
+			routes = append(routes, r)
+		}
+		r.dst, r.scope, r.local = netip.PrefixFrom(b.Prefix.Addr(), 32), unix.RT_SCOPE_HOST, true
+		routes = append(routes, r)
+	}
+	return routes
+}
