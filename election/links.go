@@ -129,6 +129,9 @@ func (m *Machine) groupLinks() {
 		if !l.used {
 			continue
 		}
+		// A member that was heard before its record came passed for a neighbour.
+		// Once it is lost, it would take turns from those who can still answer.
+		l.neighbours = slices.DeleteFunc(l.neighbours, func(n Neighbour) bool { return m.owner(n.MAC) != nil })
 		for _, p := range m.members {
 			onLink := l.covers(p.id.Addr())
 			if onLink && l.has(m.self.id.Addr()) {
