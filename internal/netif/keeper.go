@@ -125,18 +125,18 @@ func (k *Keeper) nextOrder() (o order, lease time.Duration) {
 }
 
 // reconcile lists the kernel's addresses, and reports those of ours that are gone.
-func (k *Keeper) reconcile() bool {
+// It returns those that are there.
+func (k *Keeper) reconcile() (listing []address, ok bool) {
 	began := time.Now()
 	all, err := listAddresses(k.conn)
 	if err != nil {
 		k.Log.Warn("cannot check the addresses", "error", err)
-		return false
+		return nil, false
 	}
-	present := make(map[election.Binding]bool, len(k.ours))
-	for _, a := range all {
-		if a.ours(k.Mark) {
-			present[a.Binding] = true
-		}
+	listing = slices.DeleteFunc(all, func(a address) bool { return !a.ours(k.Mark) })
+	present := make(map[election.Binding]bool, len(listing))
+	for _, a := range listing {
+		present[a.Binding] = true
 	}
 	var missing []netip.Addr
 	for b := range k.ours {
@@ -149,7 +149,7 @@ func (k *Keeper) reconcile() bool {
 		slices.SortFunc(missing, netip.Addr.Compare)
 		k.Emit(election.Missing{Addrs: missing})
 	}
-	return true
+	return listing, true
 }
 
 func (k *Keeper) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) error {
@@ -259,12 +259,13 @@ func (k *Keeper) refuse(addrs []netip.Addr, err error) {
 }
 
 func (k *Keeper) remove(all []election.Binding) {
-	if time.Since(k.listed) > listingGood {
-		k.reconcile()
+	var listing []address // only a new one tells which are primaries
+	if time.Since(k.listed) > listingGood || slices.ContainsFunc(all, bringsSubnet) {
+		listing, _ = k.reconcile()
 	}
 	k.protectSecondaries(all) // again: they may be adopted, or the setting may have been reset
 	// Primaries go last, so that each subnet sees one promotion at most.
-	primaries := k.primariesAmong(all)
+	primaries := primariesAmong(all, listing)
 	for _, b := range all {
 		if _, primary := primaries[b]; !primary {
 			k.removeOne(b)
@@ -299,7 +300,11 @@ func (k *Keeper) renewSome() bool {
 		return false
 	}
 	began := time.Now()
-	if k.round > 0 && time.Since(k.listed) <= listingGood || k.reconcile() {
+	fresh := k.round > 0 && time.Since(k.listed) <= listingGood
+	if !fresh {
+		_, fresh = k.reconcile()
+	}
+	if fresh {
 		part = slices.DeleteFunc(part, func(b election.Binding) bool { return !k.ours[b] })
 		if err := k.requestAll(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, part, lease); err != nil {
 			k.Log.Warn("cannot renew", "addresses", election.NewSet(addrsOf(part)...).String(), "error", err)

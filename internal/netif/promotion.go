@@ -69,28 +69,20 @@ func (k *Keeper) protectSecondaries(all []election.Binding) {
 }
 
 // primariesAmong maps each primary that is going to our secondaries that stay.
-func (k *Keeper) primariesAmong(going []election.Binding) map[election.Binding][]election.Binding {
-	if !slices.ContainsFunc(going, bringsSubnet) {
-		return nil
-	}
-	all, err := listAddresses(k.conn)
-	if err != nil {
-		k.Log.Warn("cannot check the addresses", "error", err)
-		return nil
-	}
+func primariesAmong(going []election.Binding, ours []address) map[election.Binding][]election.Binding {
 	goes := make(map[election.Binding]bool, len(going))
 	for _, b := range going {
 		goes[b] = true
 	}
-	all = slices.DeleteFunc(all, func(a address) bool { return !a.ours(k.Mark) || !bringsSubnet(a.Binding) })
+	ours = slices.DeleteFunc(ours, func(a address) bool { return !bringsSubnet(a.Binding) })
 	staying := map[election.Binding][]election.Binding{} // by subnet
-	for _, a := range all {
+	for _, a := range ours {
 		if !goes[a.Binding] {
 			staying[subnetOf(a.Binding)] = append(staying[subnetOf(a.Binding)], a.Binding)
 		}
 	}
 	primaries := map[election.Binding][]election.Binding{}
-	for _, a := range all {
+	for _, a := range ours {
 		if goes[a.Binding] && a.flags&unix.IFA_F_SECONDARY == 0 {
 			primaries[a.Binding] = staying[subnetOf(a.Binding)]
 		}
@@ -136,7 +128,7 @@ func standIns(of []election.Binding, mark Mark) (routes []route) {
 		if !bringsSubnet(b) {
 			continue
 		}
-		r := route{proto: standInProtocol, metric: 2 * uint32(mark), link: b.Link, path: pathBy(b.Link)}
+		r := route{proto: standInProtocol, metric: 2 * uint32(mark), path: pathBy(b.Link)}
 		if subnet := subnetOf(b); !seen[subnet] {
 			seen[subnet] = true
 			r.dst, r.scope = subnet.Prefix, unix.RT_SCOPE_LINK

@@ -50,15 +50,20 @@ func (w sourceWitness) wait(h *lab.Host, source netip.Addr) {
 	lab.Eventually(w.t, fmt.Sprintf("%s to reach %s from %s", h, w.target, source), func() bool { return w.sees(h) == source.String() })
 }
 
-func mainRoutes(t *testing.T, h *lab.Host) (shadows, others []netlink.Route) {
+// listRoutes lists the host's routes in a table, or in all for RT_TABLE_UNSPEC.
+func listRoutes(t *testing.T, h *lab.Host, table int) (routes []netlink.Route) {
 	t.Helper()
-	var routes []netlink.Route
 	lab.Eventually(t, "a whole list of routes", func() bool {
 		var err error
-		routes, err = h.Netlink().RouteList(nil, netlink.FAMILY_ALL)
+		routes, err = h.Netlink().RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: table}, netlink.RT_FILTER_TABLE)
 		return err == nil
 	})
-	for _, r := range routes {
+	return routes
+}
+
+func mainRoutes(t *testing.T, h *lab.Host) (shadows, others []netlink.Route) {
+	t.Helper()
+	for _, r := range listRoutes(t, h, unix.RT_TABLE_MAIN) {
 		if r.Protocol == 118 {
 			shadows = append(shadows, r)
 		} else {

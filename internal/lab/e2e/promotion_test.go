@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -33,7 +32,7 @@ func TestReleasingTheFirstAddressOfASubnetCostsTheOthersNoPacket(t *testing.T) {
 		all := serve(first)
 		host.Start()
 		l.WaitPlacement(all...)
-		stream := client.StreamEvery(foreign.Addr(last), time.Millisecond)
+		stream := client.Stream(foreign.Addr(last))
 
 		for _, from := range []int{21, 22, 23, 60, 100} {
 			want := serve(from)
@@ -60,11 +59,9 @@ const standIn netlink.RouteProtocol = 119
 
 func routesOf(t *testing.T, h *lab.Host, protocol netlink.RouteProtocol) []netlink.Route {
 	t.Helper()
-	routes, err := h.Netlink().RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Protocol: protocol}, netlink.RT_FILTER_PROTOCOL|netlink.RT_FILTER_TABLE)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return routes
+	return slices.DeleteFunc(listRoutes(t, h, unix.RT_TABLE_UNSPEC), func(r netlink.Route) bool {
+		return r.Family != netlink.FAMILY_V4 || r.Protocol != protocol
+	})
 }
 
 // A crash cannot be timed into a promotion, so the test adds the route that it would leave.
