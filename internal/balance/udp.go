@@ -15,9 +15,14 @@ import (
 	"vipd/internal/config"
 )
 
-// secondSweep is the wait before a sweep is repeated. A packet that was on its
-// way, or that came before the address did, can make a stale entry anew.
-const secondSweep = 300 * time.Millisecond
+const (
+	// sweepAgain is the wait before a sweep is repeated. A packet that was on its
+	// way, or that came before the address did, can make a stale entry anew. That
+	// can follow any sweep, so they go on until a repeat finds nothing.
+	sweepAgain = 300 * time.Millisecond
+	// maxRepeats ends them where a local server keeps sending from a front's port.
+	maxRepeats = 16
+)
 
 // sweeper makes UDP flows follow the rules. The kernel decides where a flow goes
 // at its first packet, and a steady sender never has another first packet. A
@@ -70,19 +75,23 @@ func (s *sweeper) follow(now rules.Set, ipvs, force bool) {
 
 func (s *sweeper) run(ctx context.Context) {
 	var again <-chan time.Time
-	for {
+	for repeats := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.wake:
-			again = time.After(secondSweep)
+			repeats = 0
 		case <-again:
+			repeats++
 		}
-		s.sweep()
+		if deleted := s.sweep(); repeats == 0 || deleted > 0 && repeats < maxRepeats {
+			again = time.After(sweepAgain)
+		}
 	}
 }
 
-func (s *sweeper) sweep() {
+// sweep deletes the stale flows, and returns their number.
+func (s *sweeper) sweep() int {
 	s.mu.Lock()
 	fronts, gone, ipvs := byFront(s.services), s.gone, s.ipvs
 	landings := map[netip.AddrPort]bool{}
@@ -92,7 +101,7 @@ func (s *sweeper) sweep() {
 	s.gone = nil
 	s.mu.Unlock()
 	if len(fronts)+len(gone)+len(landings) == 0 {
-		return
+		return 0
 	}
 	n, err := flows.Delete(func(f flows.Flow) bool {
 		if f.Protocol != unix.IPPROTO_UDP {
@@ -115,4 +124,5 @@ func (s *sweeper) sweep() {
 	} else if n > 0 {
 		s.log.Debug("reset UDP flows", "count", n)
 	}
+	return n
 }
