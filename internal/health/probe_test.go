@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"vipd/internal/config"
 )
@@ -141,6 +142,8 @@ func TestExec(t *testing.T) {
 }
 
 func TestAHungCommandFailsEndsAndRunsAgain(t *testing.T) {
+	// Orphans fall to the test, so that a run waits for those that it has killed.
+	must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	t.Chdir(t.TempDir())
 	check := config.Check{
 		Kind: config.CheckExec, Interval: 500 * time.Millisecond, Timeout: 500 * time.Millisecond, Rise: 1, Fall: 2,
@@ -161,8 +164,7 @@ func TestAHungCommandFailsEndsAndRunsAgain(t *testing.T) {
 	pids, err := os.ReadFile("pids")
 	must(t, err)
 	for pid := range strings.FieldsSeq(string(pids)) {
-		// An orphan is init's to reap, so a zombie counts as ended.
-		if stat, err := os.ReadFile("/proc/" + pid + "/stat"); err == nil && !strings.Contains(string(stat), "(sleep) Z") {
+		if stat, err := os.ReadFile("/proc/" + pid + "/stat"); err == nil {
 			t.Errorf("still there: %s", stat)
 		}
 	}
