@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -119,19 +118,12 @@ func TestEveryKey(t *testing.T) {
 func TestAsPeopleTypeIt(t *testing.T) {
 	sample := fixture(t, "sample.yaml")
 	swap := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(sample) }
-	wide := func(order binary.AppendByteOrder, text string) string {
-		var out []byte
-		for _, unit := range utf16.Encode([]rune(text)) {
-			out = order.AppendUint16(out, unit)
-		}
-		return string(out)
-	}
 	for name, text := range map[string]string{
 		"CRLF":            swap("\n", "\r\n"),
 		"CR":              swap("\n", "\r"),
 		"BOM":             "\uFEFF" + sample,
-		"UTF-16LE":        wide(binary.LittleEndian, "\uFEFF"+sample),
-		"UTF-16BE":        wide(binary.BigEndian, sample),
+		"UTF-16LE":        inUTF16(binary.LittleEndian, "\uFEFF"+sample),
+		"UTF-16BE":        inUTF16(binary.BigEndian, sample),
 		"Latin-1 comment": "# caf\xe9\n" + sample,
 		"no-break spaces": swap(" ", "\u00a0"),
 		"zero width":      swap("master", "mas\u200bter"),

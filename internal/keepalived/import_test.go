@@ -1,6 +1,7 @@
 package keepalived
 
 import (
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"os"
@@ -91,28 +92,43 @@ func TestFixtures(t *testing.T) {
 	}
 }
 
-func TestSavedAnotherWay(t *testing.T) {
-	wide := func(text string) string {
-		data := []byte{0xff, 0xfe}
-		for _, u := range utf16.Encode([]rune(text)) {
-			data = append(data, byte(u), byte(u>>8))
-		}
-		return string(data)
+// inUTF16 starts with a byte-order mark.
+func inUTF16(order binary.AppendByteOrder, text string) string {
+	var data []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
+		data = order.AppendUint16(data, unit)
 	}
+	return string(data)
+}
+
+func TestBadBytesInACommandAreRefused(t *testing.T) {
+	text := instance("notify_master /bin/caf\xe9")
+	for _, variant := range []string{text, "\ufeff" + text} {
+		if _, err := Import(nil, config.Key{1}, conf(variant)); err == nil || !strings.Contains(err.Error(), "not valid UTF-8") {
+			t.Errorf("%q gave the error %v", variant, err)
+		}
+	}
+}
+
+func TestSavedAnotherWay(t *testing.T) {
 	for name, text := range fixtures(t) {
 		want, _ := load(t, nil, conf(text))
 		for way, variant := range map[string]string{
-			"CRLF":           strings.ReplaceAll(text, "\n", "\r\n"),
-			"CR":             strings.ReplaceAll(text, "\n", "\r"),
-			"BOM":            "\ufeff" + text,
-			"UTF-16":         wide(text),
-			"tabs":           strings.ReplaceAll(text, "    ", "\t"),
-			"no-break space": strings.ReplaceAll(text, " ", "\u00a0"),
-			"tight braces":   strings.ReplaceAll(text, " {", "{"),
-			"brace below":    strings.ReplaceAll(text, " {\n", "\n{\n"),
-			"no last break":  strings.TrimSpace(text),
-			"Latin-1":        "# caf\xe9 \\\n" + text,
-			"comments":       strings.ReplaceAll(text, "{\n", "{! a \"} here\n"),
+			"CRLF":            strings.ReplaceAll(text, "\n", "\r\n"),
+			"CR":              strings.ReplaceAll(text, "\n", "\r"),
+			"BOM":             "\ufeff" + text,
+			"UTF-16":          inUTF16(binary.LittleEndian, text),
+			"UTF-16BE":        inUTF16(binary.BigEndian, text),
+			"UTF-16, cut":     strings.TrimSuffix(inUTF16(binary.LittleEndian, text), "\x00"),
+			"UTF-16 and a LF": inUTF16(binary.LittleEndian, text) + "\n",
+			"BOM and Latin-1": "\ufeff# caf\xe9\n" + text,
+			"tabs":            strings.ReplaceAll(text, "    ", "\t"),
+			"no-break space":  strings.ReplaceAll(text, " ", "\u00a0"),
+			"tight braces":    strings.ReplaceAll(text, " {", "{"),
+			"brace below":     strings.ReplaceAll(text, " {\n", "\n{\n"),
+			"no last break":   strings.TrimSpace(text),
+			"Latin-1":         "# caf\xe9 \\\n" + text,
+			"comments":        strings.ReplaceAll(text, "{\n", "{! a \"} here\n"),
 		} {
 			if got, _ := load(t, nil, conf(variant)); string(got.YAML) != string(want.YAML) {
 				t.Errorf("%s, %s:\n%s", name, way, cmp.Diff(string(want.YAML), string(got.YAML)))
