@@ -2,12 +2,14 @@ package config
 
 import (
 	"bytes"
-	"encoding/binary"
 	"net/netip"
 	"regexp"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding"
+	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Unicode reserves these code points for a program's own use. They stand in for
@@ -30,11 +32,16 @@ func (r *report) cleanLines(file string, data []byte) ([]string, bool) {
 		if at := strings.IndexFunc(line, forbidden); at >= 0 {
 			c := []rune(line[at:])[0]
 			if c == 0 {
-				r.add(position{file, i + 1}, "the file has NUL bytes, so it is damaged or is not text", "save it again as UTF-8")
+				r.notText(position{file, i + 1})
 				return nil, false
 			}
 			r.add(position{file, i + 1}, "this line has "+describeRune(c), "delete it, or type the line again")
 		}
+	}
+	// UTF-16 that stops within a character is cut off, even if it stops in a comment.
+	if len(data)%2 == 1 && bytes.Contains(data, []byte{0}) {
+		r.notText(position{file, len(lines)})
+		return nil, false
 	}
 	r.dropFence(file, lines)
 	dedent(lines)
@@ -44,7 +51,12 @@ func (r *report) cleanLines(file string, data []byte) ([]string, bool) {
 	return lines, r.failures == before
 }
 
-// splitLines decodes the text, and makes spaces plain and invisible marks absent.
+func (r *report) notText(at position) {
+	r.add(at, "the file has NUL bytes, so it is damaged or is not text", "save it again as UTF-8")
+}
+
+// splitLines decodes the text, turns each kind of space into a plain one, and
+// removes invisible marks.
 func splitLines(data []byte) []string {
 	text := strings.ReplaceAll(decode(data), "\r\r\n", "\n") // converted for Windows twice
 	text = strings.ReplaceAll(text, "\r\n", "\n")
@@ -70,25 +82,24 @@ func splitLines(data []byte) []string {
 	return lines
 }
 
-// decode reads UTF-16 or UTF-8. Other bytes become U+FFFD, which is harmless in
+// decode reads UTF-8 or UTF-16. Other bytes become U+FFFD, which is harmless in
 // a comment and refused in a value.
 func decode(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-		return strings.ToValidUTF8(string(data), "\uFFFD")
-	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}), data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	default:
-		return strings.ToValidUTF8(string(data), "\uFFFD")
+	// These decoders replace what they cannot read, and return no error.
+	text, _, _ := transform.Bytes(utf.BOMOverride(unmarkedEncoding(data).NewDecoder()), data)
+	return string(text)
+}
+
+// unmarkedEncoding is YAML's rule for a file with no byte-order mark (YAML 1.2,
+// section 5.2): the first character is ASCII, so in UTF-16 it has a zero byte.
+func unmarkedEncoding(data []byte) encoding.Encoding {
+	switch bytes.IndexByte(data, 0) {
+	case 0:
+		return utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
+	case 1:
+		return utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
 	}
-	units := make([]uint16, (len(data)+1)/2) // half a unit at the end stays NUL
-	for i := range len(data) / 2 {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
+	return utf.UTF8
 }
 
 func forbidden(c rune) bool {

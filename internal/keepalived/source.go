@@ -1,8 +1,6 @@
 package keepalived
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +8,9 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Limits on one import, whatever its files say.
@@ -33,22 +33,12 @@ func ReadFile(r io.Reader) ([]byte, error) {
 	return data, err
 }
 
-// decode turns a file into UTF-8 with plain line ends and spaces.
+// decode turns a file into UTF-8 with plain line ends and spaces. Bad bytes become
+// U+FFFD, which the check of the imported settings refuses in a value.
 func decode(data []byte) string {
-	var order binary.ByteOrder
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) {
-		order = binary.LittleEndian
-	} else if bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
-		order = binary.BigEndian
-	}
-	if order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	return plainText.Replace(strings.ToValidUTF8(string(data), "\ufffd"))
+	// This decoder replaces what it cannot read, and returns no error.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return plainText.Replace(strings.ToValidUTF8(string(text), "\ufffd"))
 }
 
 var plainText = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\t", " ", "\f", " ",
