@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := build
-.PHONY: build test test-race test-tools lint soak help
+.PHONY: build test test-race test-tools test-compat lint soak help
 
 GOLANGCI := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
@@ -20,12 +20,15 @@ test-race: ## Run the unit tests under the race detector
 test-tools: ## Run the tests that need keepalived or promtool, or a machine to themselves
 	internal/lab/tagged.sh tools
 
+test-compat: ## Test against each released commit: exported names, upgrades, mixed clusters
+	internal/lab/compat/test.sh
+
 soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons
 	go test -count=1 -v -timeout 60m ./election/sim -run TestSeeds -seeds 100000
 	go test -count=1 -v -timeout 60m -tags soak ./internal/lab/chaos
 
 lint: ## Run go vet and golangci-lint, on the tests too
-	go vet -tags vm,tools,soak,manual ./...
+	go vet -tags vm,tools,soak,manual,compat ./...
 	go run $(GOLANGCI) run
 
 help: ## List the targets

@@ -17,10 +17,18 @@ func (h *Host) RunArgs() []string {
 	return []string{"run", "--config", h.ConfigPath, "--socket", h.Socket, "--state-dir", h.StateDir}
 }
 
+func (h *Host) binary() string {
+	h.lab.t.Helper()
+	if h.Binary != "" {
+		return h.Binary
+	}
+	return Binary(h.lab.t)
+}
+
 // Launch starts vipd and does not wait, for tests in which it may refuse to run.
 func (h *Host) Launch() *Process {
 	h.lab.t.Helper()
-	h.daemon = h.Spawn(Binary(h.lab.t), h.RunArgs()...)
+	h.daemon = h.Spawn(h.binary(), h.RunArgs()...)
 	h.lab.Notef("%s: started", h.daemon)
 	return h.daemon
 }
@@ -139,7 +147,7 @@ func (h *Host) Vipd(command string, args ...string) Result {
 	if command != "status" {
 		h.lab.Notef("%s: vipd %s %s", h, command, strings.Join(args, " "))
 	}
-	return h.Run(Binary(h.lab.t), append(line, args...)...)
+	return h.Run(h.binary(), append(line, args...)...)
 }
 
 // MustVipd is Vipd for a command that must succeed. It returns standard output.

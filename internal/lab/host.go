@@ -23,6 +23,9 @@ type Host struct {
 	ConfigPath, Socket, StateDir string
 	// Env is added to the environment of the programs that the host runs.
 	Env []string
+	// Binary is the vipd for the host's next start and commands. If it is empty,
+	// that is the one under test.
+	Binary string
 
 	lab       *Lab
 	number    int
