@@ -1,5 +1,5 @@
 #!/bin/bash
-# check.sh: test what is committed, as a stranger would build it. Makes the
+# check.sh: test what is committed, as a new user would build it. Makes the
 # packages in two clones and compares them, runs lintian, and tries make install.
 set -euo pipefail
 cd "$(dirname "$0")/.."

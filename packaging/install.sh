@@ -33,7 +33,7 @@ for file in vipd.yaml vipd.schema.json alerts.yaml dashboard.json ufw.profile; d
 done
 
 # vipd reads /etc whatever the prefix is, but an install into a private prefix
-# has no business there.
+# must not write there.
 if [ -n "$destdir" ] || [ "$prefix" = /usr ] || [ "$prefix" = /usr/local ]; then
 	keep 600 packaging/vipd.yaml "$destdir/etc/vipd.yaml"
 	keep 644 packaging/ufw.profile "$destdir/etc/ufw/applications.d/vipd"

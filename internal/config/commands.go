@@ -10,15 +10,15 @@ var (
 	// joinedArguments matches a command line, but not a path with a space in a folder's name.
 	joinedArguments = regexp.MustCompile(`^[^/]* | [-/]| [^/]*$`)
 	matchesFullLine = regexp.MustCompile(`\bp(grep|kill) ([^|;&]* )?(-[a-z]*f[a-z]*|--full) `)
-	// passesShellBy matches what keeps such a search from finding the shell.
-	passesShellBy = regexp.MustCompile(`^exec |\bp(grep|kill)\b[^|;&]*([\[^$]| -[a-z]*[xuUAP]| --(exact|ignore-ancestors))`)
+	// skipsShell matches what keeps such a search from finding the shell.
+	skipsShell = regexp.MustCompile(`^exec |\bp(grep|kill)\b[^|;&]*([\[^$]| -[a-z]*[xuUAP]| --(exact|ignore-ancestors))`)
 )
 
 // FindsOwnShell reports whether a shell line searches processes by a pattern that
 // its own "sh -c" would match. Debian's sh stays alive beside even a lone command,
 // so such a check never fails.
 func FindsOwnShell(line string) bool {
-	return matchesFullLine.MatchString(line+" ") && !passesShellBy.MatchString(line)
+	return matchesFullLine.MatchString(line+" ") && !skipsShell.MatchString(line)
 }
 
 // hooks reads a list of commands.

@@ -19,7 +19,7 @@ type Config struct {
 	LogLevel slog.Level
 	Groups   []Group // sorted by name
 
-	// Warnings are sentences about a file that is valid but unwise.
+	// Warnings are sentences about a file that is valid but probably a mistake.
 	Warnings []string
 	// Files are the files and the folder that the settings came from.
 	Files []File

@@ -77,7 +77,7 @@ func (e endpoint) String() string { return net.JoinHostPort(e.host(), strconv.It
 
 var (
 	allDigits = regexp.MustCompile(`^[0-9]+$`)
-	// A slip in an address must not pass for a name.
+	// A mistyped address must not be read as a name.
 	nearAddress = regexp.MustCompile(`^[0-9.-]+$|\.[0-9]+\.?$|^([0-9]+\.){3}[^.]*$|:`)
 )
 

@@ -80,7 +80,7 @@ func (r *reader) readGroup(v *value) Group {
 
 func (r *report) hosts(f fields) Hosts {
 	for _, key := range []string{"role", "nodes", "selector"} {
-		// An empty list is more often a template gone wrong than a wish for every host.
+		// An empty list more often comes from a broken template than it means every host.
 		if v := f.get(key); v != nil && (v.kind == listKind || v.kind == mapKind) && len(v.items) == 0 {
 			r.fail(v, "to allow any host, delete the line", "is empty")
 		} else if isWord(v, "any") {

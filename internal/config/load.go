@@ -124,7 +124,7 @@ func (r *report) unreadable(at position, what string, err error) {
 }
 
 func (r *reader) finish(sources []File) (*Config, error) {
-	// With a file missing from the merge, what the rest seem to lack would mislead.
+	// If a file is missing from the merge, errors about missing keys would be wrong.
 	if root, whole := r.mergeFiles(sources); whole && root == nil {
 		r.err.starter = true
 		r.add(position{sources[0].Path, 1}, "the file has no settings, only comments", "it needs at least cluster.key and groups")
@@ -170,7 +170,7 @@ func (r *reader) mergeFiles(sources []File) (root *value, whole bool) {
 	return root, whole
 }
 
-// CheckCutOff refuses a reload in which a file is the start of its former self and
+// CheckCutOff refuses a reload in which a file is the start of its previous text and
 // stops in the middle of a line. Such a file can be valid: 192.0.2.10 cut short
 // is 192.0.2.1.
 func CheckCutOff(old, next *Config) error {

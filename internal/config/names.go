@@ -71,8 +71,8 @@ func describeRune(c rune) string {
 
 var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{20,}={0,2}`)
 
-// hideKeys blanks whatever could be a key or a large part of one. A key can turn
-// up anywhere: pasted under the wrong name, or joined to a line by bad indentation.
+// hideKeys blanks whatever could be a key or a large part of one. A key can
+// appear anywhere: pasted under the wrong name, or joined to a line by bad indentation.
 func hideKeys(text string) string {
 	return base64Run.ReplaceAllStringFunc(text, func(run string) string {
 		// Paths and long words are base64 too, but have few capitals.

@@ -86,7 +86,7 @@ func (p position) from(other position) string {
 	return p.String()
 }
 
-// A report gathers problems and warnings, so that reading can carry on past them.
+// A report gathers problems and warnings, so that reading can continue after them.
 type report struct {
 	err      Error
 	failures int // repeats included

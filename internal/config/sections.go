@@ -240,7 +240,7 @@ func (r *reader) readDNS(f fields) {
 	r.checkGossipPort(f.get("listen"), d.Listen)
 }
 
-// checkGossipPort refuses a listener that is sure to meet the gossip socket.
+// checkGossipPort refuses a listener that is sure to conflict with the gossip socket.
 func (r *reader) checkGossipPort(v *value, listen string) {
 	gossip := endpoint{addr: r.cfg.Cluster.Bind.Addr, port: r.cfg.Cluster.Port}
 	if e, _ := parseEndpoint(listen); e.port == gossip.port && (e.everywhere() || e == gossip) {

@@ -17,7 +17,7 @@ type Requirement struct {
 	Key string
 	// Values are the values that the label may have. With none, any value will do.
 	Values []string
-	// Not turns the term round. As in Kubernetes, a host without the label then matches.
+	// Not negates the term. As in Kubernetes, a host without the label then matches.
 	Not bool
 }
 

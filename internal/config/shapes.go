@@ -88,7 +88,7 @@ func (s shape) suggest(key string) (meant, hint string) {
 	return "", "the keys " + s.where + " are " + joinWords(s.keys, "and")
 }
 
-// nearest returns the choice that word is a slip for, or "".
+// nearest returns the choice that word is a typo of, or "".
 func nearest(word string, choices []string) string {
 	if len(word) > 64 {
 		return ""

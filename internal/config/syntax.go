@@ -62,7 +62,7 @@ func (r *report) syntaxError(file string, lines []string, err error) {
 		return
 	}
 
-	// A line with no colon runs on into the next, and the parser stumbles there.
+	// A line with no colon continues into the next, and the parser fails there.
 	suspects := []int{line}
 	above := line - 1
 	for above > 0 && !isContent(lines[above-1]) {

@@ -135,7 +135,7 @@ func isContent(line string) bool {
 
 func indentation(line string) int { return len(line) - len(strings.TrimLeft(line, " ")) }
 
-// dedent removes the margin that all lines share. YAML would allow it, but for "---".
+// dedent removes the margin that all lines share. YAML allows a margin, except before "---".
 func dedent(lines []string) {
 	margin := -1
 	for _, line := range lines {

@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// Anchors may not blow a file up past these limits.
+// Anchors may not expand a file beyond these limits.
 const (
 	maxValues   = 500_000
 	maxExpanded = 4 * maxBytes
@@ -143,7 +143,7 @@ func (b *builder) buildScalar(v *value, n *yaml.Node) {
 	}
 }
 
-// swallowsEntry reports whether a plain scalar runs on into a line that looks like a list entry.
+// swallowsEntry reports whether a plain scalar continues into a line that looks like a list entry.
 func (b *builder) swallowsEntry(n *yaml.Node) bool {
 	return strings.Contains(n.Value, " - ") && n.Line >= 1 && n.Line < len(b.lines) &&
 		strings.HasPrefix(strings.TrimSpace(b.lines[n.Line]), "- ") && !strings.Contains(b.lines[n.Line-1], n.Value)
@@ -202,7 +202,7 @@ func childPath(parent, key string) string {
 	return parent + "." + key
 }
 
-// fold returns the form in which the map v compares keys. Only labels mind letter case.
+// fold returns the form in which the map v compares keys. Letter case matters only in labels.
 func (v *value) fold(key string) string {
 	if path := strings.ToLower(v.path); path == "node.labels" || strings.HasSuffix(path, ".selector") && path != "groups.selector" {
 		return key

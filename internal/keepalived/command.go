@@ -93,7 +93,7 @@ func (c *converter) command(text string, n *node) string {
 	words := splitCommand(text)
 	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
 		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {
-		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Mend it and import again.")
+		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Fix it and import again.")
 		return ""
 	}
 	if operator.MatchString(quoted.ReplaceAllString(text, "x")) {

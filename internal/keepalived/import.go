@@ -133,7 +133,7 @@ func (im *importer) readSites(files []File) (sites []*site, others *site, err er
 			return nil, nil, fmt.Errorf("the conditions name more than %d hosts", maxHosts)
 		}
 		if !validHost(im.hosts[i]) {
-			im.notes.add(ToDo, Place{}, "@"+im.hosts[i], "Not a host name, so its lines are left out. Mend it and import again.")
+			im.notes.add(ToDo, Place{}, "@"+im.hosts[i], "Not a host name, so its lines are left out. Fix it and import again.")
 			continue
 		}
 		s, err := im.readSite(files[0], im.hosts[i])

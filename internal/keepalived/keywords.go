@@ -32,9 +32,9 @@ var (
 		connect_timeout connect_port connect_ip retry nb_get_retry delay_before_retry url status_code
 		TCP_CHECK HTTP_GET SSL_GET MISC_CHECK SMTP_CHECK DNS_CHECK UDP_CHECK PING_CHECK misc_path misc_timeout`)
 
-	// moot are keywords that nobody misses: they tune VRRP's packets or
+	// irrelevant are keywords that vipd does not need: they tune VRRP's packets or
 	// keepalived's processes, or keepalived itself no longer reads them.
-	moot = set(`virtual_router_id advert_int authentication auth_type auth_pass version debug
+	irrelevant = set(`virtual_router_id advert_int authentication auth_type auth_pass version debug
 		native_ipv6 accept promote_secondaries vmac_xmit_base use_vmac_addr check_unicast_src
 		unicast_ttl unicast_fault_no_peer old_unicast_checksum mcast_dst_ip track_src_ip
 		lower_prio_no_advert higher_prio_send_advert skip_check_adv_addr strict_mode down_timer_adverts
@@ -96,10 +96,10 @@ var instead = func() map[string]string {
 		{"inhibit_on_failure", "vipd takes a failed backend out until it passes again. There is no setting for this."},
 		{"uthreshold lthreshold", "vipd sets no connection limits. Limit them on the backend."},
 		{"ops flag-1 flag-2 flag-3 sh-port sh-fallback mh-port mh-fallback persistence_engine persistence_granularity",
-			"vipd has no such setting. Check that the plain scheduler, with `persistence` by client address, will do."},
+			"vipd has no such setting. Check that the plain scheduler, with `persistence` by client address, is enough."},
 		{"digest regex", "vipd looks only at the status code. To test the body, use an exec check with curl and $VIPD_BACKEND_ADDRESS."},
 		{"bindto bind_if bind_port fwmark", "Checks leave by the host's ordinary route. For anything else, use an exec check."},
-		{"misc_dynamic", "Weights are fixed, and any exit status but 0 is a failure. Make the script exit 0 when the backend is well."},
+		{"misc_dynamic", "Weights are fixed, and any exit status but 0 is a failure. Make the script exit 0 when the backend is healthy."},
 		{"SSL", "Give each https check a ca_file. For a client certificate, use an exec check with curl."},
 	} {
 		for key := range strings.FieldsSeq(row[0]) {
@@ -115,7 +115,7 @@ func isMoot(key string) bool {
 			return true
 		}
 	}
-	return moot[key]
+	return irrelevant[key]
 }
 
 func isKeyword(word string) bool {
@@ -134,7 +134,7 @@ func (im *importer) leftovers(block *node) {
 		case isKeyword(key):
 			im.notes.add(LeftOut, n.at, key, "keepalived does not read this keyword here either. If it matters, move it and import again.")
 		default:
-			im.notes.add(LeftOut, n.at, key, "Not a keyword that the importer knows. If it is a typo, keepalived skips it too: mend it and import again.")
+			im.notes.add(LeftOut, n.at, key, "Not a keyword that the importer knows. If it is a typo, keepalived skips it too: fix it and import again.")
 		}
 		n.used = true
 	}

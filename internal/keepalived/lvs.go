@@ -72,7 +72,7 @@ func (c *converter) frontends(vs *node) (fronts []netip.AddrPort) {
 	if vs.arg(1) == "group" {
 		def := c.defined[[2]string{"virtual_server_group", vs.arg(2)}]
 		if def == nil {
-			c.notes.add(LeftOut, vs.at, vs.String(), "No virtual_server_group has this name. If it is a typo, mend it and import again.")
+			c.notes.add(LeftOut, vs.at, vs.String(), "No virtual_server_group has this name. If it is a typo, fix it and import again.")
 			return nil
 		}
 		lines = def.body
@@ -90,7 +90,7 @@ func (c *converter) frontends(vs *node) (fronts []netip.AddrPort) {
 				return nil
 			}
 			if len(addrs) == 0 {
-				c.notes.add(ToDo, line.at, "virtual_server "+pair[0], "Not an address or a range of at most %d, so it is left out. Mend it and import again.", maxAddresses)
+				c.notes.add(ToDo, line.at, "virtual_server "+pair[0], "Not an address or a range of at most %d, so it is left out. Fix it and import again.", maxAddresses)
 			}
 			for _, addr := range addrs {
 				fronts = append(fronts, netip.AddrPortFrom(addr, uint16(number)))
@@ -180,7 +180,7 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 		return p, false
 	}
 	if why := refusal(trial); why != "" {
-		c.notes.add(ToDo, vs.at, vs.String(), "vipd would refuse it (%s), so it is left out. Mend it and import again.", why)
+		c.notes.add(ToDo, vs.at, vs.String(), "vipd would refuse it (%s), so it is left out. Fix it and import again.", why)
 		return p, false
 	}
 	return p, true

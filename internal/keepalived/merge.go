@@ -129,7 +129,7 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 		}
 		if keys := differences(views[0].group, v.group); len(keys) > 0 {
 			im.notes.add(ToDo, v.at, v.name+" on "+v.host,
-				"It differs in %s, and the YAML follows %s. Settle on one, or give the host a drop-in in /etc/vipd.d.", some(keys), views[0].host)
+				"It differs in %s, and the YAML follows %s. Choose one, or give the host a drop-in in /etc/vipd.d.", some(keys), views[0].host)
 		}
 	}
 	return g

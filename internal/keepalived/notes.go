@@ -80,7 +80,7 @@ func (b *notebook) sorted() []Note {
 	notes := slices.Clone(b.notes)
 	if b.dropped {
 		notes = append(notes, Note{Kind: ToDo, Subject: "too many notes",
-			Advice: "Only the first are shown. Mend those in a copy of the file, and import the copy."})
+			Advice: "Only the first are shown. Fix those in a copy of the file, and import the copy."})
 	}
 	for _, n := range notes {
 		slices.SortFunc(n.Places, byPlace)
@@ -148,7 +148,7 @@ func wrap(out *strings.Builder, indent, text string) {
 	out.WriteString(strings.TrimRight(line, " ") + "\n")
 }
 
-// printable keeps a file's text from steering the terminal, or from ending a
+// printable keeps a file's text from controlling the terminal, or from ending a
 // YAML comment.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {

@@ -61,7 +61,7 @@ func (n *node) items(keys ...string) (lines []*node) {
 	return lines
 }
 
-// A parser builds the tree from expanded lines. It mends what people get wrong
+// A parser builds the tree from expanded lines. It corrects what people get wrong
 // with braces, as keepalived mostly lets them.
 type parser struct {
 	*importer
@@ -98,7 +98,7 @@ func (p *parser) line(text string, at Place) error {
 			if len(p.stack) > 1 {
 				p.stack = p.stack[:len(p.stack)-1]
 			} else {
-				p.notes.add(LeftOut, at, "}", "This brace closes nothing. If a block above ends too early, mend it and import again.")
+				p.notes.add(LeftOut, at, "}", "This brace closes nothing. If a block above ends too early, fix it and import again.")
 			}
 			current, inline = nil, true
 		default:
@@ -119,7 +119,7 @@ func (p *parser) line(text string, at Place) error {
 	return nil
 }
 
-// startsStatement decides where statements part within a one-line block.
+// startsStatement decides where a statement ends within a one-line block.
 func startsStatement(current *node, word string) bool {
 	return isKeyword(word) && (len(current.words) > 1 || !takesName[current.key()])
 }
@@ -150,7 +150,7 @@ func (p *parser) open(at Place) {
 func (p *parser) closeAll() {
 	if len(p.stack) > 1 {
 		p.notes.add(ToDo, p.stack[1].at, p.stack[1].String(),
-			"A closing brace is missing, or the file is cut off. Check that all of this block came through.")
+			"A closing brace is missing, or the file is cut off. Check that all of this block was imported.")
 	}
 	p.stack = p.stack[:1]
 }

@@ -71,7 +71,7 @@ func uncomment(line string) (text string, commented, continued bool) {
 	return strings.TrimSpace(out.String()), commented, continued
 }
 
-// file expands a file's lines. A definition that runs on keeps its line breaks.
+// file expands a file's lines. A definition of several lines keeps its line breaks.
 func (e *expander) file(f File, depth int) error {
 	e.open = append(e.open, f)
 	defer func() { e.open = e.open[:len(e.open)-1] }()
@@ -144,7 +144,7 @@ func (e *expander) include(pattern string, at Place, depth int) error {
 	return nil
 }
 
-// find returns the absolute paths that match a pattern, but for folders.
+// find returns the absolute paths that match a pattern, except for folders.
 func (e *expander) find(pattern string) (paths []string) {
 	for _, one := range alternatives(pattern) {
 		if !path.IsAbs(one) {

@@ -57,7 +57,7 @@ func (c *converter) tracked(g *group, kind string, e entry, at Place) (k check, 
 	if kind != "track_interface" {
 		keyword := map[string]string{"track_script": "vrrp_script", "track_process": "vrrp_track_process"}[kind]
 		if def = c.defined[[2]string{keyword, e.name}]; def == nil {
-			c.notes.add(LeftOut, at, kind+" "+e.name, "No %s has this name, so keepalived skips it too. If it is a typo, mend it and import again.", keyword)
+			c.notes.add(LeftOut, at, kind+" "+e.name, "No %s has this name, so keepalived skips it too. If it is a typo, fix it and import again.", keyword)
 			return check{}, 0
 		}
 		if !c.ok(at, trialCost+stepCost*len(def.body)) {

@@ -60,7 +60,7 @@ func (c *converter) convert() error {
 		for _, line := range sync.items("group") {
 			for _, name := range line.words {
 				if c.ok(line.at, len(members[sync])) && !slices.ContainsFunc(members[sync], func(n *node) bool { return n.arg(1) == name }) {
-					c.notes.add(LeftOut, line.at, name, "No such instance is free to join this sync group. If it is a typo, mend it and import again.")
+					c.notes.add(LeftOut, line.at, name, "No such instance is free to join this sync group. If it is a typo, fix it and import again.")
 				}
 			}
 		}
@@ -78,7 +78,7 @@ func (c *converter) convert() error {
 	return c.err
 }
 
-// ok charges work to the import's budget, and reports whether to carry on.
+// ok charges work to the import's budget, and reports whether to continue.
 func (c *converter) ok(at Place, size int) bool {
 	if c.err == nil {
 		c.err = c.spend(at, size)
@@ -185,7 +185,7 @@ func (c *converter) election(g *group, instances []*node) {
 		if n := inst.last("nopreempt", "preempt"); n.key() == "nopreempt" {
 			if g.preempts = false; startsMaster {
 				c.notes.add(Changed, n.at, "nopreempt with state MASTER",
-					"keepalived pre-empts all the same. vipd does as written: a working address stays where it is.")
+					"keepalived still pre-empts. vipd does as written: a working address stays where it is.")
 			}
 		}
 	}
@@ -220,12 +220,12 @@ func (c *converter) advertLink(g *group, inst *node) {
 	link := c.link(n.arg(1), n.at)
 	if link != "" && !g.usesLink(link) && !slices.ContainsFunc(g.checks, func(k check) bool { return k.kind == "link" && k.target == link }) {
 		c.notes.add(Changed, n.at, "interface "+link,
-			"It carries adverts but no address, so vipd does not watch it. To let go when it fails, add the check `link: %s`.", link)
+			"It carries adverts but no address, so vipd does not watch it. To release the addresses when it fails, add the check `link: %s`.", link)
 	}
 }
 
 // number reads a statement's whole number. Where there is none, or it is out of
-// range, keepalived carries on with the default, and so does this.
+// range, keepalived continues with the default, and so does this.
 func (c *converter) number(n *node, fallback, lowest, highest int) int {
 	if n == nil {
 		return fallback

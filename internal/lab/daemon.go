@@ -45,13 +45,13 @@ func (h *Host) Stop() { h.lab.t.Helper(); Hosts{h}.Stop() }
 // Restart sends vipd SIGUSR2, expects it to exit with 0, and starts it again.
 func (h *Host) Restart() { h.lab.t.Helper(); Hosts{h}.Restart() }
 
-// Kill ends vipd with SIGKILL. The host's kernel carries on.
+// Kill ends vipd with SIGKILL. The host's kernel keeps working.
 func (h *Host) Kill() { h.lab.t.Helper(); h.Signal(unix.SIGKILL); h.daemon.Wait() }
 
-// Freeze stalls vipd until Thaw. The host's kernel carries on.
+// Freeze stalls vipd until Thaw. The host's kernel keeps working.
 func (h *Host) Freeze() { h.lab.t.Helper(); h.Signal(unix.SIGSTOP) }
 
-// Thaw lets a frozen vipd go on.
+// Thaw lets a frozen vipd continue.
 func (h *Host) Thaw() { h.lab.t.Helper(); h.Signal(unix.SIGCONT) }
 
 // Signal sends vipd a signal.
@@ -232,7 +232,7 @@ func (s Status) Warns(words ...string) bool {
 	return slices.ContainsFunc(s.Warnings, func(warning string) bool { return containsAll(warning, words) })
 }
 
-// WaitStatus waits until ok likes the host's status, and returns that status.
+// WaitStatus waits until ok accepts the host's status, and returns that status.
 func (h *Host) WaitStatus(what string, ok func(Status) bool) Status {
 	h.lab.t.Helper()
 	var status Status

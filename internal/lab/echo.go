@@ -104,8 +104,8 @@ func tune(conn *net.UDPConn, options ...socketOption) error {
 	return errors.Join(err, failed)
 }
 
-// growBuffers lets a socket outlast a stall of the lab. In a user namespace
-// only the machine's usual maximum is to be had.
+// growBuffers lets a socket keep its packets during a stall of the lab. In a user namespace
+// the machine's usual maximum is the limit.
 func growBuffers(fd int) {
 	const size = 32 << 20
 	for forced, usual := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {

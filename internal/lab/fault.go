@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// linkFaults is what is wrong with a link. The zero value is a sound link.
+// linkFaults is what is wrong with a link. The zero value is a working link.
 type linkFaults struct {
 	mute, deaf bool // the switch drops what the host sends; what it is sent
 	unplugged  bool
@@ -85,13 +85,13 @@ func (k *Link) Unplug() {
 	l.must(l.fabric.netlink.LinkSetDown(k.port), "unplug %s", k)
 }
 
-// Heal mends the link, and puts it on the first side of a split.
+// Heal repairs the link, and puts it on the first side of a split.
 func (k *Link) Heal() { k.Host.lab.heal([]*Link{k}) }
 
-// Heal mends all the host's links.
+// Heal repairs all the host's links.
 func (h *Host) Heal() { h.lab.heal(h.links) }
 
-// Heal mends every link, split and loss. Firewalls stay.
+// Heal repairs every link, split and loss. Firewalls stay.
 func (l *Lab) Heal() {
 	l.t.Helper()
 	var links []*Link
@@ -124,7 +124,7 @@ func (k *Link) currentFaults() linkFaults {
 	return k.faults
 }
 
-// Split parts the network. Each set becomes a side, and all other machines form
+// Split divides the network. Each set becomes a side, and all other machines form
 // the first side. It replaces an earlier split.
 func (l *Lab) Split(sides ...Hosts) {
 	l.t.Helper()
@@ -155,7 +155,7 @@ func (l *Lab) Loss(percent float64) {
 }
 
 // Loss drops that percentage of the segment's frames at random. Each receiver
-// of a broadcast has its own luck.
+// of a broadcast loses it independently.
 func (s *Segment) Loss(percent float64) {
 	s.lab.Notef("%v%% loss on %s", percent, s.Subnet())
 	s.lab.change(func() { s.loss = percent })
@@ -193,7 +193,7 @@ func (h *Host) PowerOff() {
 	l.must(errors.Join(os.RemoveAll(runDir), os.Mkdir(runDir, 0o755)), "empty %s", runDir)
 }
 
-// PowerOn mends the host's links and starts vipd.
+// PowerOn repairs the host's links and starts vipd.
 func (h *Host) PowerOn() {
 	h.lab.t.Helper()
 	h.Heal()

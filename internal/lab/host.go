@@ -213,7 +213,7 @@ func (h *Host) listAddrs() ([]netlink.Addr, error) {
 	return dump(func() ([]netlink.Addr, error) { return h.Netlink().AddrList(nil, netlink.FAMILY_ALL) })
 }
 
-// Addresses lists the host's addresses, but for loopback and link-local ones.
+// Addresses lists the host's addresses, except for loopback and link-local ones.
 func (h *Host) Addresses() []netip.Addr {
 	h.lab.t.Helper()
 	var addrs []netip.Addr
@@ -255,7 +255,7 @@ func (h *Host) Holds(addr netip.Addr) bool {
 	return ok
 }
 
-// Neighbours returns the host's ARP and NDP caches, less unresolved entries.
+// Neighbours returns the host's ARP and NDP caches, without unresolved entries.
 func (h *Host) Neighbours() map[netip.Addr]net.HardwareAddr {
 	h.lab.t.Helper()
 	cache := map[netip.Addr]net.HardwareAddr{}
@@ -296,7 +296,7 @@ func toAddr(ip net.IP) netip.Addr {
 	return addr.Unmap()
 }
 
-// Without returns the hosts but for the given ones.
+// Without returns the hosts except for the given ones.
 func (hs Hosts) Without(others ...*Host) Hosts {
 	return slices.DeleteFunc(slices.Clone(hs), func(h *Host) bool { return slices.Contains(others, h) })
 }

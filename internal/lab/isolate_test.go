@@ -18,7 +18,7 @@ import (
 
 const envVictim = "LAB_TEST_VICTIM"
 
-// victim builds a lab, leaves a program in it that has fled its process group,
+// victim builds a lab, leaves a program in it that has left its process group,
 // and waits to be ended. The program shares the victim's standard output.
 func victim(t lab.T) {
 	host := lab.Single(t)

@@ -42,7 +42,7 @@ type Holding struct {
 	// Overlaps counts the times that two holders could reach each other.
 	Overlaps                   int
 	TwoHolders, LongestOverlap time.Duration
-	// Gaps counts the times that no holder was left, but for those cut off.
+	// Gaps counts the times that no holder was left, except for those cut off.
 	Gaps                 int
 	NoHolder, LongestGap time.Duration
 	// Changes lists each addition and removal. Renewals are not changes.
@@ -95,7 +95,7 @@ func (l *Lab) Observe(addrs ...netip.Addr) *Observer {
 	return o
 }
 
-// Lap reports on the time since the last report, and carries on.
+// Lap reports on the time since the last report, and continues.
 func (o *Observer) Lap() Holding {
 	o.lab.t.Helper()
 	o.catchUp()
@@ -119,7 +119,7 @@ func (o *Observer) close() {
 	o.lab.observers = slices.DeleteFunc(o.lab.observers, func(other *Observer) bool { return other == o })
 }
 
-// lap closes the books. What is still going on counts in the next report too.
+// lap ends a report. What is still going on counts in the next report too.
 func (o *Observer) lap() Holding {
 	now := time.Now()
 	for _, w := range o.addrs {

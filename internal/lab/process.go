@@ -69,7 +69,7 @@ func (h *Host) SpawnCmd(cmd *exec.Cmd) *Process {
 	return p
 }
 
-// fromSystemd spots what the test run's own service manager told it.
+// fromSystemd recognises what the test run's own service manager told it.
 func fromSystemd(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	return name == "NOTIFY_SOCKET" || name == "JOURNAL_STREAM" || strings.HasPrefix(name, "WATCHDOG_")

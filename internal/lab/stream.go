@@ -160,7 +160,7 @@ func (s *Stream) WaitServedBy(hosts ...*Host) *Host {
 	return server
 }
 
-// Lap reports on the packets since the last report, and carries on.
+// Lap reports on the packets since the last report, and continues.
 func (s *Stream) Lap() Traffic {
 	s.mu.Lock()
 	first, end := s.first, len(s.packets)

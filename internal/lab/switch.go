@@ -55,7 +55,7 @@ func (k *Link) NoFlooding() {
 	l.must(l.fabric.netlink.LinkSetFlood(k.port, false), "stop flooding to %s", k)
 }
 
-// Forget makes the switch forget the MACs that it has learnt on the link's port.
+// Forget makes the switch forget the MACs that it has learned on the link's port.
 func (k *Link) Forget() {
 	l := k.Host.lab
 	l.t.Helper()

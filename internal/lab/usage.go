@@ -12,7 +12,7 @@ import (
 
 // Usage is what a daemon takes from its host.
 type Usage struct {
-	// MemoryKiB is resident memory, less the pages of the binary.
+	// MemoryKiB is resident memory, without the pages of the binary.
 	MemoryKiB               int
 	Goroutines, Descriptors int
 }

@@ -24,5 +24,5 @@ if /usr/bin/vipd check --start --config "$config" >/dev/null; then
 		echo "vipd did not come back after the upgrade; see: journalctl -u vipd" >&2
 else
 	echo "The new vipd does not accept the configuration, so the old one keeps running." >&2
-	echo "Mend it, then run: vipd check --start && systemctl restart vipd" >&2
+	echo "Fix it, then run: vipd check --start && systemctl restart vipd" >&2
 fi

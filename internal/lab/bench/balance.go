@@ -74,7 +74,7 @@ func balanceRow(b *bench) error {
 		many := newRoute(t, "1,000 ports", func(r *route) { r.startVipd(1000) })
 		routes := []*route{plain, bare, proxy, one, many}
 
-		// Many short turns, so that a slow spell of the machine falls on all alike.
+		// Many short turns, so that a slow period of the machine affects all equally.
 		turn := pick(b, 500*time.Millisecond, 200*time.Millisecond)
 		for round := range pick(b, 15, 2) {
 			for i := range routes {

@@ -59,7 +59,7 @@ func (keepalived) name() string { return "keepalived" }
 
 // A backup waits (256 - priority)/256 of an interval longer, so the first has
 // the highest priority that it can have. The second keeps clear of it: two that
-// time out together would both take the address, to keepalived's cost.
+// time out together would both take the address, which would make keepalived's result worse.
 var priorities = []int{254, 253, 128}
 
 func (k keepalived) deploy(t lab.T, hosts lab.Hosts, vips []netip.Addr) deployment {
@@ -67,7 +67,7 @@ func (k keepalived) deploy(t lab.T, hosts lab.Hosts, vips []netip.Addr) deployme
 	for i, h := range hosts {
 		h.WriteFile("keepalived.conf", k.config(h, hosts.Without(h), priorities[i], vips))
 		d.start(h)
-		if i == 0 { // the backups start once there is a master, so that none contests it
+		if i == 0 { // the backups start once there is a master, so that none competes with it
 			h.Lab().WaitPlacement(vips...)
 		}
 	}

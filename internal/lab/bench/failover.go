@@ -93,7 +93,7 @@ func thousandRow(b *bench) error {
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
 		samples, err := race(atFastest, pick(b, 11, 1), 1, func(t lab.T, c contender) time.Duration {
 			s := newSite(t, c, family, 2, 1000)
-			return s.timeToMendCache(s.holder())
+			return s.timeToUpdateCache(s.holder())
 		})
 		if err != nil {
 			return err

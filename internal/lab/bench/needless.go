@@ -47,7 +47,7 @@ func needlessRow(b *bench) error {
 		b.report(result{
 			Measure: fmt.Sprintf("Needless moves in %.0f s, %g%% loss", period.Seconds(), level.loss),
 			Rival:   fmt.Sprint(theirs.Moves), Vipd: fmt.Sprint(ours.Moves),
-			// Letting go with no successor is no move, but no better than one.
+			// A release with no successor is no move, but no better than one.
 			Target: fmt.Sprint("at most ", level.allowed), Pass: max(ours.Moves, ours.Gaps) <= level.allowed,
 			Note: fmt.Sprintf("two holders: keepalived %s, vipd %s; no holder: keepalived %s, vipd %s",
 				millis(theirs.TwoHolders), millis(ours.TwoHolders), millis(theirs.NoHolder), millis(ours.NoHolder)),

@@ -39,13 +39,13 @@ func hostsRow(b *bench) error {
 				s.hosts[0].Vipd("rebalance")
 				return false
 			})
-			time.Sleep(pick(b, 10*time.Second, time.Second)) // the gossip of the start dies down
+			time.Sleep(pick(b, 10*time.Second, time.Second)) // the gossip from the start ends
 			observer := s.lab.Observe(s.vips...)
 			used := s.measure(s.hosts, pick(b, 10*time.Second, 3*time.Second))
 
 			lost := s.holder()
 			itsAddrs := lost.Held()
-			took := s.timeToMendCache(lost)
+			took := s.timeToUpdateCache(lost)
 			time.Sleep(pick(b, 5*time.Second, time.Second))
 			others := map[netip.Addr]bool{}
 			for _, change := range observer.Stop().Changes {
@@ -93,7 +93,7 @@ func addressesRow(b *bench) error {
 				lapses := observer.Stop().Gaps
 				probes := len(sniffer.Frames(func(f lab.Frame) bool { return f.Outgoing && slices.ContainsFunc(s.vips, f.Asks) }))
 				before := userTime(t, standby.Daemon().PID())
-				took := s.timeToMendCache(holder)
+				took := s.timeToUpdateCache(holder)
 				own := userTime(t, standby.Daemon().PID()) - before
 
 				b.report(result{

@@ -61,11 +61,11 @@ func (s *site) outage() lab.Traffic {
 	return stream.Stop()
 }
 
-// timeToMendCache cuts off a host, and returns how long it took until the
+// timeToUpdateCache cuts off a host, and returns how long it took until the
 // client's cache was right for all that host's addresses. Reading a large cache
 // would disturb the race, so the time is the kernel's stamp on the last
 // announcement that was needed, and the cache is checked afterwards.
-func (s *site) timeToMendCache(lost *lab.Host) time.Duration {
+func (s *site) timeToUpdateCache(lost *lab.Host) time.Duration {
 	addrs := lost.Held()
 	for _, addr := range addrs {
 		entry := &netlink.Neigh{LinkIndex: s.client.Link(0).Index, IP: addr.AsSlice(), HardwareAddr: lost.MAC(), State: netlink.NUD_REACHABLE}

@@ -22,7 +22,7 @@ const (
 	lease       = 2 * time.Second
 	metricsPort = 9100
 	packetEvery = 10 * time.Millisecond
-	// recoverWithin is loose, yet below the time in which a client mends its own cache.
+	// recoverWithin is loose, yet below the time in which a client corrects its own cache.
 	recoverWithin = 10 * time.Second
 	// A cluster has recovered once all has been well for calmFor.
 	calmFor = 200 * time.Millisecond
@@ -38,8 +38,8 @@ type site struct {
 	t     *testing.T
 	rand  *rand.Rand
 	hosts lab.Hosts
-	// elder's daemon is never ended, so that its growth means something.
-	elder *lab.Host
+	// longRunning's daemon is never ended, so that its growth means something.
+	longRunning *lab.Host
 	// client sends the traffic. roamer goes with the far side of each split.
 	client, roamer   *lab.Host
 	together, spread []netip.Addr
@@ -59,7 +59,7 @@ func TestChaos(t *testing.T) {
 	for r.faults < int(faults) {
 		// The heap needs a while to reach its working size.
 		if warm == nil && r.faults >= int(faults)/3 {
-			warm = new(s.elder.Usage(metricsPort))
+			warm = new(s.longRunning.Usage(metricsPort))
 		}
 		e := s.plan(int(faults) - r.faults)
 		// Addresses do not come back by themselves, and most faults would hit idle hosts.
@@ -72,11 +72,11 @@ func TestChaos(t *testing.T) {
 	if warm == nil {
 		t.Fatal("the run is too short to measure growth")
 	}
-	end := s.elder.Usage(metricsPort)
+	end := s.longRunning.Usage(metricsPort)
 	r.growth = fmt.Sprintf("from %v after a third of the faults to %v", *warm, end)
 	if end.MemoryKiB > warm.MemoryKiB+allowance.MemoryKiB || end.Goroutines > warm.Goroutines+allowance.Goroutines ||
 		end.Descriptors > warm.Descriptors+allowance.Descriptors {
-		t.Errorf("%s grew by more than %v: %s", s.elder.Daemon(), allowance, r.growth)
+		t.Errorf("%s grew by more than %v: %s", s.longRunning.Daemon(), allowance, r.growth)
 	}
 }
 
@@ -96,7 +96,7 @@ func startSite(t *testing.T, seed uint64) *site {
 	l := lab.New(t, lab.Dual)
 	l.Gateway()
 	s := &site{Lab: l, t: t, rand: rand.New(rand.NewPCG(seed, 0)), hosts: l.Hosts("a", "b", "c", "d", "e"), client: l.Client(), roamer: l.Client()}
-	s.elder = s.hosts[s.rand.IntN(len(s.hosts))]
+	s.longRunning = s.hosts[s.rand.IntN(len(s.hosts))]
 	s.together = []netip.Addr{l.LAN.Addr4(10), l.LAN.Addr6(10)}
 	for n := 100; n < 103; n++ {
 		s.spread = append(s.spread, l.LAN.Addr4(n), l.LAN.Addr6(n))
@@ -106,7 +106,7 @@ func startSite(t *testing.T, seed uint64) *site {
 	}
 	s.hosts.Configure(s.config(s.spread))
 	s.hosts.Start()
-	lab.Eventually(t, "the cluster to serve", func() bool { return s.ailment() == "" })
+	lab.Eventually(t, "the cluster to serve", func() bool { return s.firstProblem() == "" })
 	s.observer = l.Observe(s.addrs()...)
 	for _, a := range s.addrs() {
 		s.streams = append(s.streams, s.client.StreamEvery(a, packetEvery))
@@ -135,7 +135,7 @@ func (s *site) holders() map[netip.Addr]lab.Hosts {
 	return holders
 }
 
-// play runs one episode, from a sound cluster to a sound cluster.
+// play runs one episode, from a healthy cluster to a healthy cluster.
 func (s *site) play(e *episode, r *report) {
 	logged := map[*lab.Host]int{}
 	for _, h := range s.hosts {
@@ -143,13 +143,13 @@ func (s *site) play(e *episode, r *report) {
 	}
 	e.number, e.before = r.faults+1, s.holders()
 	e.run()
-	mended := time.Now()
-	ailment := s.recover()
-	e.recovery = time.Since(mended)
+	healed := time.Now()
+	firstProblem := s.recover()
+	e.recovery = time.Since(healed)
 	holding := s.observer.Lap()
 	problems := r.add(e, holding, s.streams)
-	if ailment != "" {
-		problems = append(problems, fmt.Sprintf("no recovery within %v: %s", recoverWithin, ailment))
+	if firstProblem != "" {
+		problems = append(problems, fmt.Sprintf("no recovery within %v: %s", recoverWithin, firstProblem))
 	}
 	if len(problems) == 0 {
 		return
@@ -159,7 +159,7 @@ func (s *site) play(e *episode, r *report) {
 		evidence += fmt.Sprintf("\n--- %s\n%s", h, h.Log()[logged[h]:])
 	}
 	s.t.Errorf("%v:\n%s", e, evidence)
-	if ailment != "" {
+	if firstProblem != "" {
 		s.t.FailNow()
 	}
 }
@@ -169,21 +169,21 @@ func (s *site) recover() string {
 	for deadline := time.Now().Add(recoverWithin); ; time.Sleep(20 * time.Millisecond) {
 		late, before := time.Now().After(deadline), fmt.Sprint(s.holders())
 		calm := time.After(calmFor)
-		ailment := s.ailment()
-		if ailment == "" {
+		firstProblem := s.firstProblem()
+		if firstProblem == "" {
 			if <-calm; before == fmt.Sprint(s.holders()) {
 				return ""
 			}
-			ailment = "addresses still move"
+			firstProblem = "addresses still move"
 		}
 		if late {
-			return ailment
+			return firstProblem
 		}
 	}
 }
 
-// ailment is the first thing that is wrong with a cluster with no fault, or "".
-func (s *site) ailment() string {
+// firstProblem is the first thing that is wrong with a cluster with no fault, or "".
+func (s *site) firstProblem() string {
 	holders := s.holders()
 	for _, a := range s.addrs() {
 		if len(holders[a]) != 1 {

@@ -23,21 +23,21 @@ const (
 	onSwitch trait = 1 << iota
 	// onDaemon faults need the host's daemon to themselves.
 	onDaemon
-	// endsDaemon faults spare the elder.
+	// endsDaemon faults never hit the longRunning host.
 	endsDaemon
-	// parts says that the segment is not connected, so each part may have a holder.
-	parts
+	// disconnects says that the segment is not connected, so each part may have a holder.
+	disconnects
 	// slows says that the host cannot finish a handover or a heal meanwhile.
 	slows
-	// stirs says that handovers may follow, if only to reunite a together group.
-	stirs
+	// causesHandovers says that handovers may follow, even if only to bring a together group back to one host.
+	causesHandovers
 )
 
 type kind struct {
 	name   string
 	traits trait
 	// start begins the fault. It returns what ends it, unless that is the switch's heal.
-	start func(s *site, f *fault) (mend func())
+	start func(s *site, f *fault) (repair func())
 }
 
 // fault is one kind of fault on one host. A split and a one-way path use other too.
@@ -46,7 +46,7 @@ type fault struct {
 	host, other  *lab.Host
 	delay        time.Duration // after the fault before it
 	began, ended time.Time
-	mend         func()
+	repair       func()
 }
 
 func (f *fault) is(t trait) bool { return f.traits&t != 0 }
@@ -79,23 +79,23 @@ const (
 )
 
 // simple makes a kind's start of two methods of a host.
-func simple(start, mend func(*lab.Host)) func(*site, *fault) func() {
+func simple(start, repair func(*lab.Host)) func(*site, *fault) func() {
 	return func(_ *site, f *fault) func() {
 		start(f.host)
-		if mend == nil {
+		if repair == nil {
 			return nil
 		}
-		return func() { mend(f.host) }
+		return func() { repair(f.host) }
 	}
 }
 
 var kinds = []kind{
-	{"cut", onSwitch | parts | stirs, simple((*lab.Host).Cut, nil)},
-	{"carrier loss", onSwitch | parts | stirs, simple(func(h *lab.Host) { h.Link(0).Unplug() }, nil)},
-	{"mute link", onSwitch | parts | stirs, simple((*lab.Host).Mute, nil)},
-	{"deaf link", onSwitch | parts | stirs, simple((*lab.Host).Deafen, nil)},
-	{oneWay, onSwitch | parts | stirs, func(s *site, f *fault) func() { s.Drop(f.host, f.other); return nil }},
-	{split, onSwitch | parts | stirs, func(s *site, f *fault) func() { s.Split(lab.Hosts{f.host, f.other, s.roamer}); return nil }},
+	{"cut", onSwitch | disconnects | causesHandovers, simple((*lab.Host).Cut, nil)},
+	{"carrier loss", onSwitch | disconnects | causesHandovers, simple(func(h *lab.Host) { h.Link(0).Unplug() }, nil)},
+	{"mute link", onSwitch | disconnects | causesHandovers, simple((*lab.Host).Mute, nil)},
+	{"deaf link", onSwitch | disconnects | causesHandovers, simple((*lab.Host).Deafen, nil)},
+	{oneWay, onSwitch | disconnects | causesHandovers, func(s *site, f *fault) func() { s.Drop(f.host, f.other); return nil }},
+	{split, onSwitch | disconnects | causesHandovers, func(s *site, f *fault) func() { s.Split(lab.Hosts{f.host, f.other, s.roamer}); return nil }},
 	{"20% loss", onSwitch, simple(func(h *lab.Host) { h.Loss(20) }, nil)},
 	{"gossip firewall", slows, simple(func(h *lab.Host) { lab.Hosts{h}.BlockGossip() }, (*lab.Host).Unblock)},
 	{firewallAll, slows, func(s *site, _ *fault) func() { s.hosts.BlockGossip(); return s.hosts.Unblock }},
@@ -103,9 +103,9 @@ var kinds = []kind{
 	{"stall", onDaemon | slows, simple((*lab.Host).Freeze, (*lab.Host).Thaw)},
 	{"kill", onDaemon | endsDaemon | slows, simple((*lab.Host).Kill, (*lab.Host).Start)},
 	{"restart", onDaemon | endsDaemon | slows, simple((*lab.Host).Restart, nil)},
-	{"stop", onDaemon | endsDaemon | stirs, simple((*lab.Host).Stop, (*lab.Host).Start)},
-	{reboot, onDaemon | endsDaemon | stirs, simple((*lab.Host).PowerOff, (*lab.Host).PowerOn)},
-	{"reload", onDaemon | stirs, func(s *site, f *fault) func() {
+	{"stop", onDaemon | endsDaemon | causesHandovers, simple((*lab.Host).Stop, (*lab.Host).Start)},
+	{reboot, onDaemon | endsDaemon | causesHandovers, simple((*lab.Host).PowerOff, (*lab.Host).PowerOn)},
+	{"reload", onDaemon | causesHandovers, func(s *site, f *fault) func() {
 		reload := func(spread []netip.Addr) {
 			f.host.Configure(s.config(spread))
 			f.host.Signal(unix.SIGHUP)
@@ -113,8 +113,8 @@ var kinds = []kind{
 		reload(s.spread[:len(s.spread)/2])
 		return func() { reload(s.spread) }
 	}},
-	{drain, onDaemon | stirs, func(s *site, f *fault) func() {
-		// Amid other faults a drain may rightly be refused.
+	{drain, onDaemon | causesHandovers, func(s *site, f *fault) func() {
+		// During other faults, it can be correct to refuse a drain.
 		command := f.host.Spawn(lab.Binary(s.t), "drain", "--socket", f.host.Socket)
 		return func() {
 			command.Wait()
@@ -124,7 +124,7 @@ var kinds = []kind{
 }
 
 // rebalance comes between faults, and is judged like one.
-var rebalance = kind{"rebalance", stirs, simple(func(h *lab.Host) { h.MustVipd("rebalance") }, nil)}
+var rebalance = kind{"rebalance", causesHandovers, simple(func(h *lab.Host) { h.MustVipd("rebalance") }, nil)}
 
 func removeAddresses(h *lab.Host) {
 	for _, a := range h.Held() {
@@ -154,7 +154,7 @@ func (s *site) plan(most int) *episode {
 	}
 	e := &episode{site: s, length: between(100*time.Millisecond, 1300*time.Millisecond)}
 	if s.rand.IntN(3) == 0 {
-		// This outlasts the lease, and the patience of a holder that is cut off.
+		// This is longer than the lease, and than the wait of a holder that is cut off.
 		e.length = between(lease, lease+1500*time.Millisecond)
 	}
 	for count := min(most, []int{1, 1, 1, 2, 2, 3}[s.rand.IntN(6)]); len(e.faults) < count; {
@@ -163,7 +163,7 @@ func (s *site) plan(most int) *episode {
 		clashes := slices.ContainsFunc(e.faults, func(g *fault) bool {
 			return g.host == f.host && g.is(onDaemon) && f.is(onDaemon) || g.name == split && f.name == split
 		})
-		if clashes || f.is(endsDaemon) && f.host == s.elder {
+		if clashes || f.is(endsDaemon) && f.host == s.longRunning {
 			continue
 		}
 		if len(e.faults) > 0 {
@@ -179,7 +179,7 @@ func (e *episode) run() {
 	for _, f := range e.faults {
 		time.Sleep(f.delay)
 		f.began = time.Now()
-		if f.mend = f.start(e.site, f); f.mend == nil && !f.is(onSwitch) {
+		if f.repair = f.start(e.site, f); f.repair == nil && !f.is(onSwitch) {
 			f.ended = time.Now()
 		}
 	}
@@ -197,7 +197,7 @@ func (e *episode) run() {
 }
 
 func (e *episode) end(f *fault) {
-	// Powering a host on mends its link, which would change the other faults.
+	// Powering a host on repairs its link, which would change the other faults.
 	if f.is(onSwitch) || f.name == reboot {
 		e.site.Heal()
 		for _, g := range e.faults {
@@ -206,8 +206,8 @@ func (e *episode) end(f *fault) {
 			}
 		}
 	}
-	if f.mend != nil {
-		f.mend()
+	if f.repair != nil {
+		f.repair()
 		f.ended = time.Now()
 	}
 }

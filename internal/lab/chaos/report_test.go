@@ -69,26 +69,26 @@ const (
 // judge says what an overlap was, and how long it lasted once nothing kept the
 // two hosts from ending it.
 func (e *episode) judge(o *overlap) (verdict, time.Duration) {
-	free, parted, stirred := o.from, false, false
+	free, wasSplit, handoverExpected := o.from, false, false
 	for _, f := range e.faults {
 		if f.began.After(o.to) {
 			continue
 		}
 		// Half a lease after a stall or a kill, addresses may begin to expire one by one.
-		stirred = stirred || f.is(stirs) || f.is(onDaemon) && f.ended.Sub(f.began) > lease/2
+		handoverExpected = handoverExpected || f.is(causesHandovers) || f.is(onDaemon) && f.ended.Sub(f.began) > lease/2
 		if !f.between(o.first, o.second) {
 			continue
 		}
 		// A claim that was decided on just before the heal may land just after it.
-		parted = parted || f.is(parts) && o.from.Before(f.ended.Add(handoverLimit))
-		if f.is(parts|slows) && f.ended.After(free) {
+		wasSplit = wasSplit || f.is(disconnects) && o.from.Before(f.ended.Add(handoverLimit))
+		if f.is(disconnects|slows) && f.ended.After(free) {
 			free = f.ended
 		}
 	}
 	switch took := max(o.to.Sub(free), 0); {
-	case parted && took <= healLimit:
+	case wasSplit && took <= healLimit:
 		return heal, took
-	case stirred && o.secondStayed && took <= handoverLimit:
+	case handoverExpected && o.secondStayed && took <= handoverLimit:
 		return handover, took
 	default:
 		return violation, o.to.Sub(o.from)

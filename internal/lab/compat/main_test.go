@@ -19,7 +19,7 @@ const (
 	// looseFailover is far above the default failover, yet below the lease.
 	looseFailover = 1500 * time.Millisecond
 	// quietPeriod is how long a test watches for something that must not happen.
-	// It outlasts the longest wait of a starting host.
+	// It is longer than the longest wait of a starting host.
 	quietPeriod = 4 * time.Second
 	packetEvery = 5 * time.Millisecond
 )

@@ -46,7 +46,7 @@ func TestRemovedAddressIsPutBack(t *testing.T) {
 // NetworkManager and netplan do this when they apply a link's settings again.
 func TestLinkIsFlushedAndSetUpAgain(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
-		s := startSite(l, lab.Config{Failover: 3 * time.Second}) // the link may be bare for a third of this
+		s := startSite(l, lab.Config{Failover: 3 * time.Second}) // the link may lack the address for a third of this
 		link, stream, observer := s.holder.Link(0), s.client.StreamEvery(s.vip, gentleRate), l.Observe(s.vip)
 
 		link.RemoveAddr(s.vip)

@@ -17,16 +17,16 @@ func TestLinkWorksOneWay(t *testing.T) {
 	// One of a pair with no gateway cannot tell its own fault from the other's.
 	for _, names := range [][]string{{"a", "b", "c"}, {"a", "b"}} {
 		for _, victim := range []string{"Holder", "Standby"} {
-			for way, spoil := range map[string]func(*lab.Host){"Deaf": (*lab.Host).Deafen, "Mute": (*lab.Host).Mute} {
+			for way, damage := range map[string]func(*lab.Host){"Deaf": (*lab.Host).Deafen, "Mute": (*lab.Host).Mute} {
 				t.Run(fmt.Sprint(way, victim, "Of", len(names)), func(t *testing.T) {
-					lab.EachFamily(t, func(t *testing.T, l *lab.Lab) { testOneWay(t, l, names, victim == "Holder", spoil) })
+					lab.EachFamily(t, func(t *testing.T, l *lab.Lab) { testOneWay(t, l, names, victim == "Holder", damage) })
 				})
 			}
 		}
 	}
 }
 
-func testOneWay(t *testing.T, l *lab.Lab, names []string, holder bool, spoil func(*lab.Host)) {
+func testOneWay(t *testing.T, l *lab.Lab, names []string, holder bool, damage func(*lab.Host)) {
 	s := newSite(l, lab.Config{}, names...)
 	s.hosts.Configure(lab.Config{Peers: s.hosts, Body: lab.Group("web", s.vip) + "announce:\n  refresh: 1s"})
 	victim := s.start().holder
@@ -35,7 +35,7 @@ func testOneWay(t *testing.T, l *lab.Lab, names []string, holder bool, spoil fun
 	}
 	stream := s.client.StreamEvery(s.vip, 2*gentleRate)
 
-	spoil(victim)
+	damage(victim)
 	time.Sleep(quietPeriod)
 	server := stream.WaitServedBy(s.hosts.Without(victim)...)
 	wantOutageUnder(t, stream.Lap(), looseFailover)
@@ -92,7 +92,7 @@ func TestHolderOfAPairWithNoGatewayKeepsItsAddressWhenCutOff(t *testing.T) {
 
 		began := time.Now()
 		s.holder.Heal()
-		s.waitMended(t, s.client)
+		s.waitHealed(t, s.client)
 		t.Logf("one holder, and the cache right, %v after the heal", since(began))
 	})
 }
@@ -124,7 +124,7 @@ func TestLastSurvivorServes(t *testing.T) {
 	}
 }
 
-// A paused machine is silent and its daemon stands still. Then both carry on.
+// A paused machine is silent and its daemon stands still. Then both continue.
 func TestPausedMachineDoesNotTakeTheAddressBack(t *testing.T) {
 	t.Parallel()
 	for name, lease := range map[string]time.Duration{"LeaseLasts": 10 * time.Second, "LeaseEnds": 3 * time.Second} {
@@ -155,8 +155,8 @@ func TestPausedMachineDoesNotTakeTheAddressBack(t *testing.T) {
 	}
 }
 
-// waitMended waits, no longer than a heal may take, for one holder at which the clients point.
-func (s *site) waitMended(t *testing.T, clients ...*lab.Host) {
+// waitHealed waits, no longer than a heal may take, for one holder at which the clients point.
+func (s *site) waitHealed(t *testing.T, clients ...*lab.Host) {
 	t.Helper()
 	lab.Within(t, healLimit, "one holder, with the clients pointing at it", func() bool { return s.isMended(clients...) })
 }

@@ -129,7 +129,7 @@ func TestDoctorFindsAnAddressThatTheDaemonLeavesAlone(t *testing.T) {
 	h.Start()
 	want := []string{"warning one-candidate", fmt.Sprintf("broken address-in-use %s not taken program", l.Addr(100))}
 	waitFindings(t, h, append(want, fmt.Sprintf("broken stranger %s %s", l.Addr(101), stranger.MAC()))...)
-	// With no valid file doctor sends no probe, and has only the daemon's word.
+	// With no valid file doctor sends no probe, and knows only what the daemon says.
 	h.WriteConfig("grops: {}")
 	waitFindings(t, h, append(want, "broken file", fmt.Sprintf("broken stranger %s not taken %s", l.Addr(101), stranger.MAC()))...)
 }

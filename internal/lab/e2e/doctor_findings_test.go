@@ -93,7 +93,7 @@ func TestDoctorFindsASilentProgramOnTheGossipPort(t *testing.T) {
 	})
 }
 
-// With no valid file doctor asks no peer, and has only the daemon's word.
+// With no valid file doctor asks no peer, and knows only what the daemon says.
 func TestDoctorTellsPeersApartByTheDaemonsWord(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.IPv4)

@@ -130,7 +130,7 @@ func TestFloodOfARPAndNDPChangesNothing(t *testing.T) {
 	})
 }
 
-// Nothing can keep such a flood from misleading clients. They are put right after it.
+// Nothing can keep such a flood from misleading clients. They are corrected after it.
 func TestFloodOfClaimsToTheAddressMovesNothing(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 		s, f := startFloodSite(t, l)

@@ -23,20 +23,20 @@ import (
 	"vipd/internal/lab"
 )
 
-// utterance is a gossip packet, or all that one end of a stream sent.
-type utterance struct {
+// gossipMessage is a gossip packet, or all that one end of a stream sent.
+type gossipMessage struct {
 	kind     lab.FrameKind
 	from, to netip.AddrPort
 	data     []byte
 }
 
 // gossipIn returns the gossip that came in by a sniffed link.
-func gossipIn(sniffer *lab.Sniffer) []utterance {
-	var all []utterance
+func gossipIn(sniffer *lab.Sniffer) []gossipMessage {
+	var all []gossipMessage
 	for _, f := range sniffer.Frames(func(f lab.Frame) bool {
 		return !f.Outgoing && (f.SrcPort == lab.GossipPort || f.DstPort == lab.GossipPort)
 	}) {
-		u := utterance{kind: f.Kind, from: netip.AddrPortFrom(f.From, f.SrcPort), to: netip.AddrPortFrom(f.To, f.DstPort)}
+		u := gossipMessage{kind: f.Kind, from: netip.AddrPortFrom(f.From, f.SrcPort), to: netip.AddrPortFrom(f.To, f.DstPort)}
 		ip := f.Data[14:]
 		if u.data = ip[40:]; f.From.Is4() {
 			u.data = ip[20:binary.BigEndian.Uint16(ip[2:])]
@@ -47,7 +47,7 @@ func gossipIn(sniffer *lab.Sniffer) []utterance {
 			continue
 		}
 		u.data = u.data[4*int(u.data[12]>>4):]
-		if i := slices.IndexFunc(all, func(o utterance) bool { return o.kind == u.kind && o.from == u.from && o.to == u.to }); i >= 0 {
+		if i := slices.IndexFunc(all, func(o gossipMessage) bool { return o.kind == u.kind && o.from == u.from && o.to == u.to }); i >= 0 {
 			all[i].data = slices.Concat(all[i].data, u.data)
 		} else {
 			all = append(all, u)
@@ -57,7 +57,7 @@ func gossipIn(sniffer *lab.Sniffer) []utterance {
 }
 
 // replay says it again from another machine, and returns a stream's reply.
-func (u utterance) replay(t *testing.T, from *lab.Host) (reply []byte) {
+func (u gossipMessage) replay(t *testing.T, from *lab.Host) (reply []byte) {
 	t.Helper()
 	conn, err := from.DialContext(t.Context(), strings.ToLower(string(u.kind)), u.to.String())
 	if err != nil {
@@ -86,9 +86,9 @@ func TestRepeatedReorderedAndDamagedGossipIsDroppedAndCounted(t *testing.T) {
 	stranger, sniffer := l.Client(), s.holder.Sniff()
 	stream, observer := s.client.StreamEvery(s.vip, gentleRate), l.Observe(s.vip)
 	const count = 80
-	var packets []utterance
+	var packets []gossipMessage
 	lab.Eventually(t, "enough heartbeats", func() bool {
-		packets = slices.DeleteFunc(gossipIn(sniffer), func(u utterance) bool { return u.kind != lab.UDPDatagram })
+		packets = slices.DeleteFunc(gossipIn(sniffer), func(u gossipMessage) bool { return u.kind != lab.UDPDatagram })
 		return len(packets) >= count
 	})
 	sniffer.Stop()
@@ -146,11 +146,11 @@ func TestHostWithoutTheKeyLearnsNothingAndChangesNothing(t *testing.T) {
 		first.Start()
 		waitAgreed(hosts, vip)
 		second.MustVipd("move", "secret-group", "--to", first.Name)
-		var recording []utterance
+		var recording []gossipMessage
 		for _, sniffer := range sniffers {
 			recording = append(recording, gossipIn(sniffer)...)
 		}
-		if len(recording) < 50 || !slices.ContainsFunc(recording, func(u utterance) bool { return u.kind == lab.TCPSegment && len(u.data) > 100 }) {
+		if len(recording) < 50 || !slices.ContainsFunc(recording, func(u gossipMessage) bool { return u.kind == lab.TCPSegment && len(u.data) > 100 }) {
 			t.Fatalf("the recording has only %d packets, or no stream", len(recording))
 		}
 		waitAgreed(hosts, vip)

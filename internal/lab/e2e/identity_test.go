@@ -90,7 +90,7 @@ func TestHolderGetsANewAddressWhileItRuns(t *testing.T) {
 }
 
 // With no address on the subnet the holder is not eligible, so it hands over. It
-// cannot hear the successor's word, and the overlap lasts until the wire settles it.
+// cannot hear the successor's gossip, and the overlap lasts until ARP or NDP ends it.
 func TestHolderLosesItsAddressAndLaterGetsAnother(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 		s := startSite(l, lab.Config{})
@@ -142,7 +142,7 @@ func testOutsider(t *testing.T, config lab.Config, words string) {
 		time.Sleep(5 * time.Second) // past the lease
 		wantNoLoss(t, stream.Lap())
 
-		holder.PowerOff() // the two that are left go for the address, and cannot talk
+		holder.PowerOff() // the two that are left probe for the address, and cannot talk
 		stream.WaitServedBy(s.hosts.Without(holder)...)
 		time.Sleep(2 * time.Second)
 

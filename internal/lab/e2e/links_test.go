@@ -37,8 +37,8 @@ func TestLinkGoesAndReturns(t *testing.T) {
 	t.Parallel()
 	type step func(*testing.T, *lab.Link)
 	for name, fault := range map[string]struct {
-		keys, why   string
-		spoil, mend step
+		keys, why      string
+		damage, repair step
 	}{
 		"Deleted": {"", "no link on the subnet",
 			func(_ *testing.T, k *lab.Link) { k.Delete() }, func(_ *testing.T, k *lab.Link) { k.Create() }},
@@ -52,22 +52,22 @@ func TestLinkGoesAndReturns(t *testing.T) {
 			lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 				s := newFrontSite(l, fault.keys)
 				a, b := s.hosts[0], s.hosts[1]
-				fault.spoil(t, a.Link(1)) // at boot first, and then under a holder
+				fault.damage(t, a.Link(1)) // at boot first, and then under a holder
 				s.start()
 				stream := s.client.StreamEvery(s.vip, gentleRate)
 
 				for round := range 2 {
 					if round > 0 {
-						fault.spoil(t, a.Link(1))
+						fault.damage(t, a.Link(1))
 					}
 					stream.WaitServedBy(b)
 					a.WaitStatus("why it is not eligible", func(s lab.Status) bool { return s.Warns("on a", fault.why) })
 					lab.Eventually(t, "a to let go", func() bool { return !a.Holds(s.vip) })
 
 					began := time.Now()
-					fault.mend(t, a.Link(1))
+					fault.repair(t, a.Link(1))
 					stream.WaitServedBy(a)
-					t.Logf("serves %v after the link was mended", since(began))
+					t.Logf("serves %v after the link was repaired", since(began))
 					lab.Eventually(t, "b to let go", func() bool { return !b.Holds(s.vip) })
 				}
 				wantOutageUnder(t, stream.Stop(), looseFailover)

@@ -17,7 +17,7 @@ const (
 	// ways to notice a loss (the lease, memberlist's verdict) would take.
 	looseFailover = 1500 * time.Millisecond
 	// quietPeriod is how long a test watches for something that must not happen.
-	// It outlasts the longest wait of a starting host.
+	// It is longer than the longest wait of a starting host.
 	quietPeriod = 4 * time.Second
 	// gentleRate spares the CPU where single packets do not matter.
 	gentleRate = 5 * time.Millisecond

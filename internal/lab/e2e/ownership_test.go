@@ -70,7 +70,7 @@ func TestHolderKeepsSpeakingFromItsOwnAddress(t *testing.T) {
 		far := l.Segment()
 		l.Gateway(l.LAN, far)
 		// The holder is not among the peers, so it must work out its gossip address.
-		// The virtual address is the closer match for the peer's, which tempts IPv6.
+		// The virtual address is the closer match for the peer's, so IPv6 would choose it.
 		peer, holder, remote, vip := l.Host("peer"), l.Host("holder"), l.Client(far), l.Addr(10)
 		hosts := lab.Hosts{peer, holder}
 		body := lab.Group("web", vip) + "    role: lb"

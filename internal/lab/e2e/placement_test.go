@@ -213,7 +213,7 @@ func TestPoolWithTooFewAddressesNamesWhoWaits(t *testing.T) {
 	})
 }
 
-// serveReadyz starts an API server's /readyz, and writes the authority that vouches for it.
+// serveReadyz starts an API server's /readyz, and writes the authority that signed its certificate.
 func serveReadyz(t *testing.T, h *lab.Host) *atomic.Bool {
 	ready := new(atomic.Bool)
 	ready.Store(true)

@@ -67,7 +67,7 @@ func TestReloadOfABadFileChangesNothing(t *testing.T) {
 		write := func(text string) func() error {
 			return func() error { return os.WriteFile(h.ConfigPath, []byte(text), 0o600) }
 		}
-		for name, spoil := range map[string]func() error{
+		for name, damage := range map[string]func() error{
 			"empty":                     write(""),
 			"cut off after a key":       write(good[:strings.Index(good, "  web")]),
 			"cut off within an address": write(good[:len(good)-2]),
@@ -76,7 +76,7 @@ func TestReloadOfABadFileChangesNothing(t *testing.T) {
 			"unreadable":                func() error { return os.Mkdir(h.ConfigPath, 0o700) },
 			"writable by others":        func() error { return errors.Join(write(good)(), os.Chmod(h.ConfigPath, 0o666)) },
 		} {
-			if err := errors.Join(os.Remove(h.ConfigPath), spoil()); err != nil {
+			if err := errors.Join(os.Remove(h.ConfigPath), damage()); err != nil {
 				t.Fatal(err)
 			}
 			l.Notef("the file is %s", name)

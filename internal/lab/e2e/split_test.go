@@ -59,20 +59,20 @@ func (s *splitSite) healAfter(t *testing.T, length time.Duration) {
 	l := s.holder.Lab()
 	time.Sleep(time.Until(s.since.Add(length)))
 	// Linux drops idle cache entries, and announcements make no new ones, so the
-	// clients ask once more. After that only an announcement can mend a cache.
+	// clients ask once more. After that only an announcement can correct a cache.
 	s.client.WaitServed(s.vip)
 	s.nearClient.WaitServed(s.vip)
 	observer := l.Observe(s.vip)
 	l.Heal()
-	mended := func() bool {
+	healed := func() bool {
 		holders := l.Holders(s.vip)
 		return len(holders) == 1 && s.client.PointsAt(s.vip, holders[0]) && s.nearClient.PointsAt(s.vip, holders[0])
 	}
-	lab.Within(t, healLimit, "one holder, with both clients pointing at it", mended)
+	lab.Within(t, healLimit, "one holder, with both clients pointing at it", healed)
 	t.Log(observer.Lap())
 
 	waitAgreed(s.hosts, s.vip)
-	lab.Consistently(t, 2*time.Second, "both clients point at the one holder", mended)
+	lab.Consistently(t, 2*time.Second, "both clients point at the one holder", healed)
 	wantNoChange(t, observer.Stop())
 }
 

@@ -21,9 +21,9 @@ func mountDisk(t *testing.T, dir string, flags uintptr) error {
 func TestBadStateFolderCostsNoAddress(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		spoil   func(t *testing.T, dir string) error
+		damage  func(t *testing.T, dir string) error
 		warning string
-		mend    func(dir string) error // nil if the folder can be written as it is
+		repair  func(dir string) error // nil if the folder can be written as it is
 	}{
 		"full": {
 			func(t *testing.T, dir string) error {
@@ -50,7 +50,7 @@ func TestBadStateFolderCostsNoAddress(t *testing.T) {
 			l := lab.New(t, lab.IPv4)
 			s := newSite(l, lab.Config{}, "a", "b")
 			for _, h := range s.hosts {
-				if err := c.spoil(t, h.StateDir); err != nil {
+				if err := c.damage(t, h.StateDir); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -63,11 +63,11 @@ func TestBadStateFolderCostsNoAddress(t *testing.T) {
 				t.Fatal(said)
 			}
 			stream.WaitServedBy(s.standbys()...)
-			if c.mend != nil {
+			if c.repair != nil {
 				if !strings.Contains(strings.Join(strings.Fields(said.Stderr), " "), "will not outlast a restart") {
 					t.Errorf("drain does not say that it was not stored:\n%s", said)
 				}
-				if err := c.mend(h.StateDir); err != nil {
+				if err := c.repair(h.StateDir); err != nil {
 					t.Fatal(err)
 				}
 				h.WaitStatus("no warning", func(s lab.Status) bool { return !s.Warns("state file") })

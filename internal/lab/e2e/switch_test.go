@@ -174,7 +174,7 @@ func TestAnnouncementsPassASwitchThatPolices(t *testing.T) {
 		next.Link(0).Police(policed)
 		sent := next.Sniff()
 
-		// The client is silent, so only announcements can mend its cache.
+		// The client is silent, so only announcements can correct its cache.
 		began := time.Now()
 		old.PowerOff()
 		lab.Eventually(t, "the client to follow every address", func() bool {
@@ -230,6 +230,6 @@ func TestRefreshMendsAForgetfulSwitchAndAWrongCache(t *testing.T) {
 		if err := client.Netlink().NeighSet(wrong); err != nil {
 			t.Fatal(err)
 		}
-		lab.Within(t, refresh+looseFailover, "the silent client's cache to be mended", func() bool { return client.PointsAt(vip, host) })
+		lab.Within(t, refresh+looseFailover, "the silent client's cache to be corrected", func() bool { return client.PointsAt(vip, host) })
 	})
 }
