@@ -56,6 +56,8 @@ func (w *world) strike(f *fault) {
 		a := w.vips[f.b%len(w.vips)]
 		w.drop(h, a, "is removed by an operator")
 		w.later(h, time.Millisecond, election.Missing{Addrs: []netip.Addr{a}}, nil)
+	case "move", "move-address":
+		w.move(f)
 	case "rebalance":
 		if h.daemon != nil && !h.paused {
 			if transfers, err := h.daemon.PlanRebalance(""); err == nil {
@@ -67,49 +69,75 @@ func (w *world) strike(f *fault) {
 
 // applyFaults makes the world as the active faults say.
 func (w *world) applyFaults() {
-	if !w.whole() {
-		w.healedAt = w.now
-	}
-	w.loss, w.jitter = 0, 0
-	for _, row := range w.blocked {
-		clear(row)
-	}
-	for _, f := range w.active {
-		// A split parts hosts up to a, and one client, from the rest.
-		side := func(n int) bool { return n <= f.a || n == w.hosts || n == w.hosts+2 && f.b%2 == 0 }
-		for from, row := range w.blocked {
-			for to := range row {
-				switch f.kind {
-				case "cut", "carrier":
-					row[to] = row[to] || from == f.a || to == f.a
-				case "deaf":
-					row[to] = row[to] || to == f.a
-				case "mute":
-					row[to] = row[to] || from == f.a
-				case "split":
-					row[to] = row[to] || f.a < w.hosts-1 && side(from) != side(to)
-				case "partial":
-					row[to] = row[to] || from != to && (from == f.a && to == f.b || from == f.b && to == f.a)
-				}
-			}
-		}
-		switch f.kind {
-		case "loss":
-			w.loss = 0.2
-		case "delay": // and with it, reordering and repeats
-			w.jitter = w.failover / 30
-		}
+	for _, seg := range w.segments {
+		w.applySegmentFaults(seg)
 	}
 	for _, h := range w.hostNodes() {
 		w.applyHostFaults(h)
 	}
 }
 
+func (w *world) applySegmentFaults(seg *segment) {
+	if !seg.whole() {
+		seg.healedAt = w.now
+	}
+	seg.loss, seg.jitter = 0, 0
+	for _, row := range seg.blocked {
+		clear(row)
+	}
+	for _, f := range w.active {
+		if !f.strikes(seg) {
+			continue
+		}
+		for from, row := range seg.blocked {
+			for to := range row {
+				row[to] = row[to] || w.blocks(f, from, to)
+			}
+		}
+		switch f.kind {
+		case "loss":
+			seg.loss = 0.2
+		case "delay": // and with it, reordering and repeats
+			seg.jitter = w.failover / 30
+		}
+	}
+}
+
+func (f *fault) strikes(seg *segment) bool { return f.link == everyLink || f.link == 1+seg.index }
+
+// blocks reports whether f keeps the packets of one node from another.
+func (w *world) blocks(f *fault, from, to int) bool {
+	switch f.kind {
+	case "cut", "carrier":
+		return from == f.a || to == f.a
+	case "deaf":
+		return to == f.a
+	case "mute":
+		return from == f.a
+	case "split":
+		// A split parts hosts up to a, and one client, from the rest.
+		side := func(n int) bool {
+			gatewayHere := n == w.hosts+2 && f.b%2 == 0
+			return n <= f.a || n == w.hosts || gatewayHere
+		}
+		return f.a < w.hosts-1 && side(from) != side(to)
+	case "partial":
+		between := [2]int{from, to} == [2]int{f.a, f.b} || [2]int{to, from} == [2]int{f.a, f.b}
+		return between && from != to
+	}
+	return false
+}
+
 func (w *world) applyHostFaults(h *node) {
 	h.off = w.suffers(h, "power")
 	h.firewalled = slices.ContainsFunc(w.active, func(f *fault) bool { return f.kind == "firewall" && (f.a == h.index || f.b%2 == 0) })
-	if down := w.suffers(h, "carrier"); down != h.noCarrier {
-		h.noCarrier = down
+	var carrierChanged bool
+	for _, seg := range w.segments {
+		down := slices.ContainsFunc(w.active, func(f *fault) bool { return f.kind == "carrier" && f.a == h.index && f.strikes(seg) })
+		carrierChanged = carrierChanged || down != seg.noCarrier[h.index]
+		seg.noCarrier[h.index] = down
+	}
+	if carrierChanged {
 		w.deliver(h, election.LinksChanged{Links: w.links(h)})
 	}
 	if sick := w.suffers(h, "unhealthy"); sick != h.unhealthy {
@@ -125,7 +153,7 @@ func (w *world) applyHostFaults(h *node) {
 	if variant != h.variant {
 		w.logf("h%d gets file %d", h.index, variant)
 		h.variant, h.file = variant, w.file(h.index, variant)
-		w.deliver(h, election.Configured{Settings: h.file})
+		w.deliver(h, election.Configured{Settings: w.settings(h)})
 		w.later(h, 10*time.Millisecond, nil, func() { w.check(h) })
 	}
 	if paused := w.suffers(h, "pause"); paused != h.paused {
@@ -138,9 +166,4 @@ func (w *world) applyHostFaults(h *node) {
 			w.deliver(h, inbox...)
 		}
 	}
-}
-
-// whole reports whether the segment is connected.
-func (w *world) whole() bool {
-	return !slices.ContainsFunc(w.blocked, func(row []bool) bool { return slices.Contains(row, true) })
 }

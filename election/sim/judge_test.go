@@ -28,14 +28,15 @@ type judge struct {
 	broadcasts   int
 
 	calmAt   time.Duration // when the last fault ends
-	healedAt time.Duration
 	changed  time.Duration // when a kernel last gained or lost an address
 	wrongAt  time.Duration
 	waitedAt time.Duration // when a host was last waiting to pre-empt
 
 	offered  map[netip.Addr]time.Duration
 	overlaps map[[2]int]time.Duration
-	allowed  map[holding]time.Duration // when a host was last selected, or could not act
+	allowed  map[holding]time.Duration // when a host was last eligible, or could not act
+
+	nextFrameAt []time.Duration // when the rate limit allows each host its next frame
 }
 
 type holding struct {
@@ -69,12 +70,61 @@ func selects(file election.Settings, a netip.Addr) bool {
 	})
 }
 
+// eligible is selects, except that if_all_fail: release rules out an unhealthy host.
+func (h *node) eligible(a netip.Addr) bool {
+	return selects(h.file, a) && !h.mustRelease(a)
+}
+
+func (h *node) mustRelease(a netip.Addr) bool {
+	return h.unhealthy && slices.ContainsFunc(h.file.Groups, func(g election.Group) bool {
+		return g.Release && g.Checked && slices.Contains(g.Addresses, election.Address{Addr: a})
+	})
+}
+
+// paced is what a rate limit adds to every bound: the time for one host to send
+// the probes and announcements of all addresses.
+func (w *world) paced() time.Duration {
+	const framesPerAddress = 4 + 2
+	if w.rate == 0 {
+		return 0
+	}
+	return time.Duration(framesPerAddress*len(w.vips)) * time.Second / time.Duration(w.rate)
+}
+
+// started sees every new daemon, which knows nothing of what the last one sent.
+func (w *world) started(h *node) { w.nextFrameAt[h.index] = 0 }
+
+// judgeRate holds announcements and broadcast probes to the rate limit.
+func (w *world) judgeRate(h *node, f election.Frame) {
+	const timerSlack = 2 * time.Millisecond
+	limited := announces(f) || f.Kind == election.Probe && f.Peer.IsZero()
+	if w.rate == 0 || !limited {
+		return
+	}
+	next := &w.nextFrameAt[h.index]
+	if w.now < *next-timerSlack {
+		w.violate("h%d sends more than %d frames a second", h.index, w.rate)
+	}
+	*next = max(*next, w.now) + time.Second/time.Duration(w.rate)
+}
+
+// judgeAdd allows a host that is not eligible only to put back what was removed.
+func (w *world) judgeAdd(h *node, a netip.Addr) {
+	_, hadIt := h.acquired[a]
+	justRemoved := w.suffers(h, "remove") || w.now-w.changed <= 5*time.Millisecond
+	switch {
+	case hadIt && justRemoved:
+	case !selects(h.file, a):
+		w.violate("h%d adds %s, and is not selected", h.index, a)
+	case h.mustRelease(a):
+		w.violate("h%d adds %s, and is unhealthy", h.index, a)
+	}
+}
+
 // stepped sees every plan.
 func (w *world) stepped(h *node, plan *election.Plan) {
 	for _, b := range plan.Add {
-		if _, back := h.acquired[b.Prefix.Addr()]; !selects(h.file, b.Prefix.Addr()) && (!back || !w.suffers(h, "remove") && w.now-w.changed > 5*time.Millisecond) {
-			w.violate("h%d adds %s, and is not selected", h.index, b.Prefix.Addr())
-		}
+		w.judgeAdd(h, b.Prefix.Addr())
 	}
 	for _, m := range plan.Moves {
 		if m.Kind == election.Acquired && m.Group == "main" {
@@ -85,6 +135,7 @@ func (w *world) stepped(h *node, plan *election.Plan) {
 		if f.Peer.IsZero() {
 			w.broadcasts++
 		}
+		w.judgeRate(h, f)
 	}
 	var last *election.Record
 	for _, e := range plan.Send {
@@ -136,7 +187,8 @@ func (w *world) adding(h *node, a netip.Addr) {
 	w.allowed[holding{h.index, a}] = w.now
 	offered, ok := w.offered[a]
 	handover := ok && w.now-offered < time.Second+2*w.failover
-	healing := !w.whole() || w.healedAt > 0 && w.now-w.healedAt < overlapBound
+	seg := w.segmentOf(a)
+	healing := !seg.whole() || seg.healedAt > 0 && w.now-seg.healedAt < overlapBound
 	if others := w.holders(a); others != nil && !handover && !healing {
 		w.violate("h%d adds %s, which h%d has, with no handover or heal", h.index, a, others[0].index)
 	}
@@ -145,10 +197,10 @@ func (w *world) adding(h *node, a netip.Addr) {
 func (w *world) judgeTick() {
 	for _, h := range w.hostNodes() {
 		for a := range h.kernel {
-			if key := (holding{h.index, a}); selects(h.file, a) || h.daemon == nil || h.paused {
+			if key := (holding{h.index, a}); h.eligible(a) || h.daemon == nil || h.paused {
 				w.allowed[key] = w.now
-			} else if w.now-w.allowed[key] > 6*time.Second {
-				w.violate("h%d keeps an address for which it is not selected", h.index)
+			} else if w.now-w.allowed[key] > 6*time.Second+w.paced() {
+				w.violate("h%d keeps an address for which it is not eligible", h.index)
 			}
 		}
 	}
@@ -163,7 +215,7 @@ func (w *world) judgeTick() {
 	if w.preempt && w.waitingToPreempt() {
 		w.waitedAt = w.now
 	}
-	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.failover
+	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.failover + w.paced()
 	switch {
 	case wrong != "" && w.now > bound:
 		w.violate("%s", wrong)
@@ -200,7 +252,7 @@ func (w *world) judgeOverlaps() {
 					if !ok || max(x.acquired[a], y.acquired[a], x.born, y.born) > since {
 						since = w.now
 					}
-					if now[key] = since; w.now-since > overlapBound+2*w.failover {
+					if now[key] = since; w.now-since > overlapBound+2*w.failover+w.paced() {
 						w.violate("h%d and h%d both keep %s", x.index, y.index, a)
 					}
 				}
@@ -221,7 +273,7 @@ func (w *world) wrong() string {
 	count := map[*node]int{}
 	for i, a := range w.vips {
 		holders := w.holders(a)
-		wanted := slices.ContainsFunc(running, func(h *node) bool { return selects(h.file, a) })
+		wanted := slices.ContainsFunc(running, func(h *node) bool { return h.eligible(a) })
 		switch {
 		case len(holders) > 1:
 			return fmt.Sprintf("%s has %d holders", a, len(holders))
@@ -229,8 +281,8 @@ func (w *world) wrong() string {
 			return fmt.Sprintf("%s has no holder", a)
 		case len(holders) == 0:
 			continue
-		case holders[0].daemon == nil || !selects(holders[0].file, a):
-			return fmt.Sprintf("%s is on h%d, which has no daemon or is not selected", a, holders[0].index)
+		case holders[0].daemon == nil || !holders[0].eligible(a):
+			return fmt.Sprintf("%s is on h%d, which has no daemon or is not eligible", a, holders[0].index)
 		case i < w.addresses:
 			count[holders[0]]++
 		}
@@ -238,7 +290,7 @@ func (w *world) wrong() string {
 			if at := c.cache[a]; at != nil && at != holders[0] {
 				wrong := fmt.Sprintf("client %d looks for %s on h%d, not h%d", c.index-w.hosts, a, at.index, holders[0].index)
 				// Only if that host is gone may this wait for a periodic announcement.
-				if at.daemon != nil && w.now-max(w.calmAt, w.changed, at.born) > overlapBound+2*w.failover {
+				if at.daemon != nil && w.now-max(w.calmAt, w.changed, at.born) > overlapBound+2*w.failover+w.paced() {
 					w.violate("%s", wrong)
 				}
 				return wrong
@@ -247,7 +299,7 @@ func (w *world) wrong() string {
 	}
 	candidates, total := 0, 0
 	for _, h := range running {
-		if total += count[h]; selects(h.file, w.vips[0]) {
+		if total += count[h]; h.eligible(w.vips[0]) {
 			candidates++
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"vipd/election"
@@ -13,6 +12,7 @@ import (
 
 // scenario is a cluster and what happens to it. Its text form is one line for the
 // cluster and one for each fault: when, what, for how long, and to which hosts.
+// Options may follow on either kind of line, each as a name and a value.
 type scenario struct {
 	seed            uint64 // of delays and losses
 	hosts           int
@@ -22,23 +22,53 @@ type scenario struct {
 	gateway         bool
 	preempt         bool
 	faults          []fault
+
+	// The options, which are off by default.
+	second  layout
+	rate    int  // announce.rate
+	release bool // if_all_fail: release, in the main group
 }
+
+// layout says which addresses are on a second link. With none, there is no such link.
+type layout string
+
+const (
+	oneLink       layout = ""
+	mainOnSecond  layout = "main"
+	extraOnSecond layout = "extra"
+	oddOnSecond   layout = "odd" // so the main group is on both links
+)
+
+var secondLinks = []layout{mainOnSecond, extraOnSecond, oddOnSecond}
 
 type fault struct {
 	at, lasts time.Duration
 	kind      string
 	a, b      int
+
+	// The options.
+	link    int // 1 or 2, for a fault of the wire that strikes only that link
+	address int // what move-address moves
 }
 
-// forever is a fault that is not mended.
+const everyLink = 0
+
+// forever is a fault that never ends.
 const forever = time.Hour
 
-var kinds = []string{
-	"cut", "carrier", "deaf", "mute", "split", "partial", "firewall", "loss", "delay",
-	"power", "crash", "pause", "restart", "stop", "file", "unhealthy", "drain", "remove", "rebalance",
-}
+var (
+	kinds = []string{
+		"cut", "carrier", "deaf", "mute", "split", "partial", "firewall", "loss", "delay",
+		"power", "crash", "pause", "restart", "stop", "file", "unhealthy", "drain", "remove", "rebalance",
+	}
+	// These can strike one link alone.
+	wireKinds = []string{"cut", "carrier", "deaf", "mute", "split", "partial", "loss", "delay"}
+	// An operator on host a moves the main group, or one address of it, to host b.
+	moveKinds = []string{"move", "move-address"}
+)
 
-func generate(seed uint64) scenario {
+// generatePlain draws a scenario with no option and no move.
+func generatePlain(seed uint64) scenario {
 	r := rand.New(rand.NewPCG(seed, 1))
 	between := func(low, high time.Duration) time.Duration {
 		return (low + time.Duration(r.Int64N(int64(high-low)))).Round(time.Millisecond)
@@ -80,48 +110,7 @@ func generate(seed uint64) scenario {
 	return s
 }
 
-const clusterLine = "seed %d hosts %d addresses %d mode %s failover %s lease %s gateway %t preempt %t"
-
-func (s scenario) String() string {
-	text := fmt.Sprintf(clusterLine+"\n", s.seed, s.hosts, s.addresses, s.mode, s.failover, s.lease, s.gateway, s.preempt)
-	for _, f := range s.faults {
-		text += fmt.Sprintf("%s %s %s %d %d\n", f.at, f.kind, f.lasts, f.a, f.b)
-	}
-	return text
-}
-
-func parse(text string) (s scenario, err error) {
-	for line := range strings.Lines(text) {
-		var first, second string
-		durations := func(a, b *time.Duration) {
-			if err == nil {
-				*a, err = time.ParseDuration(first)
-			}
-			if err == nil {
-				*b, err = time.ParseDuration(second)
-			}
-		}
-		switch {
-		case strings.HasPrefix(line, "#") || strings.TrimSpace(line) == "":
-		case strings.HasPrefix(line, "seed"):
-			_, err = fmt.Sscanf(line, clusterLine, &s.seed, &s.hosts, &s.addresses, &s.mode, &first, &second, &s.gateway, &s.preempt)
-			durations(&s.failover, &s.lease)
-		default:
-			var f fault
-			if _, err = fmt.Sscan(line, &first, &f.kind, &second, &f.a, &f.b); err == nil && !slices.Contains(kinds, f.kind) {
-				err = fmt.Errorf("no such fault")
-			}
-			durations(&f.at, &f.lasts)
-			s.faults = append(s.faults, f)
-		}
-		if err != nil {
-			return s, fmt.Errorf("read %q: %w", line, err)
-		}
-	}
-	return s, nil
-}
-
-// vip is address i. Every third is IPv6.
+// vip is address i, if it is on the first link. Every third is IPv6.
 func vip(i int) netip.Addr {
 	if i%3 == 2 {
 		return netip.AddrFrom16([16]byte{0x20, 1, 0xd, 0xb8, 14: 1, byte(i)})
@@ -129,14 +118,38 @@ func vip(i int) netip.Addr {
 	return netip.AddrFrom4([4]byte{192, 0, 2, byte(100 + i)})
 }
 
+// address is address i. The extra group's follows those of the main group.
+func (s scenario) address(i int) netip.Addr {
+	var onSecond bool
+	switch s.second {
+	case mainOnSecond:
+		onSecond = i < s.addresses
+	case extraOnSecond:
+		onSecond = i == s.addresses
+	case oddOnSecond:
+		onSecond = i%2 == 1
+	}
+	if onSecond {
+		return onSegment(1, vip(i))
+	}
+	return vip(i)
+}
+
+func (s scenario) segmentCount() int {
+	if s.second == oneLink {
+		return 1
+	}
+	return 2
+}
+
 // file is host h's settings. Group "main" selects every host but each fourth, and
 // "extra" is one address for the odd hosts. The variants are the ways in which a
 // file differs during a roll-out.
 func (s scenario) file(h, variant int) election.Settings {
-	main := election.Group{Name: "main", Mode: s.mode, Checked: true, Preempts: s.preempt, Preempt: time.Second}
-	extra := election.Group{Name: "extra", Mode: election.Together, Addresses: []election.Address{{Addr: vip(s.addresses)}}}
+	main := election.Group{Name: "main", Mode: s.mode, Checked: true, Preempts: s.preempt, Preempt: time.Second, Release: s.release}
+	extra := election.Group{Name: "extra", Mode: election.Together, Addresses: []election.Address{{Addr: s.address(s.addresses)}}}
 	for i := range s.addresses {
-		main.Addresses = append(main.Addresses, election.Address{Addr: vip(i)})
+		main.Addresses = append(main.Addresses, election.Address{Addr: s.address(i)})
 	}
 	if s.preempt {
 		main.Priority = h % 2
@@ -159,5 +172,8 @@ func (s scenario) file(h, variant int) election.Settings {
 			main.Mode = election.Together
 		}
 	}
-	return election.Settings{Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Groups: []election.Group{extra, main}}
+	return election.Settings{
+		Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Rate: s.rate,
+		Groups: []election.Group{extra, main},
+	}
 }

@@ -114,6 +114,9 @@ func TestTheChecksCatchAMissingSafeguard(t *testing.T) {
 		{"probe", noProbe, "with no handover or heal"},
 		{"announcement after a heal", noAnnouncementAfterHeal, "looks for"},
 		{"lease", noLease, "holders"},
+		{"rate limit", noRateLimit, "frames a second"},
+		{"release", noRelease, "unhealthy"},
+		{"request for a move", noRequest, "was not made"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			for seed := uint64(1); seed < 1000; seed++ {

@@ -10,7 +10,7 @@ import (
 	"vipd/election"
 )
 
-// These stories need what a scenario cannot say: strangers, refusals, rate limits.
+// These stories need what a scenario cannot say: strangers, refusals, mistyped files.
 
 func story(t *testing.T, cluster string, prepare func(*node)) *world {
 	t.Helper()

@@ -20,9 +20,13 @@ const (
 	noProbe
 	noAnnouncementAfterHeal
 	noLease
+	noRateLimit
+	noRelease
+	noRequest
 )
 
-// world is one segment: the hosts, then two clients, and perhaps a gateway.
+// world is the hosts, then two clients, and perhaps a gateway. All of them are on
+// each of its one or two segments.
 type world struct {
 	scenario
 	broken sabotage
@@ -32,26 +36,23 @@ type world struct {
 	agenda agenda
 	serial int
 
-	nodes  []*node
-	vips   []netip.Addr
-	active []*fault
-	// blocked[a][b] says that nothing gets from node a to node b.
-	blocked [][]bool
-	loss    float64
-	jitter  time.Duration
+	nodes    []*node
+	vips     []netip.Addr
+	active   []*fault
+	segments []*segment // gossip uses the first
 	judge
 }
 
 // node is a host or, with only the first fields in use, a client or gateway.
 type node struct {
 	index int
-	mac   election.MAC
+	mac   election.MAC // on the first segment, as is addr
 	addr  netip.Addr
 	cache map[netip.Addr]*node // a client's; it is never refreshed, as by the worst of them
 
-	off, noCarrier, firewalled, noIPv6 bool
-	kernel                             map[netip.Addr]time.Duration // when each address expires
-	acquired                           map[netip.Addr]time.Duration
+	off, firewalled, noIPv6 bool
+	kernel                  map[netip.Addr]time.Duration // when each address expires
+	acquired                map[netip.Addr]time.Duration
 
 	daemon    machine
 	born      time.Duration
@@ -126,6 +127,7 @@ func (w *world) upTo(d time.Duration) time.Duration {
 func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 	w := &world{scenario: s, broken: broken, trace: trace, rand: rand.New(rand.NewPCG(s.seed, 2))}
 	w.offered, w.allowed = map[netip.Addr]time.Duration{}, map[holding]time.Duration{}
+	w.nextFrameAt = make([]time.Duration, s.hosts)
 	count := s.hosts + 2
 	if s.gateway {
 		count++
@@ -136,10 +138,12 @@ func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 			cache: map[netip.Addr]*node{}, kernel: map[netip.Addr]time.Duration{}, acquired: map[netip.Addr]time.Duration{},
 			file: s.file(i, 0),
 		})
-		w.blocked = append(w.blocked, make([]bool, count))
+	}
+	for i := range s.segmentCount() {
+		w.segments = append(w.segments, newSegment(i, count))
 	}
 	for i := range s.addresses + 1 {
-		w.vips = append(w.vips, vip(i))
+		w.vips = append(w.vips, s.address(i))
 	}
 	for _, h := range w.hostNodes() {
 		w.after(w.upTo(200*time.Millisecond), func() { w.start(h) })
@@ -154,22 +158,12 @@ func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 func (w *world) hostNodes() []*node { return w.nodes[:w.hosts] }
 func (w *world) clients() []*node   { return w.nodes[w.hosts : w.hosts+2] }
 
-func (w *world) links(h *node) []election.Link {
-	l := election.Link{Index: 2, Name: "eth0", MACs: []election.MAC{h.mac}, Up: !h.noCarrier, Addrs: []netip.Prefix{
-		netip.PrefixFrom(h.addr, 24), netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 1, 0xd, 0xb8, 15: byte(1 + h.index)}), 64),
-	}}
-	if w.gateway {
-		l.Gateways = []netip.Addr{w.nodes[w.hosts+2].addr}
-	}
-	return []election.Link{l}
-}
-
 // start runs a daemon on h, unless a fault keeps it down.
 func (w *world) start(h *node) {
 	if h.daemon != nil || w.suffers(h, "power", "crash", "stop") {
 		return
 	}
-	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: h.file, Memory: h.memory, Links: w.links(h)}
+	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: w.settings(h), Memory: h.memory, Links: w.links(h)}
 	for _, p := range w.hostNodes()[:min(3, w.hosts)] {
 		if p != h {
 			s.Peers.Peers = append(s.Peers.Peers, p.id())
@@ -178,14 +172,28 @@ func (w *world) start(h *node) {
 	for _, a := range w.vips {
 		if expiry, ok := h.kernel[a]; ok {
 			s.Leases = append(s.Leases, election.Lease{Left: max(expiry-w.now, 0).Truncate(time.Second),
-				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: 2}})
+				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: w.segmentOf(a).link()}})
 		}
 	}
 	w.logf("h%d starts", h.index)
 	h.daemon, h.born, h.inbox, h.seen = newMachine(w, h, s), w.now, nil, make([]time.Duration, w.hosts)
+	w.started(h)
 	w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
 	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
 	w.later(h, 5*time.Millisecond, nil, func() { w.gossipTick(h) })
+}
+
+// settings is h's file as its daemon gets it.
+func (w *world) settings(h *node) election.Settings {
+	s := h.file
+	switch w.broken {
+	case noRateLimit:
+		s.Rate = 0
+	case noRelease:
+		s.Groups = slices.Clone(s.Groups)
+		s.Groups[1].Release = false
+	}
+	return s
 }
 
 func (w *world) check(h *node) {
@@ -228,13 +236,7 @@ func (w *world) deliver(h *node, events ...election.Event) {
 		w.transmit(h, f)
 	}
 	w.order(h, plan)
-	if len(plan.ListNeighbours) > 0 && len(h.acquired) > 0 { // only a host that has served knows a client
-		e := election.NeighboursListed{Link: 2}
-		for _, c := range w.clients() {
-			e.Neighbours = append(e.Neighbours, election.Neighbour{Addr: c.addr, MAC: c.mac})
-		}
-		w.later(h, time.Millisecond, e, nil)
-	}
+	w.listNeighbours(h, plan.ListNeighbours)
 	if plan.Changed {
 		h.memory = h.daemon.Memory()
 	}
@@ -323,61 +325,6 @@ func (w *world) drop(h *node, a netip.Addr, how string) {
 	}
 }
 
-// carry has do run when a packet arrives, if it does.
-func (w *world) carry(from, to *node, do func()) {
-	if w.blocked[from.index][to.index] || w.loss > 0 && to.index < w.hosts && w.rand.Float64() < w.loss {
-		return
-	}
-	w.after(50*time.Microsecond+w.upTo(100*time.Microsecond+w.jitter), func() {
-		if !to.off {
-			do()
-		}
-	})
-}
-
-func (w *world) send(from *node, e election.Envelope) {
-	to := w.nodes[e.To.Addr().As4()[3]-1]
-	if from.firewalled || to.firewalled || to.daemon == nil {
-		return
-	}
-	arrive := func() { w.deliver(to, election.Received{Message: e.Message}) }
-	w.carry(from, to, arrive)
-	if w.jitter > 0 && w.rand.IntN(20) == 0 { // repeated, much later
-		w.after(w.upTo(time.Second), func() { w.carry(from, to, arrive) })
-	}
-}
-
-func (w *world) transmit(from *node, f election.Frame) {
-	announces := f.Kind == election.Announcement || f.Kind == election.AnnouncementReply
-	if f.Kind == election.Probe && w.broken == noProbe ||
-		announces && w.broken == noAnnouncementAfterHeal && w.now-from.acquired[f.Addr] > 150*time.Millisecond {
-		return
-	}
-	if announces {
-		f.Kind = election.Announcement
-	}
-	for _, to := range w.nodes {
-		if to != from && (f.Peer.IsZero() || f.Peer == to.mac) {
-			w.carry(from, to, func() { w.hear(from, to, f) })
-		}
-	}
-}
-
-func (w *world) hear(from, to *node, f election.Frame) {
-	_, has := to.kernel[f.Addr]
-	if (f.Kind == election.Probe || f.Kind == election.Query) && (has || f.Addr == to.addr) {
-		w.transmit(to, election.Frame{Kind: election.Answer, Addr: f.Addr, Peer: from.mac})
-	}
-	switch {
-	case to.index >= w.hosts:
-		if f.Kind == election.Announcement || f.Kind == election.Answer {
-			to.cache[f.Addr] = from
-		}
-	case f.Kind == election.Answer || slices.Contains(w.vips, f.Addr):
-		w.deliver(to, election.Heard{Frame: election.Frame{Kind: f.Kind, Link: 2, Addr: f.Addr, Peer: from.mac, Asker: from.addr}})
-	}
-}
-
 const tickEvery = 250 * time.Millisecond
 
 // tick runs memberlist, the clients and the judge.
@@ -390,7 +337,7 @@ func (w *world) tick() {
 	if w.now%time.Second == 0 {
 		for _, c := range w.clients() {
 			if i := slices.IndexFunc(w.vips, func(a netip.Addr) bool { return w.holders(a) == nil }); i >= 0 {
-				w.transmit(c, election.Frame{Kind: election.Query, Addr: w.vips[i]})
+				w.transmit(c, election.Frame{Kind: election.Query, Link: w.segmentOf(w.vips[i]).link(), Addr: w.vips[i]})
 			}
 		}
 	}
@@ -415,10 +362,6 @@ func (w *world) gossipTick(h *node) {
 			w.deliver(h, election.Died{Host: p.id()})
 		}
 	}
-}
-
-func (w *world) joined(a, b *node) bool {
-	return !w.blocked[a.index][b.index] && !w.blocked[b.index][a.index]
 }
 
 func (w *world) holders(a netip.Addr) (hosts []*node) {

@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+)
+
+// segment is one Ethernet, with subnets of its own. Every node has a link to it.
+type segment struct {
+	index int
+	// blocked[a][b] says that nothing gets from node a to node b.
+	blocked   [][]bool
+	noCarrier []bool
+	loss      float64
+	jitter    time.Duration
+	healedAt  time.Duration
+}
+
+func newSegment(index, nodes int) *segment {
+	seg := &segment{index: index, noCarrier: make([]bool, nodes)}
+	for range nodes {
+		seg.blocked = append(seg.blocked, make([]bool, nodes))
+	}
+	return seg
+}
+
+// firstLink is the kernel's index of the link to the first segment.
+const firstLink = 2
+
+func (seg *segment) link() int { return firstLink + seg.index }
+
+// whole reports whether the segment is connected.
+func (seg *segment) whole() bool {
+	return !slices.ContainsFunc(seg.blocked, func(row []bool) bool { return slices.Contains(row, true) })
+}
+
+// mac is n's MAC on the segment. The nodes' MACs have another order on each.
+func (seg *segment) mac(n *node) election.MAC {
+	mac := n.mac
+	mac[1], mac[2] = mac[1]+byte(128*seg.index), byte(seg.index)
+	return mac
+}
+
+func (seg *segment) addr(n *node) netip.Addr { return onSegment(seg.index, n.addr) }
+
+var secondSubnet4, secondSubnet6 = netip.MustParsePrefix("198.51.100.0/24"), netip.MustParsePrefix("2001:db8:1::/64")
+
+// onSegment moves an address of the first segment to the same place in another's subnet.
+func onSegment(index int, a netip.Addr) netip.Addr {
+	if index == 0 {
+		return a
+	}
+	if a.Is4() {
+		b := secondSubnet4.Addr().As4()
+		b[3] = a.As4()[3]
+		return netip.AddrFrom4(b)
+	}
+	b, subnet := a.As16(), secondSubnet6.Addr().As16()
+	copy(b[:8], subnet[:8])
+	return netip.AddrFrom16(b)
+}
+
+func (w *world) segmentOf(a netip.Addr) *segment {
+	if secondSubnet4.Contains(a) || secondSubnet6.Contains(a) {
+		return w.segments[1]
+	}
+	return w.segments[0]
+}
+
+// joined reports whether the wire lets two hosts gossip.
+func (w *world) joined(a, b *node) bool {
+	blocked := w.segments[0].blocked
+	return !blocked[a.index][b.index] && !blocked[b.index][a.index]
+}
+
+func (w *world) links(h *node) (links []election.Link) {
+	addr6 := netip.AddrFrom16([16]byte{0x20, 1, 0xd, 0xb8, 15: byte(1 + h.index)})
+	for i, seg := range w.segments {
+		l := election.Link{
+			Index: seg.link(), Name: []string{"eth0", "eth1"}[i], MACs: []election.MAC{seg.mac(h)}, Up: !seg.noCarrier[h.index],
+			Addrs: []netip.Prefix{netip.PrefixFrom(seg.addr(h), 24), netip.PrefixFrom(onSegment(i, addr6), 64)},
+		}
+		if w.gateway {
+			l.Gateways = []netip.Addr{seg.addr(w.nodes[w.hosts+2])}
+		}
+		links = append(links, l)
+	}
+	return links
+}
+
+func (w *world) listNeighbours(h *node, links []int) {
+	if len(h.acquired) == 0 { // only a host that has served knows a client
+		return
+	}
+	for _, seg := range w.segments {
+		if !slices.Contains(links, seg.link()) {
+			continue
+		}
+		e := election.NeighboursListed{Link: seg.link()}
+		for _, c := range w.clients() {
+			e.Neighbours = append(e.Neighbours, election.Neighbour{Addr: seg.addr(c), MAC: seg.mac(c)})
+		}
+		w.later(h, time.Millisecond, e, nil)
+	}
+}
+
+// carry has do run when a packet arrives, if it does.
+func (w *world) carry(seg *segment, from, to *node, do func()) {
+	lossy := seg.loss > 0 && to.index < w.hosts
+	if seg.blocked[from.index][to.index] || lossy && w.rand.Float64() < seg.loss {
+		return
+	}
+	w.after(50*time.Microsecond+w.upTo(100*time.Microsecond+seg.jitter), func() {
+		if !to.off {
+			do()
+		}
+	})
+}
+
+func (w *world) send(from *node, e election.Envelope) {
+	seg, to := w.segments[0], w.nodes[e.To.Addr().As4()[3]-1]
+	if from.firewalled || to.firewalled || to.daemon == nil {
+		return
+	}
+	arrive := func() { w.deliver(to, election.Received{Message: e.Message}) }
+	w.carry(seg, from, to, arrive)
+	if seg.jitter > 0 && w.rand.IntN(20) == 0 { // repeated, much later
+		w.after(w.upTo(time.Second), func() { w.carry(seg, from, to, arrive) })
+	}
+}
+
+func announces(f election.Frame) bool {
+	return f.Kind == election.Announcement || f.Kind == election.AnnouncementReply
+}
+
+func (w *world) sabotaged(from *node, f election.Frame) bool {
+	switch w.broken {
+	case noProbe:
+		return f.Kind == election.Probe
+	case noAnnouncementAfterHeal:
+		return announces(f) && w.now-from.acquired[f.Addr] > 150*time.Millisecond
+	}
+	return false
+}
+
+func (w *world) transmit(from *node, f election.Frame) {
+	if w.sabotaged(from, f) {
+		return
+	}
+	if announces(f) {
+		f.Kind = election.Announcement
+	}
+	seg := w.segments[f.Link-firstLink]
+	for _, to := range w.nodes {
+		if to != from && (f.Peer.IsZero() || f.Peer == seg.mac(to)) {
+			w.carry(seg, from, to, func() { w.hear(seg, from, to, f) })
+		}
+	}
+}
+
+func (w *world) hear(seg *segment, from, to *node, f election.Frame) {
+	_, has := to.kernel[f.Addr]
+	asks := f.Kind == election.Probe || f.Kind == election.Query
+	if asks && (has || f.Addr == seg.addr(to)) {
+		w.transmit(to, election.Frame{Kind: election.Answer, Link: f.Link, Addr: f.Addr, Peer: seg.mac(from)})
+	}
+	switch {
+	case to.index >= w.hosts:
+		if f.Kind == election.Announcement || f.Kind == election.Answer {
+			to.cache[f.Addr] = from
+		}
+	case f.Kind == election.Answer || slices.Contains(w.vips, f.Addr):
+		w.deliver(to, election.Heard{Frame: election.Frame{Kind: f.Kind, Link: f.Link, Addr: f.Addr, Peer: seg.mac(from), Asker: seg.addr(from)}})
+	}
+}
