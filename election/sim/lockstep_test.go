@@ -28,7 +28,10 @@ var (
 
 func init() {
 	newMachine = func(w *world, h *node, s election.Start) machine {
-		return newPair(w, h, s)
+		if wild, ok := wildOf(w); ok {
+			return wild.newHost(h, s)
+		}
+		return newPair(w, h, 0, s)
 	}
 }
 
@@ -56,10 +59,10 @@ type pair struct {
 	equality
 }
 
-func newPair(w *world, h *node, s election.Start) *pair {
+func newPair(w *world, h *node, now time.Duration, s election.Start) *pair {
 	p := &pair{w: w, host: h.index, rand: rand.New(rand.NewPCG(w.seed, s.Instance))}
 	defer p.explainPanic()
-	p.old, p.new = old.New(0, as[old.Start](deepCopy(s))), election.New(0, s)
+	p.old, p.new = old.New(now, as[old.Start](deepCopy(s))), election.New(now, s)
 	return p
 }
 
@@ -70,14 +73,18 @@ func (p *pair) explainPanic() {
 		return
 	}
 	var events strings.Builder
-	for _, e := range p.events {
+	for _, e := range p.events[:min(len(p.events), 50)] {
 		fmt.Fprintf(&events, "  %T%+v\n", e, e)
 		if r, ok := e.(election.Received); ok && r.Message.Record != nil {
 			fmt.Fprintf(&events, "    with the record %+v\n", *r.Message.Record)
 		}
 	}
-	panic(fmt.Sprintf("LOCKSTEP: seed %d, host h%d, at %v\n%v\nthe step's %d events:\n%sthe scenario:\n%s",
-		p.w.seed, p.host, p.w.now, cause, len(p.events), &events, p.w.scenario))
+	kind := "seed"
+	if _, ok := wildOf(p.w); ok {
+		kind = "wild seed"
+	}
+	panic(fmt.Sprintf("LOCKSTEP: %s %d, host h%d, at %v\n%v\nthe step's %d events:\n%sthe scenario:\n%s",
+		kind, p.w.seed, p.host, p.w.now, cause, len(p.events), &events, p.w.scenario))
 }
 
 func (p *pair) Step(now time.Duration, events ...election.Event) election.Plan {
