@@ -5,10 +5,12 @@ package sim
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
+	"testing"
 	"unsafe"
 
 	"vipd/election"
@@ -235,4 +237,41 @@ func sameMemory(a, b election.Memory) bool {
 
 func sameAnswer(a, b answer) bool {
 	return slices.EqualFunc(a.Transfers, b.Transfers, sameTransfer) && a.Error == b.Error && a.Busy == b.Busy
+}
+
+// No step writes a set or a reason as text or bytes.
+func TestLockstepSetsAndReasons(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 8))
+	for range 20_000 {
+		var addrs []netip.Addr
+		for range r.IntN(12) {
+			addrs = append(addrs, onSegment(r.IntN(2), vip(r.IntN(20))))
+		}
+		was, is := old.NewSet(addrs...), election.NewSet(addrs...)
+		wasBytes, wasErr := was.MarshalBinary()
+		isBytes, isErr := is.MarshalBinary()
+		if a, b := fmt.Sprintf("%v %d %x %v", was, was.Len(), wasBytes, wasErr), fmt.Sprintf("%v %d %x %v", is, is.Len(), isBytes, isErr); a != b {
+			t.Fatalf("old %s, new %s", a, b)
+		}
+		if len(wasBytes) > 0 {
+			wasBytes[r.IntN(len(wasBytes))] = byte(r.IntN(256))
+			wasBytes = wasBytes[:len(wasBytes)-r.IntN(2)]
+		}
+		wasErr, isErr = was.UnmarshalBinary(wasBytes), is.UnmarshalBinary(wasBytes)
+		if a, b := fmt.Sprint(was, wasErr), fmt.Sprint(is, isErr); a != b {
+			t.Fatalf("from %x: old %s, new %s", wasBytes, a, b)
+		}
+	}
+	for _, code := range []old.Code{
+		"", "later", old.NotSelected, old.NotConfigured, old.NoLinkOnSubnet, old.NoSuchLink, old.LinkDown, old.Connecting,
+		old.Disconnected, old.IsDrained, old.IsStopping, old.Unhealthy, old.ChecksPending, old.HeldBack, old.CannotAdd,
+		old.OwnAddress, old.OtherProgram, old.Reserved,
+	} {
+		for _, detail := range []string{"", "detail"} {
+			was, is := old.Reason{Code: code, Detail: detail}, election.Reason{Code: election.Code(code), Detail: detail}
+			if was.String() != is.String() {
+				t.Errorf("old %q, new %q", was, is)
+			}
+		}
+	}
 }

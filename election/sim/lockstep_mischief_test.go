@@ -20,6 +20,7 @@ var mischiefs = []mischief{
 	oddFile, oddFile, oddFile, oddFile, oddLinks, oddLinks, oddLinks, oddLinks, oddStart, oddPeers, oddRecords,
 	newMAC, newLinkIndex, newGossipAddress, stranger, stranger, proxy, proxy, noise, refusals, slowKernel,
 	operator, operator, oddChecks, stalls, moreFaults, moreFaults, flapping, strayEvents, replays,
+	impersonated, stuckSuccessors, rivals,
 }
 
 func (w *wild) anyVIP(r *rand.Rand) netip.Addr {
@@ -93,9 +94,9 @@ func editFile(w *wild, s *election.Settings, host int, r *rand.Rand) {
 	case 1:
 		s.Refresh = pick(r, 0, 500*time.Millisecond, 3*time.Second)
 	case 2:
-		s.Failover = pick[time.Duration](r, 50, 150, 600, 2000) * time.Millisecond
+		s.Failover = time.Duration(pick(r, 50, 150, 600, 2000)) * time.Millisecond
 	case 3:
-		s.Lease = pick[time.Duration](r, 1, 4, 10) * time.Second
+		s.Lease = time.Duration(pick(r, 1, 4, 10)) * time.Second
 	case 4:
 		s.Rate = pick(r, 0, 1, 3, 20, 5000)
 	case 5:
@@ -388,7 +389,7 @@ func refusals(w *wild, q *quirks, r *rand.Rand) func() {
 }
 
 func slowKernel(w *wild, q *quirks, r *rand.Rand) func() {
-	delay := pick[time.Duration](r, 5, 80, 400, 1500, 7000, 30_000) * time.Millisecond
+	delay := time.Duration(pick(r, 5, 80, 400, 1500, 7000, 30_000)) * time.Millisecond
 	q.editEvent.add(func(e *election.Event) {
 		if _, ok := (*e).(election.Renewed); ok {
 			*e = election.Renewed{Took: w.upTo(delay)}
@@ -482,5 +483,55 @@ func replays(w *wild, q *quirks, _ *rand.Rand) func() {
 		if sent := pick(w.r, w.quirks...).sent; len(sent) > 0 {
 			w.deliver(q.node, election.Received{Message: pick(w.r, sent...)})
 		}
+	})
+}
+
+// impersonated has a proxy go on answering for a host that is gone.
+func impersonated(w *wild, q *quirks, r *rand.Rand) func() {
+	w.schedule(&fault{kind: pick(r, "crash", "power", "pause"), lasts: time.Minute, a: q.index})
+	for _, other := range w.quirks {
+		w.answers(other, func(f election.Frame, reply func(election.FrameKind, election.MAC)) {
+			if mac := w.segmentOf(f.Addr).mac(q.node); f.Peer.IsZero() || f.Peer == mac {
+				reply(election.Answer, mac)
+			}
+		})
+	}
+	return nil
+}
+
+// stuckSuccessors has a host leave while the others never finish adding, or never begin.
+func stuckSuccessors(w *wild, q *quirks, r *rand.Rand) func() {
+	begin := r.IntN(2) == 0
+	for _, other := range w.quirks {
+		if other == q {
+			continue
+		}
+		other.editEvent.add(func(event *election.Event) {
+			switch e := (*event).(type) {
+			case election.Added:
+				*event = nil
+			case election.Received:
+				if !begin {
+					e.Message.Record = nil
+					*event = e
+				}
+			}
+		})
+	}
+	w.deliver(q.node, pick[election.Event](r, election.Stop{}, election.Drain{On: true}, election.Drain{On: true, Force: true}))
+	w.endsAt = max(w.endsAt, min(w.now+pick(r, 8*time.Second, 27*time.Second), time.Minute))
+	return nil
+}
+
+// rivals are more machines than a host keeps track of, and all announce one address.
+func rivals(w *wild, q *quirks, r *rand.Rand) func() {
+	a := w.anyVIP(r)
+	return w.repeat(time.Second, func() {
+		var events []election.Event
+		for range 30 {
+			frame := election.Frame{Kind: election.Announcement, Link: w.segmentOf(a).link(), Addr: a, Peer: strangeMAC(r, 60)}
+			events = append(events, election.Heard{Frame: frame})
+		}
+		w.deliver(q.node, events...)
 	})
 }

@@ -22,6 +22,7 @@ import (
 
 var (
 	sameSleep = flag.Bool("same-sleep", false, "fail where the two elections differ in Plan.Sleep")
+	quick     = flag.Bool("quick", false, "compare View and Links in only an eighth of the steps that say nothing has changed")
 
 	totals struct{ steps, questions, sleepDiffers atomic.Uint64 }
 )
@@ -107,14 +108,11 @@ func (p *pair) Step(now time.Duration, events ...election.Event) election.Plan {
 	if thorough || !p.samePlan(&was, &is) {
 		mustAgree("Plan", was, is)
 	}
-	if was, is := as[election.View](p.old.View()), p.new.View(); thorough || !p.sameView(&was, &is) {
-		mustAgree("View", was, is)
+	if !*quick || is.Changed || thorough || p.w.serial%8 == 0 {
+		p.compareViews(thorough)
 	}
 	if was, is := as[election.Memory](p.old.Memory()), p.new.Memory(); thorough || !sameMemory(was, is) {
 		mustAgree("Memory", was, is)
-	}
-	if was, is := as[[]election.LinkView](p.old.Links()), p.new.Links(); thorough || !slices.EqualFunc(was, is, sameLinkView) {
-		mustAgree("Links", was, is)
 	}
 	if was, is := as[election.Counts](p.old.Counts()), p.new.Counts(); was != is {
 		mustAgree("Counts", was, is)
@@ -132,6 +130,16 @@ func (p *pair) Step(now time.Duration, events ...election.Event) election.Plan {
 		p.ask()
 	}
 	return is
+}
+
+// compareViews takes over half of the harness's time.
+func (p *pair) compareViews(thorough bool) {
+	if was, is := as[election.View](p.old.View()), p.new.View(); thorough || !p.sameView(&was, &is) {
+		mustAgree("View", was, is)
+	}
+	if was, is := as[[]election.LinkView](p.old.Links()), p.new.Links(); thorough || !slices.EqualFunc(was, is, sameLinkView) {
+		mustAgree("Links", was, is)
+	}
 }
 
 // ask puts an operator's questions to both, often with bad arguments.

@@ -55,6 +55,7 @@ type wild struct {
 	bulk     []netip.Addr // a third group
 	bulkMode election.Mode
 	steps    uint64
+	endsAt   time.Duration
 }
 
 // quirks outlast a host's daemon. The edits are applied in order.
@@ -130,7 +131,7 @@ func runWild(seed uint64) (steps uint64) {
 		f.a, f.b, f.address = f.a%s.hosts, f.b%s.hosts, f.address%s.addresses
 	}
 
-	w := &wild{world: newWorld(s, intact, nil), r: r, bulkMode: pick(r, election.Together, election.Spread, election.Spread)}
+	w := &wild{world: newWorld(s, intact, nil), r: r, endsAt: lasts, bulkMode: pick(r, election.Together, election.Spread, election.Spread)}
 	wilds.Store(w.world, w)
 	defer wilds.Delete(w.world)
 	w.calmAt = 3 * forever // the judge rests
@@ -146,7 +147,7 @@ func runWild(seed uint64) (steps uint64) {
 		w.plot(lasts)
 	}
 	// Some mischief makes the hosts spin.
-	for turns := 0; w.now < lasts && turns < 1_000_000; turns++ {
+	for turns := 0; w.now < w.endsAt && turns < 1_000_000; turns++ {
 		w.advance()
 	}
 	return w.steps
