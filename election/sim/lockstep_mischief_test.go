@@ -388,13 +388,17 @@ func refusals(w *wild, q *quirks, r *rand.Rand) func() {
 	})
 }
 
-func slowKernel(w *wild, q *quirks, r *rand.Rand) func() {
-	delay := time.Duration(pick(r, 5, 80, 400, 1500, 7000, 30_000)) * time.Millisecond
+func slowRenewals(w *wild, q *quirks, delay time.Duration) {
 	q.editEvent.add(func(e *election.Event) {
 		if _, ok := (*e).(election.Renewed); ok {
 			*e = election.Renewed{Took: w.upTo(delay)}
 		}
 	})
+}
+
+func slowKernel(w *wild, q *quirks, r *rand.Rand) func() {
+	delay := time.Duration(pick(r, 5, 80, 400, 1500, 7000, 30_000)) * time.Millisecond
+	slowRenewals(w, q, delay)
 	return q.editPlan.add(func(plan *election.Plan) {
 		if len(plan.Remove)+len(plan.Add)+len(plan.Renew) > 0 {
 			orders := deepCopy(election.Plan{Remove: plan.Remove, Add: plan.Add, Renew: plan.Renew, Lease: plan.Lease})

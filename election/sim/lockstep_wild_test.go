@@ -111,14 +111,17 @@ func runWild(seed uint64) (steps uint64) {
 		s.second = pick(r, secondLinks...)
 	}
 	lasts, strikes, bulk := time.Duration(8+r.IntN(12))*time.Second, 1+r.IntN(10), 0
-	switch n := r.IntN(400); {
+	switch n := seed % 400; {
 	case n == 0:
-		s.hosts, s.failover, s.lease = 3, 3*time.Second, 30*time.Second
-		s.faults = append(s.faults, fault{at: time.Minute, lasts: 2 * forever, kind: pick(r, "power", "stop"), a: 2})
-		lasts, strikes = 70*time.Minute, 60
+		// The fourth host is no listed peer, so it is forgotten.
+		s.hosts, s.failover, s.lease = 4, 3*time.Second, 30*time.Second
+		s.faults = append(s.faults, fault{at: time.Minute, lasts: 2 * forever, kind: pick(r, "power", "stop"), a: 3})
+		lasts, strikes = 70*time.Minute, pick(r, 3, 40)
 	case n == 1:
 		s.hosts, bulk, lasts = min(s.hosts, 3), 1000+r.IntN(2000), 7*time.Second
-	case n < 6:
+	case n < 4:
+		s.hosts, bulk = min(s.hosts, 2), 300+r.IntN(300)
+	case n < 8:
 		s.hosts, s.failover, bulk, lasts = 17+r.IntN(8), max(s.failover, 300*time.Millisecond), r.IntN(2)*70, 10*time.Second
 	case n < 20:
 		s.hosts, bulk = min(s.hosts, 4), 30+r.IntN(100)
@@ -143,11 +146,14 @@ func runWild(seed uint64) (steps uint64) {
 	for _, h := range w.hostNodes() {
 		w.quirks = append(w.quirks, &quirks{node: h, port: h.id().Port(), batches: bulk > 200 || r.IntN(5) == 0, clock: clock(r.IntN(3))})
 	}
+	if bulk > 200 { // only then can slow renewals stretch the lease
+		slowRenewals(w, w.quirks[0], 2*time.Second)
+	}
 	for range strikes {
 		w.plot(lasts)
 	}
 	// Some mischief makes the hosts spin.
-	for turns := 0; w.now < w.endsAt && turns < 1_000_000; turns++ {
+	for turns := 0; w.now < w.endsAt && turns < 2_000_000; turns++ {
 		w.advance()
 	}
 	return w.steps
