@@ -1,0 +1,92 @@
+package problem
+
+// Kind names a problem, for scripts and for doctor. A kind's name, its meaning and
+// the form of its subject never change. A later release may add kinds.
+type Kind string
+
+// Kinds about the answering host. They have no subject.
+const (
+	NoGossipAddress  Kind = "no-gossip-address"
+	LinksNotListed   Kind = "links-not-listed"
+	LinkNotHeard     Kind = "link-not-heard"
+	ReloadFailed     Kind = "reload-failed"
+	RestartNeeded    Kind = "restart-needed"
+	StateNotRead     Kind = "state-not-read"
+	StateNotWritten  Kind = "state-not-written"
+	EgressFailed     Kind = "egress-failed"
+	MetricsNotServed Kind = "metrics-not-served"
+	DNSNotServed     Kind = "dns-not-served"
+	FileWarning      Kind = "file-warning"
+	PeersUnresolved  Kind = "peers-unresolved"
+)
+
+// Kinds about a member or a listed peer. The subject is its gossip address.
+const (
+	PeerWrongKey     Kind = "peer-wrong-key"
+	PeerOtherCluster Kind = "peer-other-cluster"
+	PeerRefuses      Kind = "peer-refuses"
+	PeerSilent       Kind = "peer-silent"
+	PeerUnreachable  Kind = "peer-unreachable"
+)
+
+// Kinds about gossip from other hosts than those. The subject is their addresses.
+const (
+	GossipWrongKey     Kind = "gossip-wrong-key"
+	GossipOtherCluster Kind = "gossip-other-cluster"
+)
+
+// Kinds about members that are alive. The subject is their names.
+const (
+	SameName    Kind = "same-name"
+	FilesDiffer Kind = "files-differ"
+)
+
+// Kinds about virtual addresses, which are the subject.
+const (
+	OwnAddress        Kind = "own-address"
+	OtherProgram      Kind = "other-program"
+	ReservedAddress   Kind = "reserved-address"
+	OtherVipdHolds    Kind = "other-vipd-holds"
+	MemberAnswers     Kind = "member-answers"
+	StrangerAnswers   Kind = "stranger-answers"
+	StrangerAnnounces Kind = "stranger-announces"
+)
+
+// Kinds about a group, which is the subject.
+const (
+	NoHostSelected  Kind = "no-host-selected"
+	NoHostEligible  Kind = "no-host-eligible"
+	NoHostHealthy   Kind = "no-host-healthy"
+	TooFewAddresses Kind = "too-few-addresses"
+	HookFailed      Kind = "hook-failed"
+)
+
+// Kinds about a group on one host, with the subject GROUP/HOST. They have the
+// names of the reasons that vipd why gives.
+const (
+	NoLinkOnSubnet Kind = "no-link-on-subnet"
+	NoSuchLink     Kind = "no-such-link"
+	LinkDown       Kind = "link-down"
+	Disconnected   Kind = "disconnected"
+	Unhealthy      Kind = "unhealthy"
+	HeldBack       Kind = "held-back"
+	CannotAdd      Kind = "cannot-add"
+)
+
+// Kinds about a port, with the subject GROUP/PORT/PROTOCOL.
+const (
+	NoLiveBackend          Kind = "no-live-backend" // with no subject where it counts further ports
+	IPVSServiceTaken       Kind = "ipvs-service-taken"
+	PersistenceUnsupported Kind = "persistence-unsupported"
+)
+
+// Kinds about the answering host's balancer. They have no subject.
+const (
+	ForwardingFailed   Kind = "forwarding-failed"
+	SysctlNotSet       Kind = "sysctl-not-set"
+	ModulesUnused      Kind = "modules-unused"
+	CountersIncomplete Kind = "counters-incomplete"
+)
+
+// Unknown is a problem that this release has no kind for. It has no fixed subject.
+const Unknown Kind = "unknown"

@@ -1,0 +1,91 @@
+// Package settings puts the file into the terms of the election, which knows
+// nothing of the file.
+package settings
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"vipd/election"
+	"vipd/internal/config"
+)
+
+// From is the file as the election needs it.
+func From(cfg *config.Config, release string) election.Settings {
+	s := election.Settings{
+		Name: cfg.Node.Name, Roles: cfg.Node.Roles, Labels: cfg.Node.Labels, Release: release,
+		Failover: cfg.Cluster.Failover, Lease: cfg.Cluster.Lease,
+		Refresh: cfg.Announce.Refresh, Rate: cfg.Announce.Rate,
+	}
+	for _, g := range cfg.Groups {
+		s.Groups = append(s.Groups, Group(g, cfg.Node))
+	}
+	return s
+}
+
+// Group is one group of the file, as it applies to a host.
+func Group(g config.Group, node config.Node) election.Group {
+	out := election.Group{
+		Name: g.Name, Mode: election.Mode(g.Mode), Excluded: g.Hosts.Explain(node),
+		Priority: g.Priority, Preempts: g.Preempts, Preempt: g.Preempt,
+		Release: g.IfAllFail == config.Release, Terms: terms(g),
+	}
+	out.Checked = out.Excluded == "" && len(g.Checks) > 0
+	for _, a := range g.Addresses {
+		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface})
+	}
+	return out
+}
+
+// terms are the settings of g that should be the same on all hosts, where they
+// are not the default. Links, priorities, checks and hooks may rightly differ.
+// Hosts compare only the keys in TermKeys, so a later release can add others.
+func terms(g config.Group) map[string]string {
+	t := map[string]string{}
+	if hosts := g.Hosts.String(); hosts != (config.Hosts{}).String() {
+		t["hosts"] = shorten(hosts)
+	}
+	if g.Preempts {
+		t["preempt"] = g.Preempt.String()
+	}
+	if g.IfAllFail == config.Release {
+		t["if_all_fail"] = string(g.IfAllFail)
+	}
+	if g.Egress {
+		t["egress"] = "true"
+	}
+	if len(g.Ports) > 0 {
+		var ports []string
+		for _, p := range g.Ports {
+			ports = append(ports, fmt.Sprintf("%d/%s", p.Port, p.Protocol))
+		}
+		t["ports"] = shorten(strings.Join(ports, " "))
+	}
+	return t
+}
+
+// TermKeys are the keys of a group's Terms that this release compares.
+var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports"}
+
+// shorten keeps a long text comparable.
+func shorten(text string) string {
+	const keep = 80
+	if runes := []rune(text); len(runes) > keep {
+		sum := sha256.Sum256([]byte(text))
+		return fmt.Sprintf("%s... (digest %x)", string(runes[:keep]), sum[:4])
+	}
+	return text
+}
+
+// Addresses are those of all groups.
+func Addresses(cfg *config.Config) election.Set {
+	var all []netip.Addr
+	for _, g := range cfg.Groups {
+		for _, a := range g.Addresses {
+			all = append(all, a.Addr)
+		}
+	}
+	return election.NewSet(all...)
+}

@@ -1,0 +1,46 @@
+package settings
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"vipd/internal/config"
+)
+
+func TestGroupsAsTheyApplyToThisHost(t *testing.T) {
+	cfg, err := config.Parse("vipd.yaml", []byte(`
+cluster: {key: `+strings.Repeat("B", 42)+`E=}
+node: {name: a, role: web}
+groups:
+  db: {role: db, addresses: 192.0.2.20, checks: {link: eth0}, preempt: 30s, if_all_fail: release, egress: true, ports: [80]}
+  web: {addresses: 192.0.2.10-11, checks: {link: eth0}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	groups := From(cfg, "1.2.3").Groups
+	db, web := groups[0], groups[1]
+	if db.Excluded == "" || db.Checked || web.Excluded != "" || !web.Checked {
+		t.Errorf("only web selects this host, and is checked here: %+v", groups)
+	}
+	// Hosts of different releases compare these.
+	want := map[string]string{"hosts": "role db", "preempt": "30s", "if_all_fail": "release", "egress": "true", "ports": "80/tcp"}
+	if !maps.Equal(db.Terms, want) || len(web.Terms) > 0 {
+		t.Errorf("got the terms %v and %v", db.Terms, web.Terms)
+	}
+	if !slices.Equal(slices.Sorted(maps.Keys(want)), slices.Sorted(slices.Values(TermKeys))) {
+		t.Errorf("the keys that are compared are %v", TermKeys)
+	}
+	if got := Addresses(cfg).String(); got != "192.0.2.10-192.0.2.11,192.0.2.20" {
+		t.Errorf("got the addresses %s", got)
+	}
+}
+
+func TestLongTermsStayComparable(t *testing.T) {
+	long := strings.Repeat("x", 500)
+	if a, b := shorten(long+"a"), shorten(long+"b"); a == b || len(a) > 120 {
+		t.Errorf("got %q and %q", a, b)
+	}
+}
