@@ -1,0 +1,68 @@
+// Package hold is the kernel's side of holding addresses. The election says what
+// to hold, and a Keeper has each Stage do its part of that.
+//
+// Stages work on sets. An address goes through them in order, and is reported as
+// added, and so announced, only after the last. They are released in reverse. The
+// daemon's stages are the ports and then the addresses, so that the first client
+// of an address finds its ports in place.
+package hold
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"vipd/election"
+)
+
+// BatchSize is how many addresses to work on at a time. So the first addresses are
+// announced while the rest are added, and a handover does not wait for a whole
+// round of renewals.
+const BatchSize = 32
+
+// Stage is one part of holding. One goroutine calls all of its methods, which may
+// wait for the kernel. They must not change the sets that they are given.
+type Stage interface {
+	// Adopt is the first call, with what an earlier process left in the kernel.
+	// An error ends the keeper.
+	Adopt(set []election.Binding) error
+	// Acquire does the stage's part, and gives each binding of the set to next
+	// once, as ready or as refused. It may do so a batch at a time.
+	Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next Next)
+	// Renew extends what would expire. It must not bring back what the kernel has
+	// lost, since another host may have taken the address.
+	Renew(Renewal)
+	// Release undoes Acquire. The set may have bindings that the stage does not hold.
+	Release(set []election.Binding)
+}
+
+// Next takes the results of a stage's Acquire.
+type Next interface {
+	// Ready runs the later stages for a batch, which may be empty. During a long
+	// order it also calls Renew on every stage, the calling one too.
+	Ready(batch []election.Binding)
+	// Refuse gives up a batch. The earlier stages release it.
+	Refuse(batch []election.Binding, cause error)
+}
+
+// Renewal is one batch of a round of renewals.
+type Renewal struct {
+	Set   []election.Binding
+	Lease time.Duration
+	First bool // of its round
+}
+
+// Verifier is a Stage whose work another program can undo.
+type Verifier interface {
+	// Verify compares the kernel with what the stage holds.
+	Verify()
+}
+
+// Addrs returns the addresses of a set.
+func Addrs(set []election.Binding) []netip.Addr {
+	addrs := make([]netip.Addr, len(set))
+	for i, b := range set {
+		addrs[i] = b.Prefix.Addr()
+	}
+	return addrs
+}
