@@ -1,5 +1,9 @@
 // Package daemon wires vipd together. One loop owns the election; everything that
 // can block runs beside it, and either sends it events or follows its snapshots.
+//
+// A daemon has the parts that last as long as the process. A session has those
+// that depend on the gossip address: the election, its loop and its sockets. The
+// rules are all in other packages.
 package daemon
 
 import (
@@ -10,7 +14,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,7 +22,11 @@ import (
 	"vipd/internal/control"
 	"vipd/internal/health"
 	"vipd/internal/hook"
+	"vipd/internal/journal"
 	"vipd/internal/metrics"
+	"vipd/internal/operate"
+	"vipd/internal/problem"
+	"vipd/internal/state"
 	"vipd/systemd"
 )
 
@@ -31,19 +38,10 @@ type Options struct {
 	Signals <-chan os.Signal
 }
 
-// SetupError is a failure that starting again will not mend.
+// SetupError is a failure that starting again will not fix.
 type SetupError struct{ error }
 
 func (e SetupError) Unwrap() error { return e.error }
-
-// ending is how the daemon has been asked to end.
-type ending int32
-
-const (
-	keepRunning ending = iota
-	restarting
-	stopping
-)
 
 // A stop or restart waits this long for hooks.
 const (
@@ -51,29 +49,24 @@ const (
 	hooksAtRestart = 2 * time.Second
 )
 
+// daemon is the parts that last as long as the process.
 type daemon struct {
-	Options
+	opts     Options
 	log      *slog.Logger
 	level    *slog.LevelVar
 	notifier *systemd.Notifier
 
-	cfg      atomic.Pointer[config.Config]
+	inputs   *inputs
 	reloadMu sync.Mutex
-	ending   atomic.Int32
-	// news wakes the loop after a change to cfg, verdicts or ending.
-	news chan struct{}
 
-	checks    *health.Groups
-	verdictMu sync.Mutex
-	verdicts  map[string]health.State
-
-	hooks   *hook.Runner
-	store   *store
-	ports   *ports
-	metrics *metrics.Server
-	journal journal
-	notes   notes
-	opMu    sync.Mutex // one drain, move or rebalance at a time
+	problems *problem.Board
+	checks   *health.Groups
+	hooks    *hook.Runner
+	store    *state.Store
+	ports    *ports
+	metrics  *metrics.Server
+	journal  *journal.Journal
+	operator *operate.Operator
 
 	// session is nil while this host has no address to gossip from.
 	session atomic.Pointer[session]
@@ -95,8 +88,7 @@ func Run(opts Options) error {
 	}
 	defer server.Close()
 
-	d := &daemon{Options: opts, level: new(slog.LevelVar), notifier: systemd.NewNotifier(),
-		news: make(chan struct{}, 1), verdicts: map[string]health.State{}}
+	d := &daemon{opts: opts, level: new(slog.LevelVar), notifier: systemd.NewNotifier(), problems: new(problem.Board)}
 	log := systemd.NewLog(d.level)
 	d.log = log.Logger()
 	// The log and the notifier outlive the rest, to carry its last words.
@@ -110,19 +102,27 @@ func Run(opts Options) error {
 }
 
 func (d *daemon) run(cfg *config.Config, server *control.Server) error {
-	d.checks = health.NewGroups(d.checked)
+	d.inputs = newInputs(d.log)
+	d.checks = health.NewGroups(d.inputs.verdicts.Set)
 	d.hooks = hook.New(d.log)
-	d.ports = newPorts(d)
-	d.store = openStore(d.StateDir, &d.notes)
+	d.ports = newPorts(d.log)
+	d.store = state.OpenStore(d.opts.StateDir, d.problems)
+	d.metrics = metrics.New(metrics.Source{
+		State: d.measure, Alive: d.alive,
+		Trouble: func(err error) { d.problems.Set(problem.MetricsNotServed, err) },
+	})
+	d.journal = journal.New(d.log, d.metrics.Observe)
+	d.operator = operate.New(d.log, d.store.Remember)
 	d.use(cfg)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	tasks, ctx := errgroup.WithContext(ctx)
-	d.startMetrics(ctx, tasks)
+	tasks.Go(func() error { return d.metrics.Run(ctx) })
 	tasks.Go(func() error { return d.checks.Run(ctx) })
 	tasks.Go(func() error { return d.hooks.Run(ctx) })
-	tasks.Go(func() error { return d.ports.run(ctx) })
+	tasks.Go(func() error { return d.ports.balancer.Run(ctx) })
+	tasks.Go(func() error { return d.ports.dns.Run(ctx) })
 	tasks.Go(func() error { return server.Serve(ctx, d.handle) })
 	tasks.Go(func() error { return d.followSignals(ctx) })
 	tasks.Go(func() error {
@@ -135,114 +135,30 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	return tasks.Wait()
 }
 
+// use puts a configuration into effect.
+func (d *daemon) use(cfg *config.Config) {
+	d.level.Set(cfg.LogLevel)
+	checks := health.ChecksOf(cfg)
+	d.inputs.verdicts.Retain(checks)
+	d.inputs.cfg.Store(cfg)
+	d.checks.Configure(checks)
+	d.metrics.Configure(cfg.Metrics.Listen)
+	d.inputs.wakeLoop()
+}
+
 // finish follows the last session. A restart leaves forwarding in place.
 func (d *daemon) finish(ctx context.Context) error {
 	wait, message := hooksAtRestart, "exiting for a restart; addresses stay in place"
 	var err error
-	if d.wanted() == stopping {
+	if d.inputs.wanted() == stopping {
 		wait, message = hooksAtStop, "stopped"
-		err = d.ports.close()
+		err = d.ports.balancer.Close()
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	if d.hooks.Wait(ctx); d.wanted() == restarting {
-		d.leaveHooks()
+	if d.hooks.Wait(ctx); d.inputs.wanted() == restarting {
+		leaveHooks(d.hooks, d.store)
 	}
 	d.log.Info(message)
 	return err
-}
-
-func (d *daemon) wanted() ending { return ending(d.ending.Load()) }
-
-func (d *daemon) followSignals(ctx context.Context) error {
-	// A reload reads the disk, and must not hold up a stop.
-	reloads := make(chan struct{}, 1)
-	var reloader sync.WaitGroup
-	defer reloader.Wait()
-	reloader.Go(func() {
-		for await(ctx, reloads) {
-			_, _ = d.reload(ctx, false) // it logs its failure
-		}
-	})
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case sig := <-d.Signals:
-			switch sig {
-			case syscall.SIGHUP:
-				signal(reloads)
-				continue
-			case syscall.SIGUSR2:
-				d.ending.CompareAndSwap(int32(keepRunning), int32(restarting))
-			default:
-				d.ending.Store(int32(stopping))
-			}
-			d.notifier.Stopping()
-			signal(d.news)
-		}
-	}
-}
-
-// use puts a configuration into effect.
-func (d *daemon) use(cfg *config.Config) {
-	d.level.Set(cfg.LogLevel)
-	checks := map[string][]config.Check{}
-	for _, g := range cfg.Groups {
-		if g.Hosts.Match(cfg.Node) && len(g.Checks) > 0 {
-			checks[g.Name] = g.Checks
-		}
-	}
-	d.verdictMu.Lock()
-	for group := range d.verdicts {
-		if checks[group] == nil {
-			delete(d.verdicts, group)
-		}
-	}
-	d.verdictMu.Unlock()
-	d.cfg.Store(cfg)
-	d.checks.Configure(checks)
-	d.configureMetrics()
-	signal(d.news)
-}
-
-func (d *daemon) checked(group string, state health.State) {
-	d.verdictMu.Lock()
-	before := d.verdicts[group]
-	d.verdicts[group] = state
-	d.verdictMu.Unlock()
-	signal(d.news)
-	switch {
-	case state.Verdict == health.Failing && before.Verdict != health.Failing:
-		d.log.Warn("checks fail", "group", group, "cause", state.Detail)
-	case state.Verdict == health.Passing:
-		d.log.Info("checks pass", "group", group)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// await waits for a signal, and reports false if ctx ended instead.
-func await(ctx context.Context, c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// pause waits for d, and reports false if ctx ended instead.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"vipd/internal/doctor"
 	"vipd/internal/gossip"
 	"vipd/internal/netif"
+	"vipd/internal/settings"
 )
 
 // Admit reads the file as a start does, and returns why a daemon would refuse it on
@@ -43,13 +44,13 @@ func Inspect(ctx context.Context, cfg *config.Config) (doctor.Host, error) {
 		}
 	}
 	self := netip.AddrPortFrom(netip.IPv4Unspecified(), cfg.Cluster.Port)
-	var bind binding
-	if bind, host.NoGossip = chooseBind(cfg, links, peers); host.NoGossip == nil {
-		self = netip.AddrPortFrom(bind.addr, cfg.Cluster.Port)
+	var choice gossip.Choice
+	if choice, host.NoGossip = gossip.ChooseAddress(cfg, links, peers, netif.RouteTo); host.NoGossip == nil {
+		self = netip.AddrPortFrom(choice.Addr, cfg.Cluster.Port)
 		host.Gossip = self
 	}
-	listed := otherPeers(self, links, cfg.Cluster.Peers, peers)
-	machine := election.New(0, election.Start{Self: self, Instance: 1, Settings: settings(cfg, ""), Links: links, Peers: listed})
+	listed := gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers)
+	machine := election.New(0, election.Start{Self: self, Instance: 1, Settings: settings.From(cfg, ""), Links: links, Peers: listed})
 	machine.Step(0)
 	host.Peers, host.Groups = listed.Peers, machine.View().Members[0].Record.Groups
 	return host, nil

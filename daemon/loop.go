@@ -8,6 +8,9 @@ import (
 
 	"vipd/election"
 	"vipd/internal/health"
+	"vipd/internal/operate"
+	"vipd/internal/settings"
+	"vipd/internal/snapshot"
 )
 
 // batchLimit bounds what one step takes from one source, so that a flood from it
@@ -29,8 +32,8 @@ func (s *session) loop(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-timer.C:
-		case <-s.news:
-			batch = s.readNews(batch)
+		case <-s.inputs.changed:
+			batch = s.readInputs(batch)
 		case call = <-s.calls:
 		case first = <-sources[0]:
 		case first = <-sources[1]:
@@ -63,30 +66,25 @@ func (s *session) loop(ctx context.Context) {
 	}
 }
 
-// readNews turns what the rest of the daemon has changed into events.
-func (s *session) readNews(batch []election.Event) []election.Event {
-	if cfg := s.cfg.Load(); cfg != s.applied {
-		s.noteHooks(s.applied, cfg)
+var verdicts = map[health.Verdict]election.Verdict{
+	health.Pending: election.Pending, health.Passing: election.Passing, health.Failing: election.Failing,
+}
+
+// readInputs turns what the rest of the daemon has changed into events.
+func (s *session) readInputs(batch []election.Event) []election.Event {
+	if cfg := s.inputs.cfg.Load(); cfg != s.applied {
+		s.hooks.configure(cfg, s.machine.HasOrphans())
 		s.applied = cfg
-		batch = append(batch, election.Configured{Settings: settings(cfg, s.Release)})
-		signal(s.relist)
+		batch = append(batch, election.Configured{Settings: settings.From(cfg, s.release)})
+		signal(s.hostChanged)
 	}
-	s.verdictMu.Lock()
-	for group, state := range s.verdicts {
-		verdict := election.Pending
-		switch state.Verdict {
-		case health.Passing:
-			verdict = election.Passing
-		case health.Failing:
-			verdict = election.Failing
-		}
-		batch = append(batch, election.Checked{Group: group, Verdict: verdict, Detail: state.Detail})
+	for group, state := range s.inputs.verdicts.All() {
+		batch = append(batch, election.Checked{Group: group, Verdict: verdicts[state.Verdict], Detail: state.Detail})
 	}
-	s.verdictMu.Unlock()
-	switch {
-	case s.wanted() == stopping:
+	switch wanted := s.inputs.wanted(); {
+	case wanted == stopping:
 		batch = append(batch, election.Stop{})
-	case s.wanted() == restarting || s.rebind.Load():
+	case wanted == restarting || s.rebind.Load():
 		batch = append(batch, election.Restart{})
 	}
 	return batch
@@ -107,13 +105,11 @@ func (s *session) carryOut(plan *election.Plan) {
 		}
 	}
 	for _, m := range plan.Moves {
-		s.moved(m)
+		s.journal.Record(m)
+		s.hooks.moved(m)
 	}
 	if plan.Changed {
-		s.generation.Add(1)
-		for _, f := range s.followers {
-			signal(f)
-		}
+		s.feed.Changed()
 	}
 }
 
@@ -134,4 +130,22 @@ func (s *session) call(ctx context.Context, f func()) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// Emit hands the loop an event, and waits for room if it must.
+func (s *session) Emit(e election.Event) {
+	select {
+	case s.events <- e:
+	case <-s.done:
+	}
+}
+
+// Current returns the election's present state.
+func (s *session) Current(ctx context.Context) (*snapshot.Snapshot, error) {
+	return s.feed.Current(ctx)
+}
+
+// Consult runs f in the loop, with the election and a new snapshot of it.
+func (s *session) Consult(ctx context.Context, f func(operate.Planner, *snapshot.Snapshot)) error {
+	return s.call(ctx, func() { f(s.machine, s.feed.Take()) })
 }

@@ -8,22 +8,24 @@ import (
 	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/control"
+	"vipd/internal/problem"
+	"vipd/internal/prose"
 )
 
 // reload applies the file's differences. A bad file changes nothing.
 func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, error) {
 	d.reloadMu.Lock()
 	defer d.reloadMu.Unlock()
-	if !dryRun && d.wanted() == keepRunning {
+	if !dryRun && d.inputs.wanted() == keepRunning {
 		d.notifier.Reloading()
 		defer d.notifier.Ready()
 	}
-	old := d.cfg.Load()
+	old := d.inputs.cfg.Load()
 	next, changes, err := d.load(old)
 	if err != nil {
 		if !dryRun {
 			first, _, _ := strings.Cut(err.Error(), "\n")
-			d.notes.set(noteReload, fmt.Errorf("the last reload failed, so the earlier settings are in use: %s", first))
+			d.problems.Set(problem.ReloadFailed, fmt.Errorf("the last reload failed, so the earlier settings are in use: %s", first))
 			d.log.Error("reload failed; nothing changed", "error", err)
 		}
 		return control.Reloaded{}, err
@@ -40,10 +42,10 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 		}
 		d.log.Info("reload", "change", c.Text, "needs_restart", c.NeedsRestart)
 	}
-	d.notes.set(noteReload, nil)
-	d.notes.set(noteRestart, nil)
+	d.problems.Set(problem.ReloadFailed, nil)
+	d.problems.Set(problem.RestartNeeded, nil)
 	if waiting != nil {
-		d.notes.set(noteRestart, fmt.Errorf("a restart is needed to apply %s", list(waiting)))
+		d.problems.Set(problem.RestartNeeded, fmt.Errorf("a restart is needed to apply %s", prose.List(waiting)))
 	}
 	d.use(next)
 	d.log.Info("reloaded", "changes", len(changes))
@@ -63,7 +65,7 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 
 // load reads the file, and keeps the running values of what needs a restart.
 func (d *daemon) load(old *config.Config) (*config.Config, []config.Change, error) {
-	next, err := config.LoadSecure(d.Config)
+	next, err := config.LoadSecure(d.opts.Config)
 	if err == nil {
 		err = config.CheckCutOff(old, next)
 	}

@@ -19,7 +19,7 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Find what is wrong with this host and its network",
 		Long: "Check the file, the peers, the addresses, the links, the kernel and the\n" +
-			"firewall, and say how to mend each fault. It works with the daemon running or\n" +
+			"firewall, and say how to fix each fault. It works with the daemon running or\n" +
 			"not, needs root, and changes nothing. It exits 1 if anything is broken.",
 		Example: "  sudo vipd doctor\n  sudo vipd doctor --json | jq -r '.findings[].kind'",
 		Args:    onlyConfigFlag,

@@ -24,7 +24,7 @@ func newStatusCommand() *cobra.Command {
 		Short: "Show members, groups, holders, backends and warnings",
 		Long: "Show the cluster as this host sees it. A terminal gets long lists of addresses\n" +
 			"cut short; a pipe and --json get them whole.",
-		Example: "  vipd status --watch\n  vipd status --json | jq -r '.warnings[]'",
+		Example: "  vipd status --watch\n  vipd status --json | jq -r '.problems[].kind'",
 		Args:    noArguments,
 	}
 	c := clientFlags(cmd)

@@ -7,6 +7,7 @@ import (
 
 	"vipd/internal/balance/ipvs"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // maxFronts bounds the pairs of an address and a port on one host.
@@ -61,11 +62,11 @@ func Admit(cfg *config.Config) error {
 	return errors.Join(errs...)
 }
 
-// moduleWarnings covers the case that Admit lets pass, so that one file can serve
+// moduleProblems covers the case that Admit lets pass, so that one file can serve
 // hosts with and without IPVS.
-func moduleWarnings(cfg *config.Config) []string {
+func moduleProblems(cfg *config.Config) []problem.Problem {
 	if len(cfg.Balancer.Modules) == 0 || ipvs.Available() == nil {
 		return nil
 	}
-	return []string{"balancer.modules has no effect on this host, because its kernel has no IPVS."}
+	return []problem.Problem{{Kind: problem.ModulesUnused, Text: "balancer.modules has no effect on this host, because its kernel has no IPVS."}}
 }

@@ -13,10 +13,12 @@ import (
 	"sync"
 	"time"
 
+	"vipd/election"
 	"vipd/internal/balance/ipvs"
 	"vipd/internal/balance/nft"
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // verdictWait is how long Prepare waits for a first verdict on a port that would
@@ -29,7 +31,7 @@ type Balancer struct {
 	kernel   kernel
 	owner    owner // Run's, and then Close's
 	sweeper  *sweeper
-	wake     signal // the picture has changed
+	wake     signal // the cluster has changed
 	verdict  signal // a check has changed its mind
 	tampered signal
 
@@ -49,7 +51,7 @@ type applied struct {
 	active   map[netip.Addr]bool
 	engine   engine // nil while this host has nothing to forward
 	err      error
-	warnings []string
+	problems []problem.Problem
 	next     chan struct{} // closed when there is a newer result
 }
 
@@ -75,13 +77,13 @@ func New(log *slog.Logger) *Balancer {
 	return b
 }
 
-// Update hands over the latest picture. It never blocks.
+// Update hands over the latest state of the cluster. It never blocks.
 func (b *Balancer) Update(c Cluster) {
 	b.mu.Lock()
 	was := b.latest
 	b.latest = c
 	b.mu.Unlock()
-	if c.Config != was.Config || hasPorts(c.Config) && !reflect.DeepEqual(c, was) {
+	if c.Config != was.Config || HasPorts(c.Config) && !reflect.DeepEqual(c, was) {
 		b.wake.raise()
 	}
 }
@@ -141,9 +143,15 @@ func (b *Balancer) Prepare(ctx context.Context, addrs []netip.Addr) error {
 	}
 }
 
+// Balanced returns those of addrs that have ports.
+func Balanced(cfg *config.Config, addrs []netip.Addr) election.Set {
+	found, _ := withPorts(cfg, addrs)
+	return election.NewSet(found...)
+}
+
 // withPorts returns those of addrs that have ports, and their groups.
 func withPorts(cfg *config.Config, addrs []netip.Addr) (found []netip.Addr, groups []string) {
-	if !hasPorts(cfg) {
+	if !HasPorts(cfg) {
 		return nil, nil
 	}
 	asked := map[netip.Addr]bool{}

@@ -4,10 +4,12 @@ import (
 	"net/netip"
 	"slices"
 
+	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/snapshot"
 )
 
-// Cluster is the daemon's picture of the world. It must not change once it has
+// Cluster is what the balancer needs to know of the cluster. It must not change once it has
 // been handed over.
 type Cluster struct {
 	Config  *config.Config
@@ -35,31 +37,47 @@ type Member struct {
 	Serves, Unsure map[string]bool
 }
 
-// Own returns the member's addresses that clients can reach, gossip address first.
-func (m Member) Own() []netip.Addr {
-	var own []netip.Addr
-	add := func(a netip.Addr) {
-		if a.IsGlobalUnicast() && !slices.Contains(own, a) {
-			own = append(own, a)
+// ClusterOf works out, from a snapshot, which members can be backends of which groups.
+func ClusterOf(snap *snapshot.Snapshot) Cluster {
+	c := Cluster{Config: snap.Config, Settled: !snap.Starting()}
+	if !HasPorts(snap.Config) {
+		return c
+	}
+	for i, m := range snap.Members {
+		if m.Record != nil {
+			c.Members = append(c.Members, memberOf(snap, i))
 		}
 	}
-	add(m.Gossip)
-	for _, p := range m.Addrs {
-		add(p.Addr())
+	c.Held = map[netip.Addr]bool{}
+	for a := range snap.AllAddresses() {
+		if a.Local >= election.Adding {
+			c.Held[a.Addr] = true
+		}
 	}
-	return own
+	return c
 }
 
-// Primary returns the first of Own in each family.
-func (m Member) Primary() []netip.Addr {
-	var addrs []netip.Addr
-	for _, is6 := range []bool{false, true} {
-		if a, ok := m.address(is6, nil); ok {
-			addrs = append(addrs, a)
+func memberOf(snap *snapshot.Snapshot, i int) Member {
+	m := snap.Members[i]
+	member := Member{
+		Node: config.Node{Name: m.Record.Name, Roles: m.Record.Roles, Labels: m.Record.Labels},
+		Self: i == 0, Gossip: m.ID.Addr(), Addrs: snap.LinkAddrs(i), Drained: m.Record.Drained,
+		Alive: snap.HostUp(i), Silent: m.State == election.Silent,
+		Serves: map[string]bool{}, Unsure: map[string]bool{},
+	}
+	for _, g := range snap.Config.Groups {
+		switch snap.Service(i, g) {
+		case snapshot.ServiceUp:
+			member.Serves[g.Name] = true
+		case snapshot.ServiceUnknown:
+			member.Unsure[g.Name] = true
 		}
 	}
-	return addrs
+	return member
 }
+
+// Own returns the member's addresses that clients can reach, gossip address first.
+func (m Member) Own() []netip.Addr { return snapshot.Reachable(m.Gossip, m.Addrs) }
 
 // address picks the address at which the member is a backend: one on the subnet
 // of a front, else its first of that family.
@@ -82,6 +100,7 @@ func ofFamily(addrs []netip.Addr, is6 bool) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return a.Is6() != is6 })
 }
 
-func hasPorts(cfg *config.Config) bool {
+// HasPorts reports whether any group of the file has ports.
+func HasPorts(cfg *config.Config) bool {
 	return slices.ContainsFunc(cfg.Groups, func(g config.Group) bool { return len(g.Ports) > 0 })
 }

@@ -12,6 +12,7 @@ import (
 	"vipd/internal/balance/nft"
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // An engine forwards connections in the kernel.
@@ -26,8 +27,8 @@ type engine interface {
 }
 
 type outcome struct {
-	rewritten bool     // rules were missing, so flows may have begun without them
-	warnings  []string // about ports that could not be set up as asked
+	rewritten bool              // rules were missing, so flows may have begun without them
+	problems  []problem.Problem // about ports that could not be set up as asked
 }
 
 // kernel is the state that the engines share.
@@ -123,17 +124,19 @@ func (ipvsEngine) admit(p config.Port) error { return ipvs.Load(p.Scheduler) }
 func (e ipvsEngine) apply(want rules.Set) (outcome, error) {
 	// The table first: a backend needs its masquerade before its first connection.
 	rewritten, tableErr := e.table.Apply(want, false)
-	warnings, mended, err := e.services.Apply(want.Services)
+	problems, restored, err := e.services.Apply(want.Services)
 	if err != nil {
 		// It may have worked from an old reading, and now takes a new one.
-		warnings, mended, err = e.services.Apply(want.Services)
+		problems, restored, err = e.services.Apply(want.Services)
 	}
 	for _, s := range want.Services {
-		if s.Shared && s.Persistence > 0 && slices.ContainsFunc(s.Backends, func(b rules.Backend) bool { return b.Addr.Port() != s.Port }) {
-			warnings = append(warnings, fmt.Sprintf("Port %d/%s of group %s is also a backend and has persistence, so IPVS cannot send it to backends on other ports: use the nftables engine.", s.Port, s.Protocol, s.Group))
+		otherPort := slices.ContainsFunc(s.Backends, func(b rules.Backend) bool { return b.Addr.Port() != s.Port })
+		if s.Shared && s.Persistence > 0 && otherPort {
+			problems = append(problems, problem.New(problem.PersistenceUnsupported, problem.OfPort(s.Group, s.Port, string(s.Protocol)),
+				"Port %d/%s of group %s is also a backend and has persistence, so IPVS cannot send it to backends on other ports: use the nftables engine.", s.Port, s.Protocol, s.Group))
 		}
 	}
-	return outcome{rewritten || mended, warnings}, errors.Join(tableErr, err)
+	return outcome{rewritten || restored, problems}, errors.Join(tableErr, err)
 }
 
 func (ipvsEngine) count(have rules.Set) (map[rules.Target]rules.Count, error) {

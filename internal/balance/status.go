@@ -1,19 +1,19 @@
 package balance
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // Status is this host's view of every port.
 type Status struct {
 	Engine   config.Engine // empty while this host forwards nothing
 	Ports    []Port
-	Warnings []string
+	Problems []problem.Problem
 }
 
 // Role is what a host does for a port.
@@ -68,13 +68,13 @@ type Backend struct {
 // not hold up forwarding.
 func (b *Balancer) Status() Status {
 	now := b.result()
-	status := Status{Ports: slices.Clone(now.plan.ports), Warnings: now.allWarnings()}
+	status := Status{Ports: slices.Clone(now.plan.ports), Problems: now.allProblems()}
 	var counts map[rules.Target]rules.Count
 	if now.engine != nil && len(now.plan.rules.Services) > 0 {
 		status.Engine = now.engine.name()
 		var err error
 		if counts, err = now.engine.count(now.plan.rules); err != nil && now.err == nil {
-			status.Warnings = append(status.Warnings, fmt.Sprintf("The ports' counters are incomplete: %v.", err))
+			status.Problems = append(status.Problems, problem.New(problem.CountersIncomplete, "", "The ports' counters are incomplete: %v.", err))
 		}
 	}
 	for i := range status.Ports {
@@ -100,10 +100,10 @@ func (p Port) refuses() bool {
 	return p.Role != Elsewhere && !slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.live || b.State == Checking })
 }
 
-func (a *applied) allWarnings() []string {
-	warnings := slices.Clone(a.warnings)
+func (a *applied) allProblems() []problem.Problem {
+	problems := slices.Clone(a.problems)
 	if a.err != nil {
-		warnings = append(warnings, fmt.Sprintf("Ports are not forwarded as configured: %v.", a.err))
+		problems = append(problems, problem.New(problem.ForwardingFailed, "", "Ports are not forwarded as configured: %v.", a.err))
 	}
 	const named = 5
 	refusing := 0
@@ -112,11 +112,12 @@ func (a *applied) allWarnings() []string {
 			continue
 		}
 		if refusing++; refusing <= named {
-			warnings = append(warnings, fmt.Sprintf("Port %d/%s of group %s has no live backend, so its clients are refused.", p.Port, p.Protocol, p.Group))
+			problems = append(problems, problem.New(problem.NoLiveBackend, problem.OfPort(p.Group, p.Port, string(p.Protocol)),
+				"Port %d/%s of group %s has no live backend, so its clients are refused.", p.Port, p.Protocol, p.Group))
 		}
 	}
 	if refusing > named {
-		warnings = append(warnings, fmt.Sprintf("%d more ports have no live backend.", refusing-named))
+		problems = append(problems, problem.New(problem.NoLiveBackend, "", "%d more ports have no live backend.", refusing-named))
 	}
-	return warnings
+	return problems
 }

@@ -10,6 +10,7 @@ import (
 	"vipd/internal/balance/nft"
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 const (
@@ -36,14 +37,14 @@ type worker struct {
 
 	cfg            *config.Config // that the following two were chosen for
 	engine         engine
-	moduleWarnings []string
+	moduleProblems []problem.Problem
 
 	legacy  *rules.Legacy // nil until the kernel has been read
 	wasLive map[rules.Target]bool
 	last    *applied
 	cleared bool // the kernel is known to hold nothing of ours
 
-	toldMended time.Time
+	toldRestored time.Time
 }
 
 func (w *worker) run(ctx context.Context) {
@@ -98,7 +99,7 @@ func (w *worker) run(ctx context.Context) {
 		if tune == nil {
 			tune = time.After(pollSysctls)
 		}
-		if _, byIPVS := w.last.engine.(ipvsEngine); !byIPVS || w.kernel.services.Idle() && len(w.last.warnings) == 0 {
+		if _, byIPVS := w.last.engine.(ipvsEngine); !byIPVS || w.kernel.services.Idle() && len(w.last.problems) == 0 {
 			poll = nil
 		} else if poll == nil {
 			poll = time.After(pollIPVS)
@@ -106,7 +107,7 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
-// round brings the kernel in line with the latest picture, and reports whether
+// round brings the kernel in line with the latest Cluster, and reports whether
 // it should be repeated even if nothing changes.
 func (w *worker) round(ctx context.Context) (again bool) {
 	w.mu.Lock()
@@ -114,17 +115,17 @@ func (w *worker) round(ctx context.Context) (again bool) {
 	w.promised = nil
 	w.mu.Unlock()
 	w.presence.promise(time.Now(), promised)
-	if c.Config == nil || hasPorts(c.Config) && !slices.ContainsFunc(c.Members, func(m Member) bool { return m.Self }) {
+	if c.Config == nil || HasPorts(c.Config) && !slices.ContainsFunc(c.Members, func(m Member) bool { return m.Self }) {
 		return false // too early to tell what an earlier process's rules are worth
 	}
 	if c.Config != w.cfg {
-		w.cfg, w.moduleWarnings = c.Config, moduleWarnings(c.Config)
+		w.cfg, w.moduleProblems = c.Config, moduleProblems(c.Config)
 		w.engine = nil
 	}
 	unsure := w.presence.update(time.Now(), c)
 	now := &applied{cluster: c, active: w.presence.active, plan: w.makePlan(c), next: make(chan struct{})}
 	result, err := w.apply(now)
-	now.err, now.warnings = err, slices.Concat(w.moduleWarnings, result.warnings)
+	now.err, now.problems = err, slices.Concat(w.moduleProblems, result.problems)
 	// After the rules, which let a check of this host's own port through.
 	w.checker.run(ctx, now.plan.checks)
 	w.tell(now, result)
@@ -137,7 +138,7 @@ func (w *worker) round(ctx context.Context) (again bool) {
 }
 
 func (w *worker) makePlan(c Cluster) plan {
-	if !hasPorts(c.Config) {
+	if !HasPorts(c.Config) {
 		w.legacy, w.wasLive = &rules.Legacy{}, nil
 		return plan{}
 	}
@@ -196,7 +197,7 @@ func (w *worker) apply(now *applied) (outcome, error) {
 	}
 	if tuneErr != nil {
 		// A warning and no more: the address and the local backends still work.
-		result.warnings = append(result.warnings, "Backends on other hosts may be out of reach: "+tuneErr.Error()+".")
+		result.problems = append(result.problems, problem.New(problem.SysctlNotSet, "", "Backends on other hosts may be out of reach: %v.", tuneErr))
 	}
 	w.sweeper.follow(want, byIPVS, result.rewritten)
 	return result, err
@@ -216,13 +217,13 @@ func (w *worker) tell(now *applied, result outcome) {
 	case now.engine == nil:
 	case last.engine == nil || last.err != nil || last.engine.name() != now.engine.name():
 		w.log.Info("forwarding ports", "engine", now.engine.name())
-	case result.rewritten && time.Since(w.toldMended) > time.Minute:
-		w.toldMended = time.Now()
+	case result.rewritten && time.Since(w.toldRestored) > time.Minute:
+		w.toldRestored = time.Now()
 		w.log.Warn("restored forwarding rules that another program changed or removed")
 	}
-	for _, warning := range now.warnings {
-		if !slices.Contains(last.warnings, warning) {
-			w.log.Warn(warning)
+	for _, p := range now.problems {
+		if !slices.Contains(last.problems, p) {
+			w.log.Warn(p.Text)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // The JSON of these types is what --json prints. Fields may be added, and never
@@ -13,11 +14,13 @@ import (
 
 // Status is one host's view of the cluster.
 type Status struct {
-	Node     string   `json:"node"`
-	Cluster  string   `json:"cluster"`
-	Members  []Member `json:"members"`
-	Groups   []Group  `json:"groups"`
-	Warnings []string `json:"warnings"`
+	Node    string   `json:"node"`
+	Cluster string   `json:"cluster"`
+	Members []Member `json:"members"`
+	Groups  []Group  `json:"groups"`
+	// Warnings are the texts of Problems, in the same order.
+	Warnings []string          `json:"warnings"`
+	Problems []problem.Problem `json:"problems"`
 	Balancer
 }
 
@@ -120,4 +123,12 @@ type Move struct {
 type Progress struct {
 	Done  int `json:"done"`
 	Total int `json:"total"`
+}
+
+// NameOrNull is a host's name as JSON gives it: null for nobody.
+func NameOrNull(name string) *string {
+	if name == "" {
+		return nil
+	}
+	return &name
 }

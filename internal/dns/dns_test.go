@@ -201,10 +201,10 @@ func TestListenAndZoneFollowUpdates(t *testing.T) {
 		t.Fatal(err)
 	}
 	s := run(t, sample("127.0.0.1:5303"))
-	lab.Eventually(t, "a warning of the busy port", func() bool { return len(s.Warnings()) == 1 })
+	lab.Eventually(t, "a warning of the busy port", func() bool { return len(s.Problems()) == 1 })
 	busy.Close()
 	lab.Eventually(t, "the freed port to be taken", func() bool {
-		return answered("udp", "127.0.0.1:5303", "web.lb.example.") && s.Warnings() == nil
+		return answered("udp", "127.0.0.1:5303", "web.lb.example.") && s.Problems() == nil
 	})
 
 	moved := sample("127.0.0.1:5304")

@@ -4,13 +4,13 @@ package dns
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"sync/atomic"
 	"time"
 
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // retryListen is the wait before a port that was in use is tried again.
@@ -34,7 +34,7 @@ type Server struct {
 	wake    chan struct{}
 	data    atomic.Pointer[Data]
 	zone    atomic.Pointer[zone]
-	warning atomic.Pointer[string]
+	problem atomic.Pointer[problem.Problem]
 }
 
 // New returns a server that does not listen yet.
@@ -53,10 +53,10 @@ func (s *Server) Update(d Data) {
 	}
 }
 
-// Warnings says so if the server should be listening and is not.
-func (s *Server) Warnings() []string {
-	if w := s.warning.Load(); w != nil {
-		return []string{*w}
+// Problems says so if the server should be listening and is not.
+func (s *Server) Problems() []problem.Problem {
+	if p := s.problem.Load(); p != nil {
+		return []problem.Problem{*p}
 	}
 	return nil
 }
@@ -80,7 +80,7 @@ func (s *Server) Run(ctx context.Context) error {
 			open = nil
 		}
 		if d.Settings.Listen == "" {
-			s.warning.Store(nil)
+			s.problem.Store(nil)
 			continue
 		}
 		s.zone.Store(newZone(*d))
@@ -89,13 +89,13 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 		var err error
 		if open, err = listen(ctx, d.Settings.Listen, &s.zone); err == nil {
-			s.warning.Store(nil)
+			s.problem.Store(nil)
 			s.log.Info("answering DNS", "listen", d.Settings.Listen, "zone", d.Settings.Zone)
 			continue
 		}
 		retry = time.After(retryListen)
-		warning := fmt.Sprintf("This host does not answer DNS: %v.", err)
-		if was := s.warning.Swap(&warning); was == nil || *was != warning {
+		now := problem.New(problem.DNSNotServed, "", "This host does not answer DNS: %v.", err)
+		if was := s.problem.Swap(&now); was == nil || *was != now {
 			s.log.Error("cannot answer DNS", "error", err)
 		}
 	}

@@ -36,10 +36,10 @@ type Source struct {
 	Link int
 }
 
-// SetEgress makes the shadows in the kernel those of sources, which has at most
+// setEgress makes the shadows in the kernel those of sources, which has at most
 // one for each link and family. IPv6 routes outlive their source address, so
 // those expire unless this is called again within life.
-func SetEgress(mark Mark, sources []Source, life time.Duration) error {
+func setEgress(mark Mark, sources []Source, life time.Duration) error {
 	conn, err := dial()
 	if err != nil {
 		return err

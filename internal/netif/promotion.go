@@ -45,7 +45,7 @@ func subnetOf(b election.Binding) election.Binding {
 
 // protectSecondaries keeps the first IPv4 address of a subnet from taking the
 // others with it when it goes. Only addresses that bring their own subnet need this.
-func (k *Keeper) protectSecondaries(all []election.Binding) {
+func (s *Addresses) protectSecondaries(all []election.Binding) {
 	done := map[int]bool{}
 	for _, b := range all {
 		if !bringsSubnet(b) || done[b.Link] {
@@ -61,9 +61,9 @@ func (k *Keeper) protectSecondaries(all []election.Binding) {
 			continue
 		}
 		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
-			k.Log.Warn("cannot set sysctl", "path", path, "error", err)
+			s.log.Warn("cannot set sysctl", "path", path, "error", err)
 		} else {
-			k.Log.Info("set sysctl", "path", path, "value", 1)
+			s.log.Info("set sysctl", "path", path, "value", 1)
 		}
 	}
 }
@@ -92,30 +92,30 @@ func primariesAmong(going []election.Binding, ours []address) map[election.Bindi
 
 // removePrimary removes b. If the stand-ins are refused, as on a link in a VRF,
 // b goes all the same.
-func (k *Keeper) removePrimary(b election.Binding, staying []election.Binding) {
+func (s *Addresses) removePrimary(b election.Binding, staying []election.Binding) {
 	anchor := b
 	anchor.Prefix = netip.PrefixFrom(b.Prefix.Addr(), 32)
-	if len(staying) == 0 || k.request(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, anchor, standInLease) != nil {
-		k.removeOne(b)
+	if len(staying) == 0 || s.request(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, anchor, standInLease) != nil {
+		s.removeOne(b)
 		return
 	}
-	k.ours[anchor] = true
-	for _, r := range standIns(staying, k.Mark) {
+	s.ours[anchor] = true
+	for _, r := range standIns(staying, s.mark) {
 		r.source = b.Prefix.Addr()
-		if err := r.send(k.conn, unix.RTM_NEWROUTE, netlink.Create, 0); err != nil {
-			k.Log.Debug("cannot add a stand-in route", "to", r.dst, "error", err)
+		if err := r.send(s.conn, unix.RTM_NEWROUTE, netlink.Create, 0); err != nil {
+			s.log.Debug("cannot add a stand-in route", "to", r.dst, "error", err)
 			break
 		}
 	}
-	k.removeOne(b)
-	k.dropStandIns(staying)
-	k.removeOne(anchor)
+	s.removeOne(b)
+	s.dropStandIns(staying)
+	s.removeOne(anchor)
 }
 
-func (k *Keeper) dropStandIns(of []election.Binding) {
-	for _, r := range standIns(of, k.Mark) {
-		if err := r.send(k.conn, unix.RTM_DELROUTE, 0, 0); err != nil && !errors.Is(err, unix.ESRCH) {
-			k.Log.Warn("cannot remove a stand-in route", "to", r.dst, "error", err)
+func (s *Addresses) dropStandIns(of []election.Binding) {
+	for _, r := range standIns(of, s.mark) {
+		if err := r.send(s.conn, unix.RTM_DELROUTE, 0, 0); err != nil && !errors.Is(err, unix.ESRCH) {
+			s.log.Warn("cannot remove a stand-in route", "to", r.dst, "error", err)
 		}
 	}
 }

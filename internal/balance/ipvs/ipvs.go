@@ -15,6 +15,7 @@ import (
 
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/problem"
 )
 
 // ownerFlag marks a service as vipd's. The kernel stores flags that it has no
@@ -129,9 +130,9 @@ func New() *Services { return &Services{} }
 // services: IPVS would take its own clients' connections, and cannot deliver
 // those to a local backend unless the address is local too.
 //
-// It returns a sentence for each service that someone else has defined, and
+// It returns a problem for each service that someone else has defined, and
 // whether it found a service of ours changed or gone.
-func (v *Services) Apply(want []rules.Service) (taken []string, mended bool, err error) {
+func (v *Services) Apply(want []rules.Service) (taken []problem.Problem, restored bool, err error) {
 	if v.client == nil {
 		if v.client, err = ipvs.New(); err != nil {
 			v.client = nil
@@ -139,7 +140,7 @@ func (v *Services) Apply(want []rules.Service) (taken []string, mended bool, err
 		}
 	}
 	if !v.fresh || v.have == nil {
-		if mended, err = v.read(); err != nil {
+		if restored, err = v.read(); err != nil {
 			return nil, false, err
 		}
 	}
@@ -150,7 +151,8 @@ func (v *Services) Apply(want []rules.Service) (taken []string, mended bool, err
 		for _, next := range services(s, s.Active) {
 			k := keyOf(next.Service)
 			if v.foreign[k] {
-				taken = append(taken, fmt.Sprintf("Port %d/%s of group %s is not balanced by vipd: another program has made the IPVS service %s.", s.Port, s.Protocol, s.Group, k))
+				taken = append(taken, problem.New(problem.IPVSServiceTaken, problem.OfPort(s.Group, s.Port, string(s.Protocol)),
+					"Port %d/%s of group %s is not balanced by vipd: another program has made the IPVS service %s.", s.Port, s.Protocol, s.Group, k))
 				continue
 			}
 			wanted[k] = true
@@ -171,7 +173,7 @@ func (v *Services) Apply(want []rules.Service) (taken []string, mended bool, err
 		}
 	}
 	v.fresh = first == nil
-	return taken, mended, first
+	return taken, restored, first
 }
 
 // read refreshes have, and reports whether it differed from the kernel.

@@ -29,7 +29,7 @@ type Table struct {
 }
 
 // New returns a table that calls tampered, from another goroutine, whenever
-// someone else may have changed it. Apply then mends it.
+// someone else may have changed it. Apply then fixes it.
 func New(tampered func()) *Table { return &Table{tampered: tampered} }
 
 // Apply makes the table match want, in one transaction. Unless schedule is set,

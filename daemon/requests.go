@@ -1,0 +1,92 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"vipd/internal/control"
+	"vipd/internal/explain"
+	"vipd/internal/metrics"
+	"vipd/internal/problem"
+	"vipd/internal/snapshot"
+)
+
+// handle passes a request from the control socket to the part that answers it.
+func (d *daemon) handle(ctx context.Context, req control.Request, update func(control.Update)) (any, error) {
+	s := d.session.Load()
+	switch req.Command {
+	case control.GetStatus:
+		facts, err := d.facts(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		return explain.Status(facts), nil
+	case control.Reload:
+		return d.reload(ctx, req.DryRun)
+	case control.Events:
+		if req.Follow {
+			d.journal.Follow(ctx, update)
+			return nil, errEnding
+		}
+		return d.journal.Recent(), nil
+	}
+	if s == nil {
+		return nil, fmt.Errorf("this host is not in the cluster now: %w", d.whyNoSession())
+	}
+	switch req.Command {
+	case control.Explain:
+		snap, err := s.Current(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return explain.Why(snap, req.Target)
+	case control.Drain, control.Resume, control.MoveTo, control.Rebalance:
+		return d.operator.Run(ctx, s, req, func(p control.Progress) { update(control.Update{Progress: &p}) })
+	}
+	return nil, fmt.Errorf("the running daemon (%s) has no command %q; restart it after an upgrade", d.opts.Release, req.Command)
+}
+
+func (d *daemon) whyNoSession() error {
+	return cmp.Or(d.problems.Err(problem.NoGossipAddress), errStarting)
+}
+
+// facts asks each part for its state. s may be nil.
+func (d *daemon) facts(ctx context.Context, s *session) (explain.Facts, error) {
+	var f explain.Facts
+	if s == nil {
+		f.Snapshot = snapshot.OfFile(d.inputs.cfg.Load(), d.opts.Release)
+	} else {
+		snap, err := s.Current(ctx)
+		if err != nil {
+			return f, err
+		}
+		f.Snapshot, f.Gossiping, f.GossipTroubles = snap, true, s.gossip.Troubles()
+	}
+	f.Host = explain.HostProblems(f.Snapshot.Config, d.problems, d.hooks.Failures())
+	f.Balancer, f.DNS = d.ports.balancer.Status(), d.ports.dns.Problems()
+	return f, nil
+}
+
+// measure answers a scrape of the metrics.
+func (d *daemon) measure(ctx context.Context) (metrics.State, error) {
+	s := d.session.Load()
+	facts, err := d.facts(ctx, s)
+	if err != nil {
+		return metrics.State{}, err
+	}
+	readings := explain.Readings{Verdicts: d.inputs.verdicts.All()}
+	if s != nil {
+		readings.GossipDropped, readings.FramesDropped = s.gossip.Dropped(), s.wire.Dropped()
+	}
+	return explain.Measure(facts, readings), nil
+}
+
+// alive returns nil once the loop has turned.
+func (d *daemon) alive(ctx context.Context) error {
+	s := d.session.Load()
+	if s == nil {
+		return d.whyNoSession()
+	}
+	return s.call(ctx, func() {})
+}

@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/config"
+	"vipd/internal/explain"
+	"vipd/internal/gossip"
+	"vipd/internal/netif"
+	"vipd/internal/problem"
+	"vipd/internal/settings"
+	"vipd/internal/snapshot"
+)
+
+// These run beside a session's loop, because they can block.
+
+// maxNeighbours is how many of a link's neighbours the election is given.
+const maxNeighbours = 12
+
+func (s *session) followLinks(ctx context.Context, from origin) error {
+	return netif.LinkFollower{
+		Monitor: from.monitor, Problems: s.problems,
+		Patience: func() time.Duration { return s.inputs.cfg.Load().Cluster.Failover / 3 },
+		Listed:   s.wire.Describe,
+		Changed: func(links []election.Link) {
+			s.links.Store(&links)
+			s.Emit(election.LinksChanged{Links: links})
+			signal(s.hostChanged)
+		},
+	}.Run(ctx, from.Links)
+}
+
+// followPeers ends the session if the host gets a better gossip address.
+func (s *session) followPeers(ctx context.Context, from origin) error {
+	better, found := gossip.PeerFollower{
+		Node: s.gossip, Choice: from.choice, Route: netif.RouteTo,
+		Host:        func() (*config.Config, []election.Link) { return s.inputs.cfg.Load(), *s.links.Load() },
+		HostChanged: s.hostChanged,
+		Remembered:  s.store.Peers,
+		Listed:      func(peers election.PeersListed) { s.Emit(peers) },
+	}.Run(ctx, from.Peers)
+	if found {
+		s.log.Info("the gossip address changes", "from", from.choice.Addr, "to", better)
+		s.rebind.Store(true)
+		s.inputs.wakeLoop()
+	}
+	return nil
+}
+
+func (s *session) listNeighbours(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case link := <-s.neighbours:
+			if found, err := netif.Neighbours(link, maxNeighbours); err == nil {
+				s.Emit(election.NeighboursListed{Link: link, Neighbours: found})
+			}
+		}
+	}
+}
+
+// keepEgress leaves the routes in place, unless the daemon is stopping.
+func (s *session) keepEgress(ctx context.Context, egress *netif.Egress) error {
+	egress.Run(ctx, func() time.Duration { return s.inputs.cfg.Load().Cluster.Lease })
+	if s.inputs.wanted() == stopping {
+		egress.Remove()
+	}
+	return nil
+}
+
+func (s *session) tuneWire(snap *snapshot.Snapshot) {
+	s.problems.Set(problem.LinkNotHeard, s.wire.Update(snap.Links, settings.Addresses(snap.Config)))
+}
+
+func (s *session) remember(snap *snapshot.Snapshot) {
+	_ = s.store.Remember(snap) // status shows the failure, and the next snapshot tries again
+}
+
+// reporter returns a follower that tells the log and systemd what has changed.
+func (s *session) reporter() func(*snapshot.Snapshot) {
+	reporter, hooks := explain.NewReporter(s.log), s.hooks.runner
+	return func(snap *snapshot.Snapshot) {
+		reporter.Report(snap, explain.HostProblems(snap.Config, s.problems, hooks.Failures()))
+		s.notifier.Status(explain.StatusLine(snap))
+	}
+}

@@ -1,0 +1,93 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"vipd/election"
+	"vipd/internal/problem"
+	"vipd/internal/prose"
+	"vipd/internal/settings"
+	"vipd/internal/snapshot"
+)
+
+// fileProblems names each way in which other hosts' files differ from this one's.
+func fileProblems(snap *snapshot.Snapshot) []problem.Problem {
+	hosts := map[string][]string{}
+	for i, m := range snap.Members {
+		if i > 0 && m.State == election.Alive {
+			for _, d := range differences(snap.Self(), m.Record) {
+				hosts[d] = append(hosts[d], snap.Name(i))
+			}
+		}
+	}
+	var out []problem.Problem
+	for _, d := range slices.Sorted(maps.Keys(hosts)) {
+		slices.Sort(hosts[d])
+		out = append(out, problem.New(problem.FilesDiffer, problem.OfNames(hosts[d]),
+			"The file on %s differs from the one on %s: %s.", prose.List(hosts[d]), snap.Self().Name, d))
+	}
+	return out
+}
+
+func differences(here, there *election.Record) []string {
+	var out []string
+	say := func(format string, args ...any) { out = append(out, fmt.Sprintf(format, args...)) }
+	if here.Failover != there.Failover {
+		say("cluster.failover is %v there and %v here", there.Failover, here.Failover)
+	}
+	for i := range there.Groups {
+		if g := &there.Groups[i]; here.Group(g.Name) == nil {
+			say("group %s is only there", g.Name)
+		}
+	}
+	for i := range here.Groups {
+		ours := &here.Groups[i]
+		theirs := there.Group(ours.Name)
+		var theirAddrs election.Set
+		if theirs != nil {
+			theirAddrs = theirs.Addresses()
+		} else {
+			say("group %s is missing there", ours.Name)
+		}
+		if ourAddrs := ours.Addresses(); !slices.Equal(ourAddrs, theirAddrs) {
+			elsewhere := map[string][]netip.Addr{}
+			for _, a := range except(ourAddrs, theirAddrs) {
+				var name string
+				if g := there.Lists(a); g != nil {
+					name = g.Name
+				}
+				elsewhere[name] = append(elsewhere[name], a)
+			}
+			for name, addrs := range elsewhere {
+				if name != "" {
+					say("%s is in group %s there and in group %s here", prose.Addresses(election.NewSet(addrs...)), name, ours.Name)
+				} else if theirs != nil {
+					say("group %s lacks %s there", ours.Name, prose.Addresses(election.NewSet(addrs...)))
+				}
+			}
+			if extra := slices.DeleteFunc(except(theirAddrs, ourAddrs), func(a netip.Addr) bool { return here.Lists(a) != nil }); len(extra) > 0 {
+				say("group %s also has %s there", ours.Name, prose.Addresses(election.NewSet(extra...)))
+			}
+		}
+		if theirs == nil {
+			continue
+		}
+		if ours.Mode != theirs.Mode {
+			say("group %s has mode %s there and %s here", ours.Name, theirs.Mode, ours.Mode)
+		}
+		for _, key := range settings.TermKeys {
+			if a, b := ours.Terms[key], theirs.Terms[key]; a != b {
+				say("group %s has %s %s there and %s here", ours.Name, key, cmp.Or(b, "unset"), cmp.Or(a, "unset"))
+			}
+		}
+	}
+	return out
+}
+
+func except(a, b election.Set) []netip.Addr {
+	return slices.DeleteFunc(slices.Collect(a.All()), b.Contains)
+}

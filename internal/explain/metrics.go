@@ -1,0 +1,80 @@
+package explain
+
+import (
+	"slices"
+
+	"vipd/election"
+	"vipd/internal/balance"
+	"vipd/internal/control"
+	"vipd/internal/gossip"
+	"vipd/internal/health"
+	"vipd/internal/metrics"
+	"vipd/internal/problem"
+	"vipd/internal/snapshot"
+)
+
+// Readings are what metrics show beyond the Facts.
+type Readings struct {
+	Verdicts      map[string]health.State
+	GossipDropped map[gossip.Drop]uint64
+	FramesDropped uint64
+}
+
+// Measure gives the values of the metrics, which agree with Status.
+func Measure(f Facts, r Readings) metrics.State {
+	snap, st := f.Snapshot, Status(f)
+	state := metrics.State{
+		Cluster: st.Cluster, Node: st.Node, Version: snap.Self().Release, Drained: snap.Self().Drained,
+		ReloadFailed: slices.ContainsFunc(f.Host, func(p problem.Problem) bool { return p.Kind == problem.ReloadFailed }),
+		Warnings:     len(st.Warnings), Counts: snap.Counts, FramesDropped: r.FramesDropped,
+		Members: map[election.MemberState]int{}, GossipDropped: map[string]uint64{}, Ports: measurePorts(f.Balancer.Ports),
+	}
+	for _, m := range snap.Members {
+		if m.Record != nil || m.Listed {
+			state.Members[m.State]++
+		}
+	}
+	for i, g := range st.Groups {
+		state.Groups = append(state.Groups, measureGroup(snap, i, g, r.Verdicts[g.Name].Verdict))
+	}
+	for reason, n := range r.GossipDropped {
+		state.GossipDropped[string(reason)] = n
+	}
+	return state
+}
+
+func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, verdict health.Verdict) metrics.Group {
+	out := metrics.Group{
+		Name: g.Name, Addresses: len(g.Addresses),
+		Candidates: len(g.Candidates), Candidate: slices.Contains(g.Candidates, snap.Self().Name),
+		Checked: verdict != health.Pending, Passing: verdict == health.Passing,
+	}
+	for _, a := range snap.Addresses(index) {
+		if a.Holder < 0 {
+			out.Unheld++
+		} else if a.Holder == 0 {
+			out.Held = append(out.Held, a.Addr)
+		}
+	}
+	if g.Mode == election.PerNode {
+		out.Unheld = min(out.Unheld, len(g.Waiting))
+	}
+	return out
+}
+
+func measurePorts(ports []balance.Port) []metrics.Port {
+	var out []metrics.Port
+	for _, p := range ports {
+		if p.Role == balance.Elsewhere {
+			continue
+		}
+		port := metrics.Port{Group: p.Group, Port: p.Port, Protocol: p.Protocol, Serving: p.Role == balance.Serving}
+		for _, b := range p.Backends {
+			port.Backends = append(port.Backends, metrics.Backend{
+				Addr: b.Addr, Up: b.State == balance.Up || b.State == balance.Unchecked, Open: b.Open, Total: b.Total,
+			})
+		}
+		out = append(out, port)
+	}
+	return out
+}

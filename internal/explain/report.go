@@ -1,0 +1,124 @@
+package explain
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/problem"
+	"vipd/internal/prose"
+	"vipd/internal/snapshot"
+)
+
+// Any machine on the segment can cause warnings about addresses. After a burst of
+// them, the log gets one at a time. Status has them all.
+const (
+	warningBurst = 10
+	warningEvery = time.Minute
+)
+
+// Reporter tells the log what has changed from one snapshot to the next. It is for
+// one goroutine.
+type Reporter struct {
+	log     *slog.Logger
+	states  map[election.HostID]election.MemberState
+	reasons map[string]election.Code
+	logged  map[string]bool // the texts of the problems that the log has had
+	spent   time.Time       // up to when the allowance for warnings is used
+}
+
+// NewReporter returns a reporter that has seen nothing yet.
+func NewReporter(log *slog.Logger) *Reporter { return &Reporter{log: log} }
+
+// Report logs what is new. host are the problems that HostProblems returns.
+func (r *Reporter) Report(snap *snapshot.Snapshot, host []problem.Problem) {
+	r.reportMembers(snap)
+	r.reportStandings(snap)
+	r.reportProblems(snap, host)
+}
+
+func (r *Reporter) reportMembers(snap *snapshot.Snapshot) {
+	states := map[election.HostID]election.MemberState{}
+	for i, m := range snap.Members {
+		if i == 0 || m.Record == nil {
+			continue
+		}
+		if states[m.ID] = m.State; r.states[m.ID] != m.State {
+			r.log.Info("member", "name", snap.Name(i), "address", m.ID.Addr(), "state", m.State)
+		}
+	}
+	r.states = states
+}
+
+func (r *Reporter) reportStandings(snap *snapshot.Snapshot) {
+	reasons := map[string]election.Code{}
+	for _, g := range snap.Self().Groups {
+		code := g.Reason.Code
+		if brief := code == election.Connecting || code == election.ChecksPending || code == election.IsStopping; brief {
+			code = r.reasons[g.Name]
+		}
+		if reasons[g.Name] = code; r.reasons[g.Name] != code {
+			r.log.Info("standing", "group", g.Name, "now", g.Reason.String())
+		}
+	}
+	r.reasons = reasons
+}
+
+// reportProblems logs only what is wrong on this host or with its addresses. The
+// rest follows from the other lines, and would be said by every member.
+func (r *Reporter) reportProblems(snap *snapshot.Snapshot, host []problem.Problem) {
+	logged := map[string]bool{}
+	for _, p := range host {
+		if logged[p.Text] = true; !r.logged[p.Text] {
+			r.log.Warn(p.Text)
+		}
+	}
+	for _, p := range addressProblems(snap) {
+		if logged[p.Text] = r.logged[p.Text]; !logged[p.Text] && r.allowWarning(snap.At) {
+			logged[p.Text] = true
+			r.log.Warn(p.Text)
+		}
+	}
+	r.logged = logged
+}
+
+// allowWarning uses up one warning of the allowance, and reports false if none is left.
+func (r *Reporter) allowWarning(now time.Time) bool {
+	if floor := now.Add(-warningBurst * warningEvery); r.spent.Before(floor) {
+		r.spent = floor
+	}
+	if r.spent.After(now) {
+		return false
+	}
+	r.spent = r.spent.Add(warningEvery)
+	return true
+}
+
+// StatusLine is what systemctl status shows.
+func StatusLine(snap *snapshot.Snapshot) string {
+	var parts []string
+	for _, g := range snap.Groups {
+		var held []netip.Addr
+		for _, a := range g.Addresses {
+			if a.Holder == 0 {
+				held = append(held, a.Addr)
+			}
+		}
+		if held != nil {
+			parts = append(parts, fmt.Sprintf("%s (%s)", prose.Addresses(election.NewSet(held...)), g.Name))
+		}
+	}
+	var line strings.Builder
+	if snap.Memory.Drained {
+		line.WriteString("Drained. ")
+	}
+	if parts == nil {
+		line.WriteString("Holding no address")
+	} else {
+		line.WriteString("Holding " + prose.List(parts))
+	}
+	return line.String()
+}

@@ -1,0 +1,160 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/control"
+	"vipd/internal/prose"
+	"vipd/internal/settings"
+	"vipd/internal/snapshot"
+)
+
+// Why says where the addresses of a group are, or one address, and for each host
+// why it holds them or does not.
+func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
+	index, only, err := snap.Resolve(target)
+	if err != nil {
+		return control.Why{}, err
+	}
+	g := snap.Groups[index]
+	why := control.Why{Group: g.Name, Mode: g.Mode}
+	addrs := snap.Addresses(index)
+	if only.IsValid() {
+		addrs = slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return a.Addr != only })
+	}
+	holds := make([]int, len(snap.Members))
+	for _, a := range addrs {
+		if a.Holder >= 0 {
+			holds[a.Holder]++
+		}
+	}
+	why.Holdings = holdings(snap, g, addrs)
+	rules := settings.Group(snap.Config.Groups[index], snap.Config.Node)
+	for i := range snap.Members {
+		st := standing(snap, i, index, only)
+		st.Holds = holds[i]
+		switch {
+		case holds[i] > 0 && st.Reason == "":
+			st.Text = "holder"
+		case holds[i] > 0:
+			st.Text = "holder, though " + st.Text
+		case st.Reason == "":
+			st.Text = snap.ExplainPlacement(rules, i, only)
+		}
+		why.Hosts = append(why.Hosts, st)
+	}
+	slices.SortStableFunc(why.Hosts, func(a, b control.Standing) int { return cmp.Compare(a.Name, b.Name) })
+	return why, nil
+}
+
+// holdings gathers addresses that share an explanation. Many addresses move in batches,
+// so those that were decided on together count as one move, as long as its slowest.
+func holdings(snap *snapshot.Snapshot, g election.GroupView, addrs []election.AddressView) []control.Holding {
+	out := []control.Holding{}
+	var slowest []election.AddressView // of each holding
+	for _, a := range addrs {
+		h := control.Holding{Text: describeVacancy(snap, g, a)}
+		if a.Holder >= 0 {
+			h = control.Holding{Holder: control.NameOrNull(snap.Name(a.Holder)), Since: snap.HeldSince(a), Cause: a.Cause, From: a.From, Text: describeArrival(a)}
+		}
+		i := 0
+		for ; i < len(out); i++ {
+			sameVacancy := a.Holder < 0 && slowest[i].Holder < 0 && out[i].Text == h.Text
+			if sameVacancy || a.Holder >= 0 && sameMove(slowest[i], a) {
+				break
+			}
+		}
+		if i == len(out) {
+			out, slowest = append(out, h), append(slowest, a)
+		} else if a.Took > slowest[i].Took {
+			out[i].Since, out[i].Text, slowest[i] = h.Since, h.Text, a
+		}
+		out[i].Addresses = append(out[i].Addresses, a.Addr)
+	}
+	return out
+}
+
+// sameMove reports whether two held addresses came to their holder together.
+func sameMove(a, b election.AddressView) bool {
+	sameWay := a.Holder == b.Holder && a.Cause == b.Cause && a.From == b.From
+	decidedApart := (a.Age + a.Took - b.Age - b.Took).Abs()
+	return sameWay && decidedApart < time.Second
+}
+
+// standing says what, if anything, is against member i.
+func standing(snap *snapshot.Snapshot, i, group int, only netip.Addr) control.Standing {
+	m := snap.Members[i]
+	st := control.Standing{Name: snap.Name(i)}
+	if m.State != election.Alive {
+		st.Reason = election.Code(m.State)
+		st.Text = map[election.MemberState]string{
+			election.Silent: "its daemon does not answer", election.Dead: "lost: it does not answer", election.Departed: "stopped",
+		}[m.State]
+		return st
+	}
+	r := m.Record.Group(snap.Groups[group].Name)
+	if only.IsValid() {
+		r = m.Record.Lists(only)
+	}
+	why := election.Reason{Code: election.NotConfigured}
+	if r != nil {
+		why, st.Eligible, st.Priority = r.Reason, r.Tier < election.Barred, r.Priority
+		if o := r.Offer(only); st.Eligible && o != nil && !o.Reason.IsZero() {
+			why, st.Eligible = o.Reason, false
+		} else if why.IsZero() && !only.IsValid() {
+			why = groupFault(r)
+		}
+	}
+	st.Reason, st.Text = why.Code, why.String()
+	return st
+}
+
+// describeArrival says how a holder came by an address.
+func describeArrival(a election.AddressView) string {
+	from := cmp.Or(a.From, "its last holder")
+	var text string
+	switch a.Cause {
+	case "":
+		return "it is being handed over"
+	case election.Adopted:
+		return "kept across a restart of the daemon"
+	case election.Unheld:
+		text = "it had no holder, and went to the first candidate in rank"
+	case election.HolderLost:
+		text = from + " was lost"
+	case election.LeaseEnded:
+		text = fmt.Sprintf("the daemon on %s stopped answering, and then so did its kernel", from)
+	case election.StrangerLeft:
+		text = fmt.Sprintf("the machine with MAC %s stopped answering for it", from)
+	case election.Moved, election.Rebalanced:
+		text = fmt.Sprintf("vipd %s took it from %s", a.Cause, from)
+	case election.Preempted:
+		text = "pre-empted from " + from
+	case election.Regrouped:
+		text = fmt.Sprintf("%s handed it over, as the group's mode requires", from)
+	default:
+		text = fmt.Sprintf("%s handed it over (%s)", from, a.Cause)
+	}
+	return fmt.Sprintf("%s; took %v", text, prose.Rounded(a.Took))
+}
+
+// describeVacancy says why an address has no holder.
+func describeVacancy(snap *snapshot.Snapshot, g election.GroupView, a election.AddressView) string {
+	if o, found := obstacleTo(snap, a); found {
+		return o.text
+	}
+	if a.Moving || snap.Starting() {
+		return "it is being placed"
+	}
+	for i := range snap.Members {
+		if r := snap.Standing(i, g.Name); r != nil && r.Tier < election.Barred && g.Mode == election.PerNode {
+			return "spare"
+		}
+	}
+	return "no host is eligible"
+}

@@ -1,0 +1,64 @@
+package health
+
+import (
+	"log/slog"
+	"maps"
+	"sync"
+
+	"vipd/internal/config"
+)
+
+// ChecksOf returns the checks that this host must run, by group.
+func ChecksOf(cfg *config.Config) map[string][]config.Check {
+	checks := map[string][]config.Check{}
+	for _, g := range cfg.Groups {
+		if g.Hosts.Match(cfg.Node) && len(g.Checks) > 0 {
+			checks[g.Name] = g.Checks
+		}
+	}
+	return checks
+}
+
+// Verdicts holds the latest state of each group, for readers that cannot wait. It
+// is safe for concurrent use.
+type Verdicts struct {
+	log     *slog.Logger
+	changed func()
+
+	mu     sync.Mutex
+	states map[string]State
+}
+
+// NewVerdicts returns an empty Verdicts, which calls changed after each Set.
+func NewVerdicts(log *slog.Logger, changed func()) *Verdicts {
+	return &Verdicts{log: log, changed: changed, states: map[string]State{}}
+}
+
+// Set notes a group's new state, and logs it.
+func (v *Verdicts) Set(group string, state State) {
+	v.mu.Lock()
+	before := v.states[group]
+	v.states[group] = state
+	v.mu.Unlock()
+	v.changed()
+	switch {
+	case state.Verdict == Failing && before.Verdict != Failing:
+		v.log.Warn("checks fail", "group", group, "cause", state.Detail)
+	case state.Verdict == Passing:
+		v.log.Info("checks pass", "group", group)
+	}
+}
+
+// Retain forgets the groups that have no checks.
+func (v *Verdicts) Retain(checks map[string][]config.Check) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	maps.DeleteFunc(v.states, func(group string, _ State) bool { return checks[group] == nil })
+}
+
+// All returns a copy of the states, by group.
+func (v *Verdicts) All() map[string]State {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return maps.Clone(v.states)
+}

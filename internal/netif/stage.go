@@ -1,0 +1,231 @@
+package netif
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+	"vipd/internal/hold"
+)
+
+const (
+	// A renewal recreates an address that is gone, perhaps after another host took
+	// it. So it follows only a listing that is this fresh.
+	listingGood = 250 * time.Millisecond
+	// Something that keeps removing addresses gets no more of our time than this allows.
+	checkPause = 10 * time.Millisecond
+	// A new IPv6 address is reported after this long even if it has no local route yet.
+	localWait = 100 * time.Millisecond
+)
+
+// Addresses is the stage of holding that puts addresses on links. It touches only
+// addresses that carry its mark.
+type Addresses struct {
+	mark    Mark
+	log     *slog.Logger
+	missing func([]netip.Addr)
+
+	conn   *netlink.Conn
+	ours   map[election.Binding]bool
+	listed time.Time
+}
+
+// NewAddresses returns a stage that has not yet touched the kernel. It tells
+// missing of addresses that left the kernel without an order.
+func NewAddresses(mark Mark, log *slog.Logger, missing func([]netip.Addr)) *Addresses {
+	return &Addresses{mark: mark, log: log, missing: missing, ours: map[election.Binding]bool{}}
+}
+
+// Adopt opens the stage's socket, which Close closes, and takes over the
+// addresses that an earlier process left.
+func (s *Addresses) Adopt(set []election.Binding) (err error) {
+	if s.conn, err = dial(); err != nil {
+		return err
+	}
+	for _, b := range set {
+		s.ours[b] = true
+	}
+	s.dropStandIns(set) // the last process may have died among them
+	return nil
+}
+
+// Close leaves the addresses in place.
+func (s *Addresses) Close() {
+	if s.conn != nil {
+		s.conn.Close()
+	}
+}
+
+// Verify looks for addresses that something has removed.
+func (s *Addresses) Verify() {
+	time.Sleep(checkPause - time.Since(s.listed))
+	s.reconcile()
+}
+
+// reconcile lists the kernel's addresses, and reports those of ours that are gone.
+// It returns those that are there.
+func (s *Addresses) reconcile() (listing []address, ok bool) {
+	began := time.Now()
+	all, err := listAddresses(s.conn)
+	if err != nil {
+		s.log.Warn("cannot check the addresses", "error", err)
+		return nil, false
+	}
+	listing = slices.DeleteFunc(all, func(a address) bool { return !a.ours(s.mark) })
+	present := make(map[election.Binding]bool, len(listing))
+	for _, a := range listing {
+		present[a.Binding] = true
+	}
+	var missing []netip.Addr
+	for b := range s.ours {
+		if !present[b] {
+			missing = append(missing, b.Prefix.Addr())
+		}
+	}
+	s.ours, s.listed = present, began
+	if len(missing) > 0 {
+		slices.SortFunc(missing, netip.Addr.Compare)
+		s.missing(missing)
+	}
+	return listing, true
+}
+
+func (s *Addresses) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) error {
+	msg, err := addressRequest(kind, flags, b, s.mark, lease)
+	if err == nil {
+		_, err = s.conn.Execute(msg)
+	}
+	return err
+}
+
+// requestAll sends a batch of requests in one system call, during which the loop
+// is free to announce the batch before. It returns the first error.
+func (s *Addresses) requestAll(kind netlink.HeaderType, flags netlink.HeaderFlags, part []election.Binding, lease time.Duration) (first error) {
+	msgs := make([]netlink.Message, len(part), len(part)+1)
+	for i, b := range part {
+		if msgs[i], first = addressRequest(kind, flags, b, s.mark, lease); first != nil {
+			return first
+		}
+		msgs[i].Header.Flags &^= netlink.Acknowledge
+	}
+	// Only failures are answered, and then this.
+	msgs = append(msgs, netlink.Message{Header: netlink.Header{Type: netlink.Noop, Flags: netlink.Request | netlink.Acknowledge}})
+	if _, err := s.conn.SendMessages(msgs); err != nil {
+		return err
+	}
+	for range msgs {
+		_, err := s.conn.Receive()
+		if first = cmp.Or(first, err); err == nil {
+			break
+		}
+	}
+	return first
+}
+
+// Acquire adds the addresses, a batch at a time.
+func (s *Addresses) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
+	s.protectSecondaries(set)
+	for part := range slices.Chunk(set, hold.BatchSize) {
+		// Exclusive, so that someone else's address is never made to expire.
+		if s.requestAll(unix.RTM_NEWADDR, netlink.Create|netlink.Excl, part, lease) != nil {
+			part = s.addEach(part, lease, next)
+		}
+		for _, b := range part {
+			s.ours[b] = true
+		}
+		awaitLocal(ctx, part)
+		next.Ready(part)
+	}
+}
+
+// addEach finds out which of a batch failed, refuses those, and returns the rest.
+func (s *Addresses) addEach(part []election.Binding, lease time.Duration, next hold.Next) (added []election.Binding) {
+	var refused []election.Binding
+	var cause error
+	s.reconcile()
+	for _, b := range part {
+		flags := netlink.Create | netlink.Excl
+		if s.ours[b] {
+			flags = netlink.Create | netlink.Replace
+		}
+		if err := s.request(unix.RTM_NEWADDR, flags, b, lease); err != nil {
+			refused, cause = append(refused, b), err
+		} else {
+			added = append(added, b)
+		}
+	}
+	if refused != nil {
+		if errors.Is(cause, unix.EACCES) && refused[0].Prefix.Addr().Is6() {
+			cause = errors.New("IPv6 is turned off on the link")
+		}
+		next.Refuse(refused, cause)
+	}
+	return added
+}
+
+// awaitLocal waits until the kernel takes packets for addresses just added. Even
+// without DAD, IPv6 leaves their local routes to a work queue, which can lag on a
+// busy host; clients sent here before that lose packets. The queue keeps order,
+// so the last address stands for all.
+func awaitLocal(ctx context.Context, added []election.Binding) {
+	for _, b := range slices.Backward(added) {
+		if a := b.Prefix.Addr(); a.Is6() {
+			for deadline := time.Now().Add(localWait); !isLocal(a) && ctx.Err() == nil && time.Now().Before(deadline); {
+				time.Sleep(200 * time.Microsecond)
+			}
+			return
+		}
+	}
+}
+
+// Release removes the addresses.
+func (s *Addresses) Release(all []election.Binding) {
+	var listing []address // only a new one tells which are primaries
+	if time.Since(s.listed) > listingGood || slices.ContainsFunc(all, bringsSubnet) {
+		listing, _ = s.reconcile()
+	}
+	s.protectSecondaries(all) // again: they may be adopted, or the setting may have been reset
+	// Primaries go last, so that each subnet sees one promotion at most.
+	primaries := primariesAmong(all, listing)
+	for _, b := range all {
+		if _, primary := primaries[b]; !primary {
+			s.removeOne(b)
+		}
+	}
+	for b, staying := range primaries {
+		s.removePrimary(b, staying)
+	}
+}
+
+func (s *Addresses) removeOne(b election.Binding) {
+	if !s.ours[b] {
+		return
+	}
+	delete(s.ours, b)
+	err := s.request(unix.RTM_DELADDR, 0, b, 0)
+	if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) && !errors.Is(err, unix.ENODEV) {
+		s.log.Error("cannot remove; it goes when its lease ends", "address", b.Prefix.Addr(), "error", err)
+	}
+}
+
+// Renew renews those of the addresses that the kernel still has. A failure is
+// left to the next round: the lease allows for it.
+func (s *Addresses) Renew(r hold.Renewal) {
+	if r.First || time.Since(s.listed) > listingGood {
+		if _, ok := s.reconcile(); !ok {
+			return
+		}
+	}
+	part := slices.DeleteFunc(slices.Clone(r.Set), func(b election.Binding) bool { return !s.ours[b] })
+	if err := s.requestAll(unix.RTM_NEWADDR, netlink.Create|netlink.Replace, part, r.Lease); err != nil {
+		s.log.Warn("cannot renew", "addresses", election.NewSet(hold.Addrs(part)...).String(), "error", err)
+	}
+}

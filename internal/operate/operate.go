@@ -1,0 +1,178 @@
+// Package operate carries out an operator's planned moves: drain, resume, move and
+// rebalance. The election decides and makes each move. This package asks for them,
+// and waits until they are done.
+package operate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"vipd/election"
+	"vipd/internal/control"
+	"vipd/internal/prose"
+	"vipd/internal/snapshot"
+)
+
+// Loop is the daemon's loop, which owns the election.
+type Loop interface {
+	// Current returns the present state.
+	Current(context.Context) (*snapshot.Snapshot, error)
+	// Emit hands the election an event.
+	Emit(election.Event)
+	// Consult runs f in the loop, after the events that were emitted before, with
+	// the election and a new snapshot of it. f must not block.
+	Consult(ctx context.Context, f func(Planner, *snapshot.Snapshot)) error
+}
+
+// Planner is the part of the election that says what an operation would do.
+type Planner interface {
+	Stranded() []string
+	PlanMove(group string, only netip.Addr, host string) ([]election.Transfer, error)
+	PlanRebalance(group string) ([]election.Transfer, error)
+}
+
+// Operator runs one operation at a time. It is safe for concurrent use.
+type Operator struct {
+	log  *slog.Logger
+	save func(*snapshot.Snapshot) error
+	busy sync.Mutex
+}
+
+// New returns an operator. save makes a drain or a resume outlast a restart.
+func New(log *slog.Logger, save func(*snapshot.Snapshot) error) *Operator {
+	return &Operator{log: log, save: save}
+}
+
+// operation is one run of a command.
+type operation struct {
+	log      *slog.Logger
+	save     func(*snapshot.Snapshot) error
+	loop     Loop
+	progress func(control.Progress)
+	result   control.Moved
+}
+
+// Run carries out a drain, resume, move or rebalance, and returns when its moves are done.
+func (o *Operator) Run(ctx context.Context, loop Loop, req control.Request, progress func(control.Progress)) (control.Moved, error) {
+	if !o.busy.TryLock() {
+		return control.Moved{}, errors.New("another drain, move or rebalance is under way on this host")
+	}
+	defer o.busy.Unlock()
+	snap, err := loop.Current(ctx)
+	if err != nil {
+		return control.Moved{}, err
+	}
+	op := &operation{log: o.log, save: o.save, loop: loop, progress: progress,
+		result: control.Moved{Node: snap.Self().Name, Moves: []control.Move{}, Warnings: []string{}}}
+	switch req.Command {
+	case control.Resume:
+		_, err = op.setDrained(ctx, election.Drain{})
+	case control.Drain:
+		err = op.drain(ctx, req.Force)
+	default:
+		err = op.relocate(ctx, snap, req)
+	}
+	return op.result, err
+}
+
+// setDrained returns the state just after the change.
+func (op *operation) setDrained(ctx context.Context, e election.Drain) (after *snapshot.Snapshot, err error) {
+	op.loop.Emit(e)
+	if err := op.loop.Consult(ctx, func(_ Planner, snap *snapshot.Snapshot) { after = snap }); err != nil {
+		return nil, err
+	}
+	if e.On {
+		op.log.Info("drained")
+	} else {
+		op.log.Info("resumed")
+	}
+	if err := op.save(after); err != nil {
+		op.result.Warnings = append(op.result.Warnings, prose.Sentence(fmt.Sprintf("This will not outlast a restart: %v", err)))
+	}
+	return after, nil
+}
+
+func (op *operation) drain(ctx context.Context, force bool) error {
+	var stranded []string
+	before, err := op.whenSettled(ctx, func(planner Planner, snap *snapshot.Snapshot) error {
+		if snap.Starting() {
+			return election.ErrBusy
+		}
+		stranded = planner.Stranded()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if len(stranded) > 0 && !force {
+		return fmt.Errorf("no other healthy host could serve %s, so nothing was drained\n  See vipd why %s, or use --force to drain anyway", prose.List(stranded), stranded[0])
+	}
+	after, err := op.setDrained(ctx, election.Drain{On: true, Force: force})
+	if err != nil {
+		return err
+	}
+	from := map[netip.Addr]string{}
+	for _, snap := range []*snapshot.Snapshot{before, after} { // one may have come in between
+		for a := range snap.AllAddresses() {
+			if a.Local >= election.Adding {
+				from[a.Addr] = op.result.Node
+			}
+		}
+	}
+	gone := func(_ *snapshot.Snapshot, a election.AddressView) bool { return a.Local < election.Adding }
+	if err := op.awaitMoves(ctx, from, nil, gone); err != nil {
+		return fmt.Errorf("%w\n  This host stays drained. Use --force to release the rest, or vipd resume", err)
+	}
+	return nil
+}
+
+// relocate is move and rebalance.
+func (op *operation) relocate(ctx context.Context, snap *snapshot.Snapshot, req control.Request) error {
+	isMove := req.Command == control.MoveTo
+	var group string
+	var only netip.Addr
+	if isMove || req.Target != "" {
+		i, addr, err := snap.Resolve(req.Target)
+		if err != nil {
+			return err
+		}
+		g := snap.Config.Groups[i]
+		if group, only = g.Name, addr; len(g.Addresses) == 0 {
+			return fmt.Errorf("group %s has mode host, and no address to move", group)
+		}
+		if g.Preempts && isMove {
+			op.result.Warnings = append(op.result.Warnings, fmt.Sprintf("Group %s has preempt set, so a preferred or under-loaded host will take addresses back.", group))
+		}
+	}
+	var transfers []election.Transfer
+	snap, err := op.whenSettled(ctx, func(planner Planner, _ *snapshot.Snapshot) (err error) {
+		if isMove {
+			transfers, err = planner.PlanMove(group, only, req.To)
+		} else {
+			transfers, err = planner.PlanRebalance(group)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	isHeld := func(a election.AddressView) bool { return a.Holder >= 0 }
+	if i, ok := snap.GroupIndex(group); ok && isMove && !slices.ContainsFunc(snap.Groups[i].Addresses, isHeld) {
+		return fmt.Errorf("no host holds an address of group %s; see vipd why %[1]s", group)
+	}
+	from, to := map[netip.Addr]string{}, map[netip.Addr]election.HostID{}
+	for _, t := range transfers {
+		name := snap.Name(slices.IndexFunc(snap.Members, func(m election.MemberView) bool { return m.ID == t.From }))
+		for a := range t.Addrs.All() {
+			from[a], to[a] = name, t.To
+		}
+	}
+	return op.awaitMoves(ctx, from, transfers, func(snap *snapshot.Snapshot, a election.AddressView) bool {
+		return isHeld(a) && snap.Members[a.Holder].ID == to[a.Addr] && !a.Moving
+	})
+}

@@ -1,0 +1,103 @@
+package state
+
+import (
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/problem"
+	"vipd/internal/snapshot"
+)
+
+const maxRemembered = 256
+
+// Store keeps the state file in step with the election. Its methods wait for the disk.
+type Store struct {
+	problems *problem.Board
+
+	mu      sync.Mutex
+	file    *File
+	now     State
+	written bool
+	newest  time.Time // of the snapshots seen
+}
+
+// OpenStore reads the state in dir. Trouble with the file goes to problems.
+func OpenStore(dir string, problems *problem.Board) *Store {
+	file, s, err := Open(dir)
+	problems.Set(problem.StateNotRead, err)
+	return &Store{problems: problems, file: file, now: s}
+}
+
+// Memory is what the election is to start with.
+func (s *Store) Memory() election.Memory {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return election.Memory{Drained: s.now.Drained, Forced: s.now.Forced, Last: s.now.Last}
+}
+
+// Peers are the members met before.
+func (s *Store) Peers() []election.HostID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.now.Peers
+}
+
+// Remember writes what has changed. The first call writes in any case, so that a
+// full or read-only disk is known before a drain needs it. It returns why the file
+// is out of date, if it is.
+func (s *Store) Remember(snap *snapshot.Snapshot) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !snap.At.Before(s.newest) {
+		s.newest = snap.At
+		s.save(s.after(snap))
+	}
+	return s.problems.Err(problem.StateNotWritten)
+}
+
+// after is the state that follows from a snapshot.
+func (s *Store) after(snap *snapshot.Snapshot) State {
+	next := State{Drained: snap.Memory.Drained, Forced: snap.Memory.Forced, Last: snap.Memory.Last, Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks}
+	for _, m := range snap.Members[1:] {
+		switch i := slices.Index(next.Peers, m.ID); {
+		case i < 0 && m.State == election.Alive:
+			next.Peers = append(next.Peers, m.ID)
+		case i >= 0 && m.State == election.Departed:
+			next.Peers = slices.Delete(next.Peers, i, i+1)
+		}
+	}
+	next.Peers = append([]netip.AddrPort{}, next.Peers[max(0, len(next.Peers)-maxRemembered):]...)
+	return next
+}
+
+// LeaveHooks stores hooks for the next process.
+func (s *Store) LeaveHooks(hooks []Hook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.now
+	if next.Hooks = append(next.Hooks, hooks...); len(hooks) > 0 {
+		s.save(next)
+	}
+}
+
+// TakeHooks returns the stored hooks. They leave the file with the next write.
+func (s *Store) TakeHooks() (hooks []Hook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hooks, s.now.Hooks = s.now.Hooks, nil
+	s.written = s.written && hooks == nil
+	return hooks
+}
+
+func (s *Store) save(next State) {
+	if s.written && reflect.DeepEqual(next, s.now) {
+		return
+	}
+	err := s.file.Save(next)
+	s.problems.Set(problem.StateNotWritten, err)
+	s.now, s.written = next, err == nil
+}
