@@ -57,9 +57,9 @@ type exam struct {
 	absent bool            // nothing listens on the control socket
 
 	// What has been reported, so that the daemon's word for it can be left out.
-	failedPeers  []netip.Addr
-	answerers    []election.MAC
-	fileWarnings []string
+	failedPeers     []netip.Addr
+	wronglyAnswered []netip.Addr // by a machine that is not their one holder
+	fileWarnings    []string
 
 	workingPeers []netip.Addr // those that answered doctor
 }

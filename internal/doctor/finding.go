@@ -17,7 +17,7 @@ type Report struct {
 	Unchecked []string `json:"unchecked"`
 }
 
-// Finding is one thing that is wrong, and how to mend it.
+// Finding is one thing that is wrong, and how to fix it.
 type Finding struct {
 	Severity Severity `json:"severity"`
 	Kind     Kind     `json:"kind"`

@@ -8,8 +8,6 @@ import (
 	"vipd/election"
 )
 
-const inUseFix = "Stop the program that put it there, or choose an address that nothing else has. If this is a move from keepalived, stop keepalived."
-
 func linkFault(c election.Code) bool {
 	return c == election.NoSuchLink || c == election.NoLinkOnSubnet || c == election.LinkDown
 }
@@ -43,7 +41,11 @@ func (e *exam) checkLinks() {
 					"Correct the address, or give a link an address in the subnet, or name the link in the group's interface.")
 			case election.OwnAddress, election.OtherProgram:
 				if e.status == nil { // a daemon says this for every host
-					e.add(Broken, AddressInUse, cannot+o.Reason.String()+".", inUseFix)
+					fix := otherProgramFix
+					if o.Reason.Code == election.OwnAddress {
+						fix = ownAddressFix
+					}
+					e.add(Broken, AddressInUse, cannot+o.Reason.String()+".", fix)
 				}
 			}
 		}

@@ -212,7 +212,7 @@ func (e *exam) judgeAnswers(s *survey, peers []*peer) {
 	}
 	holders := e.holders(s)
 	for _, m := range slices.SortedFunc(maps.Keys(found), func(a, b machine) int { return slices.Compare(a.mac[:], b.mac[:]) }) {
-		e.answerers = append(e.answerers, m.mac)
+		e.wronglyAnswered = append(e.wronglyAnswered, found[m]...)
 		addrs, p := someAddresses(found[m]), owners[m.mac]
 		switch {
 		case m.defended:
@@ -221,7 +221,7 @@ func (e *exam) judgeAnswers(s *survey, peers []*peer) {
 		case p != nil:
 			e.add(brokenIf(slices.ContainsFunc(found[m], func(a netip.Addr) bool { return holders[a] > 0 })), AddressInUse,
 				fmt.Sprintf("The kernel of peer %s, with MAC %s, answers for %s, but no vipd there does.", p.name, m.mac, addrs),
-				"If its vipd has just died, the lease will end by itself. Otherwise keepalived, kube-proxy or its own settings have the address: run vipd doctor there.")
+				memberAnswersFix)
 		default:
 			e.add(Broken, Stranger, fmt.Sprintf("Another machine, with MAC %s, answers for %s.", m.mac, addrs), strangerFix)
 		}
@@ -229,3 +229,5 @@ func (e *exam) judgeAnswers(s *survey, peers []*peer) {
 }
 
 const strangerFix = "Find that MAC in the switch's table and take the address off the machine, or choose another address. Keep the addresses out of DHCP pools."
+
+const memberAnswersFix = "If its vipd has just died, the lease will end by itself. Otherwise keepalived, kube-proxy or its own settings have the address: run vipd doctor there."

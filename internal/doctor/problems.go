@@ -1,0 +1,137 @@
+package doctor
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"vipd/election"
+	"vipd/internal/problem"
+	"vipd/internal/prose"
+)
+
+// advice is what doctor makes of one kind of the daemon's problems.
+type advice struct {
+	severity Severity
+	kind     Kind
+	// fix has the word GROUP where the subject's group goes.
+	fix string
+}
+
+// foundByDoctor is the advice for a problem that a check of doctor's own reports.
+var foundByDoctor = advice{}
+
+// otherAdvice is for a kind that this release does not know.
+var otherAdvice = advice{Warning, Daemon, "Remove the cause that it names; journalctl -u vipd has more. The daemon tries again by itself."}
+
+const (
+	ownAddressFix   = "Take the address out of the group, or give the host another address of its own. vipd never moves a host's own address."
+	otherProgramFix = "Stop the program that put it there, or choose an address that nothing else has. If this is a move from keepalived, stop keepalived."
+	inboundFix      = "It does answer doctor, so the fault may be on the way in: allow the gossip port, TCP and UDP, in this host's firewall, and run vipd doctor on that host."
+	lookThereFix    = " Run vipd doctor on that host, and vipd why GROUP on any."
+)
+
+// adviceFor has every kind of problem.
+var adviceFor = map[problem.Kind]advice{
+	problem.NoGossipAddress:  {Warning, Daemon, "Bring up the link to the peers, or correct cluster.bind and cluster.peers. A new cluster.bind needs systemctl restart vipd."},
+	problem.LinksNotListed:   {Warning, Daemon, "See whether ip address works, and whether some program keeps changing links or routes. The daemon tries again by itself."},
+	problem.LinkNotHeard:     {Warning, Daemon, "The daemon needs packet sockets: check its CAP_NET_RAW, its sandbox and its limit on open files. It tries again by itself."},
+	problem.ReloadFailed:     {Broken, NotReloaded, "Fix what vipd check reports, then run vipd reload."},
+	problem.RestartNeeded:    {Warning, NotReloaded, "Run systemctl restart vipd. No address moves."},
+	problem.StateNotRead:     {Warning, Daemon, "Make the state file readable or remove it, then run systemctl restart vipd. If this host should be drained, run vipd drain again."},
+	problem.StateNotWritten:  {Warning, Daemon, "Make room on the disk, or let root write the state folder. Until then a drain does not outlast a restart. The daemon tries again by itself."},
+	problem.EgressFailed:     {Warning, Daemon, "Change the route that it names, or turn the group's egress off. The daemon tries again by itself."},
+	problem.MetricsNotServed: {Warning, Daemon, "Stop the program that has the port, or change metrics.listen and run vipd reload. The daemon tries again by itself."},
+	problem.DNSNotServed:     {Warning, Daemon, "Stop the program that has the port, or change dns.listen and run vipd reload. The daemon tries again by itself."},
+	problem.FileWarning:      {Warning, BadFile, "That is about the file as the daemon last read it. Run vipd check, then vipd reload."},
+	problem.PeersUnresolved:  foundByDoctor,
+
+	problem.PeerWrongKey:       {Warning, WrongKey, "Give both hosts the same cluster.key and run vipd reload, or take that host out of cluster.peers."},
+	problem.PeerOtherCluster:   {Warning, OtherCluster, "Give both hosts the same cluster.name and restart vipd, or take that host out of cluster.peers."},
+	problem.PeerRefuses:        {Broken, PeerStopped, stoppedFix},
+	problem.PeerSilent:         {Broken, GossipBlocked, "Allow the gossip port, TCP and UDP, in the firewalls of both hosts, and run vipd doctor on that one."},
+	problem.PeerUnreachable:    {Broken, Unreachable, "Check that it is up, and that the gossip port, TCP and UDP, is open between the hosts."},
+	problem.GossipWrongKey:     {Warning, WrongKey, "Give that host this cluster's key, or take this host out of its cluster.peers."},
+	problem.GossipOtherCluster: {Warning, OtherCluster, "Give that host this cluster's name, or take this host out of its cluster.peers."},
+	problem.SameName:           {Broken, SameName, "Change the host name or node.name on all but one, and run vipd reload there."},
+	problem.FilesDiffer:        {Broken, FilesDiffer, "Put the same file on all hosts, and run vipd reload on each. Only node, priorities, links, checks and hooks may differ."},
+
+	problem.OwnAddress:        {Broken, AddressInUse, ownAddressFix},
+	problem.OtherProgram:      {Broken, AddressInUse, otherProgramFix},
+	problem.ReservedAddress:   {Broken, Subnet, "No host can use a subnet's network or broadcast address. Choose another address in the file, or correct the subnet's prefix length, and run vipd reload."},
+	problem.OtherVipdHolds:    {Broken, Stranger, "If that host belongs in this cluster, fix its gossip. If not, take the address out of one of the two clusters."},
+	problem.MemberAnswers:     {Broken, AddressInUse, memberAnswersFix},
+	problem.StrangerAnswers:   {Broken, Stranger, strangerFix},
+	problem.StrangerAnnounces: {Broken, Stranger, strangerFix},
+
+	problem.NoHostSelected:  foundByDoctor,
+	problem.NoHostEligible:  foundByDoctor,
+	problem.NoHostHealthy:   {Broken, UnfitHost, "Fix the service that the checks look at. vipd why GROUP shows what each check said."},
+	problem.TooFewAddresses: {Warning, UnfitHost, "Add addresses to the group, or select fewer hosts."},
+	problem.HookFailed:      {Warning, Hook, "Fix the command, and run it by hand: vipd does not run it again until the next move."},
+
+	problem.NoLinkOnSubnet: {Warning, UnfitHost, "Give the host a link on that subnet, or name a link in the group's interface." + lookThereFix},
+	problem.NoSuchLink:     {Warning, UnfitHost, "Create the link, or correct the group's interface." + lookThereFix},
+	problem.LinkDown:       {Warning, UnfitHost, "Bring the link up, and check its cable and switch port." + lookThereFix},
+	problem.Disconnected:   {Warning, UnfitHost, "Check the link's switch port and VLAN." + lookThereFix},
+	problem.Unhealthy:      {Warning, UnfitHost, "Fix the service that the check looks at." + lookThereFix},
+	problem.HeldBack:       {Warning, UnfitHost, "This ends by itself once the host stays healthy. To learn why its checks keep failing, see journalctl -u vipd there."},
+	problem.CannotAdd:      {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
+
+	problem.NoLiveBackend:          {Broken, NoBackend, "Start the backends. vipd status shows why each one is out."},
+	problem.IPVSServiceTaken:       {Warning, Daemon, "Stop the program that made the service, such as keepalived or kube-proxy, and delete the service with ipvsadm. vipd then takes the port by itself."},
+	problem.PersistenceUnsupported: {Warning, Daemon, "Set balancer.engine to nftables and restart vipd, or take persistence off the port."},
+	problem.ForwardingFailed:       {Broken, Daemon, "Remove the cause that it names, such as a missing kernel module; journalctl -u vipd has more. The daemon tries again by itself."},
+	problem.SysctlNotSet:           {Warning, Daemon, "Set that sysctl yourself, or let the daemon write /proc/sys/net."},
+	problem.ModulesUnused:          {Warning, Daemon, "Install the kernel's IPVS modules, or take balancer.modules out of this host's file."},
+	problem.CountersIncomplete:     {Warning, Daemon, "Forwarding is not affected. If it lasts, remove the cause that it names."},
+
+	problem.Unknown: otherAdvice,
+}
+
+// relay turns one of the daemon's problems into a finding.
+func (e *exam) relay(p problem.Problem) {
+	a, known := adviceFor[p.Kind]
+	if !known {
+		a = otherAdvice
+	}
+	if a == foundByDoctor || e.reported(p) {
+		return
+	}
+	switch p.Kind {
+	case problem.PeerRefuses, problem.PeerSilent, problem.PeerUnreachable:
+		if isAbout(p, e.workingPeers) {
+			a = advice{Broken, GossipBlocked, inboundFix}
+		}
+	}
+	e.add(a.severity, a.kind, p.Text, strings.ReplaceAll(a.fix, "GROUP", p.Group()))
+}
+
+// reported says whether a finding of doctor's own covers a problem.
+func (e *exam) reported(p problem.Problem) bool {
+	switch p.Kind {
+	case problem.PeerWrongKey, problem.PeerOtherCluster, problem.PeerRefuses, problem.PeerSilent, problem.PeerUnreachable:
+		return isAbout(p, e.failedPeers)
+	case problem.OtherVipdHolds, problem.MemberAnswers, problem.StrangerAnswers, problem.StrangerAnnounces:
+		return isAbout(p, e.wronglyAnswered)
+	case problem.NoLinkOnSubnet, problem.NoSuchLink, problem.LinkDown:
+		return e.foundLinkFault(p)
+	case problem.NoGossipAddress:
+		return e.NoGossip != nil
+	}
+	// Doctor has read the file too, and may have had the very same warning.
+	return slices.ContainsFunc(e.fileWarnings, func(own string) bool { return prose.Sentence(own) == p.Text })
+}
+
+// isAbout says whether one of addrs is in a problem's subject.
+func isAbout(p problem.Problem, addrs []netip.Addr) bool {
+	return election.NewSet(p.Addresses()...).Overlaps(election.NewSet(addrs...))
+}
+
+// foundLinkFault says whether doctor has seen the same fault in this host's links.
+func (e *exam) foundLinkFault(p problem.Problem) bool {
+	sameFault := func(o election.Offer) bool { return problem.Kind(o.Reason.Code) == p.Kind }
+	return slices.ContainsFunc(e.Groups, func(g election.GroupRecord) bool {
+		return p.Subject == problem.OfGroupOn(g.Name, e.status.Node) && slices.ContainsFunc(g.Offers, sameFault)
+	})
+}
