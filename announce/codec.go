@@ -91,7 +91,8 @@ func encodeARP(f election.Frame, from station) ([]byte, election.MAC, error) {
 // decodeARP reads a packet. unicast says that it was sent to our MAC.
 func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
 	var p arp.Packet
-	if len(b) < 28 || b[4] != 6 || b[5] != 4 || p.UnmarshalBinary(b) != nil || p.ProtocolType != unix.ETH_P_IP {
+	ethernetAndIPv4 := len(b) >= 28 && b[4] == 6 && b[5] == 4 // by the lengths of their addresses
+	if !ethernetAndIPv4 || p.UnmarshalBinary(b) != nil || p.ProtocolType != unix.ETH_P_IP {
 		return election.Frame{}, false
 	}
 	f := election.Frame{Addr: p.SenderIP, Peer: election.MAC(p.SenderHardwareAddr)}
@@ -162,7 +163,8 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 		return f, false
 	}
 	end := ipv6HeaderLen + int(binary.BigEndian.Uint16(b[4:]))
-	if end > len(b) || end < ipv6HeaderLen+neighbourLen || !isNeighbourType(b[ipv6HeaderLen]) || b[ipv6HeaderLen+1] != 0 {
+	whole := ipv6HeaderLen+neighbourLen <= end && end <= len(b)
+	if !whole || !isNeighbourType(b[ipv6HeaderLen]) || b[ipv6HeaderLen+1] != 0 {
 		return f, false
 	}
 	body, ok := withKnownOptions(b[ipv6HeaderLen:end])
@@ -209,7 +211,8 @@ func withKnownOptions(message []byte) ([]byte, bool) {
 		if len(b) < 8 || b[1] == 0 || 8*int(b[1]) > len(b) {
 			return nil, false
 		}
-		if b[1] == 1 && (b[0] == byte(ndp.Source) || b[0] == byte(ndp.Target) || b[0] == nonceOption) {
+		knownType := b[0] == byte(ndp.Source) || b[0] == byte(ndp.Target) || b[0] == nonceOption
+		if knownType && b[1] == 1 {
 			known = append(known, b[:8]...)
 		}
 	}
@@ -217,5 +220,7 @@ func withKnownOptions(message []byte) ([]byte, bool) {
 }
 
 func usable(f election.Frame) bool {
-	return f.Addr.IsValid() && !f.Addr.IsUnspecified() && !f.Addr.IsMulticast() && !f.Peer.IsZero() && f.Peer[0]&1 == 0
+	unicastAddr := f.Addr.IsValid() && !f.Addr.IsUnspecified() && !f.Addr.IsMulticast()
+	unicastMAC := !f.Peer.IsZero() && f.Peer[0]&1 == 0
+	return unicastAddr && unicastMAC
 }

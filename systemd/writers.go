@@ -50,7 +50,8 @@ func journalWriter(send func(string, journal.Priority, map[string]string) error,
 // the journal's own fields, such as MESSAGE and UNIT.
 func fieldName(key string) string {
 	name := "VIPD_" + strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		letter, digit := 'A' <= r && r <= 'Z', '0' <= r && r <= '9'
+		if letter || digit {
 			return r
 		}
 		return '_'

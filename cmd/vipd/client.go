@@ -51,7 +51,8 @@ func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) 
 // shell variable must not turn one group into all.
 func arguments(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most || len(args) > 0 && args[0] == "" {
+		empty := len(args) > 0 && args[0] == ""
+		if len(args) < least || len(args) > most || empty {
 			return usageErrorf("%s takes %s", cmd.Name(), what)
 		}
 		return nil

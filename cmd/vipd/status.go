@@ -100,8 +100,9 @@ func addGroup(t *table, g control.Group, members []control.Member) {
 	for _, name := range g.Waiting {
 		t.add(g.Name, mode, name, "waiting for an address")
 	}
+	everyHostHasOne := g.Mode == election.PerNode && len(g.Candidates) > 0 && len(g.Waiting) == 0
 	switch {
-	case len(unheld) > 0 && g.Mode == election.PerNode && len(g.Candidates) > 0 && len(g.Waiting) == 0:
+	case len(unheld) > 0 && everyHostHasOne:
 		t.addAddresses(unheld, g.Name, mode, "(spare)")
 	case len(unheld) > 0:
 		t.addAddresses(unheld, g.Name, mode, "(nobody)")

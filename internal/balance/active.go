@@ -44,7 +44,8 @@ func (p *presence) update(now time.Time, c Cluster) (unsure bool) {
 		for _, entry := range g.Addresses {
 			a := entry.Addr
 			_, here := p.promised[a]
-			if !c.Held[a] && !here && (p.active == nil || p.active[a]) {
+			mayLinger := p.active == nil || p.active[a]
+			if !c.Held[a] && !here && mayLinger {
 				if local == nil {
 					local = localAddrs()
 				}

@@ -122,10 +122,11 @@ func (b *Balancer) Prepare(ctx context.Context, addrs []netip.Addr) error {
 	patience := time.NewTimer(verdictWait)
 	defer patience.Stop()
 	for patient, retried := true, false; ; {
+		awaitVerdict := patient && slices.ContainsFunc(groups, func(g string) bool { return now.plan.undecided[g] })
 		switch {
 		case now.err != nil && retried:
 			return now.err
-		case now.err == nil && ready() && (!patient || !slices.ContainsFunc(groups, func(g string) bool { return now.plan.undecided[g] })):
+		case now.err == nil && ready() && !awaitVerdict:
 			return nil
 		}
 		select {

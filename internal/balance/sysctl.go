@@ -61,7 +61,11 @@ func (t *tuner) forwardIPv6() error {
 	}
 	for _, link := range links {
 		dir := conf + link.Name()
-		if link.Name() == "all" || link.Name() == "lo" || readSysctl(dir+"/accept_ra") != "1" || readSysctl(dir+"/forwarding") != "0" {
+		if link.Name() == "all" || link.Name() == "lo" {
+			continue
+		}
+		learnsRoutes := readSysctl(dir+"/accept_ra") == "1" && readSysctl(dir+"/forwarding") == "0"
+		if !learnsRoutes {
 			continue
 		}
 		if err := t.set(dir+"/accept_ra", "2"); err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -55,9 +55,11 @@ func (s *sweeper) follow(now rules.Set, ipvs, force bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	same := slices.Equal(landings, s.landings) && slices.EqualFunc(services, s.services, func(a, b rules.Service) bool {
-		return a.ID == b.ID && a.Direct == b.Direct && slices.Equal(a.Active, b.Active) && slices.Equal(a.Backends, b.Backends)
+		sameService := a.ID == b.ID && a.Direct == b.Direct
+		return sameService && slices.Equal(a.Active, b.Active) && slices.Equal(a.Backends, b.Backends)
 	})
-	if same && len(s.earlier) == 0 && (!force || len(services)+len(landings) == 0) {
+	forced := force && len(services)+len(landings) > 0
+	if same && len(s.earlier) == 0 && !forced {
 		return
 	}
 	if s.gone == nil {
@@ -113,11 +115,16 @@ func (s *sweeper) sweep() int {
 			// A reply from a local server, sent just as its flow was deleted, makes
 			// an entry that faces the other way, and the client's packets match it.
 			reversed := fronts[front{f.Client, f.Protocol}] != nil
-			return reversed || landings[f.Front] && !translated || gone[f.Front] && translated
+			missedLanding := landings[f.Front] && !translated
+			outlivedRule := gone[f.Front] && translated
+			return reversed || missedLanding || outlivedRule
 		}
 		i := slices.IndexFunc(service.Backends, func(b rules.Backend) bool { return b.Live && b.Addr == f.Server })
+		if i < 0 {
+			return true
+		}
 		// IPVS also schedules a flow that began while the masquerade was missing.
-		return i < 0 || ipvs && !service.Backends[i].Local && f.ReplyTo == f.Client
+		return ipvs && !service.Backends[i].Local && f.ReplyTo == f.Client
 	})
 	if err != nil {
 		s.log.Warn("UDP flows may stay with their old backends", "error", err)

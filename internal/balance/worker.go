@@ -18,9 +18,9 @@ const (
 	pollIPVS = 400 * time.Millisecond
 	// pollSysctls is the wait between looks at settings that `sysctl --system` resets.
 	pollSysctls = 5 * time.Second
-	// breather spaces out rounds that others cause, such as a program that keeps
+	// roundGap spaces out rounds that others cause, such as a program that keeps
 	// deleting our rules, or a thousand checks that report one by one.
-	breather = 100 * time.Millisecond
+	roundGap = 100 * time.Millisecond
 	// A round that failed, or that must be looked at again, is repeated after
 	// waits that double between these.
 	firstRetry, lastRetry = 20 * time.Millisecond, 5 * time.Second
@@ -49,7 +49,7 @@ type worker struct {
 
 func (w *worker) run(ctx context.Context) {
 	var retry, poll, tune, rest <-chan time.Time
-	wait, littered := firstRetry, false
+	wait, leftGarbage := firstRetry, false
 	for {
 		verdict, tampered := w.verdict, w.tampered
 		if rest != nil {
@@ -64,16 +64,16 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.wake:
 			wait = firstRetry
 		case <-verdict:
-			rest = time.After(breather / 5)
+			rest = time.After(roundGap / 5)
 		case <-tampered:
-			rest = time.After(breather)
+			rest = time.After(roundGap)
 		case <-retry:
 			wait = min(2*wait, lastRetry)
 		case <-tune:
-			if littered {
+			if leftGarbage {
 				// An idle process would otherwise keep a large round's garbage for minutes.
 				debug.FreeOSMemory()
-				littered = false
+				leftGarbage = false
 			}
 			if w.tuner.apply() == nil {
 				tune = time.After(pollSysctls)
@@ -95,7 +95,7 @@ func (w *worker) run(ctx context.Context) {
 			poll, tune = nil, nil
 			continue
 		}
-		littered = littered || len(w.last.plan.rules.Services) > manyServices
+		leftGarbage = leftGarbage || len(w.last.plan.rules.Services) > manyServices
 		if tune == nil {
 			tune = time.After(pollSysctls)
 		}

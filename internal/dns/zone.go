@@ -23,7 +23,7 @@ type zone struct {
 	// names has every name that exists, even one that is only a parent of others:
 	// NXDOMAIN for it would deny its children (RFC 8020).
 	names map[string][]netip.Addr
-	// unknown is the names that have no address only for want of news.
+	// unknown is the names that have no address only because it is not known yet.
 	unknown map[string]bool
 }
 
@@ -90,7 +90,8 @@ func (z *zone) respond(packet []byte, stream bool) []byte {
 
 func (z *zone) answer(q dns.Question, reply *dns.Msg) {
 	name := strings.ToLower(q.Name)
-	if q.Qclass != dns.ClassINET || q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR || !dns.IsSubDomain(z.apex, name) {
+	transfer := q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR
+	if q.Qclass != dns.ClassINET || transfer || !dns.IsSubDomain(z.apex, name) {
 		reply.Rcode = dns.RcodeRefused
 		return
 	}

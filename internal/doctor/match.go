@@ -120,7 +120,9 @@ func (w *walk) inSet(value []byte, name string) truth {
 	// In a set of intervals, the nearest element at or below the value decides.
 	nearest := nftables.SetElement{IntervalEnd: true}
 	for _, e := range elements {
-		if c := bytes.Compare(e.Key, nearest.Key); bytes.Compare(e.Key, value) <= 0 && (c > 0 || c == 0 && !e.IntervalEnd) {
+		order := bytes.Compare(e.Key, nearest.Key)
+		nearer := order > 0 || order == 0 && !e.IntervalEnd
+		if nearer && bytes.Compare(e.Key, value) <= 0 {
 			nearest = e
 		}
 	}

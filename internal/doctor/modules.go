@@ -39,15 +39,17 @@ func (e *exam) hasModule(name string) bool {
 	lists := func(file string) bool {
 		return strings.Contains(read(e.path("lib/modules", unix.ByteSliceToString(uname.Release[:]), file)), "/"+name+".ko")
 	}
-	return lists("modules.builtin") || lists("modules.dep") && read(e.path("proc/sys/kernel/modules_disabled")) != "1" && !e.banned(name)
+	mayLoad := read(e.path("proc/sys/kernel/modules_disabled")) != "1" && !e.banned(name)
+	return lists("modules.builtin") || lists("modules.dep") && mayLoad
 }
 
 // banned finds the line by which hardening guides disable a module.
 func (e *exam) banned(name string) bool {
 	for _, path := range e.glob("etc/modprobe.d/*.conf") {
 		for line := range strings.Lines(read(path)) {
-			if f := strings.Fields(line); len(f) == 3 && f[0] == "install" && f[1] == name &&
-				(strings.HasSuffix(f[2], "/false") || strings.HasSuffix(f[2], "/true")) {
+			f := strings.Fields(line)
+			overridden := len(f) == 3 && f[0] == "install" && f[1] == name
+			if overridden && (strings.HasSuffix(f[2], "/false") || strings.HasSuffix(f[2], "/true")) {
 				return true
 			}
 		}

@@ -59,8 +59,9 @@ func (s *ruleset) hooked(hook *nftables.ChainHook, v6 bool) []*nftables.Chain {
 		family = nftables.TableFamilyIPv6
 	}
 	return slices.DeleteFunc(slices.Clone(s.chains), func(c *nftables.Chain) bool {
-		return c.Hooknum == nil || *c.Hooknum != *hook || c.Type != nftables.ChainTypeFilter ||
-			c.Table.Family != family && c.Table.Family != nftables.TableFamilyINet
+		filtersHook := c.Hooknum != nil && *c.Hooknum == *hook && c.Type == nftables.ChainTypeFilter
+		seesFamily := c.Table.Family == family || c.Table.Family == nftables.TableFamilyINet
+		return !filtersHook || !seesFamily
 	})
 }
 

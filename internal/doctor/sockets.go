@@ -16,11 +16,13 @@ func isBound(id netip.AddrPort) bool {
 	for _, list := range []string{"tcp", "tcp6", "udp", "udp6"} {
 		for line := range strings.Lines(read("/proc/self/net/" + list)) {
 			f := strings.Fields(line) // number, local address, remote address, state
-			if len(f) < 4 || !strings.HasSuffix(f[1], port) || strings.HasPrefix(list, "tcp") && f[3] != listening {
+			onPort := len(f) >= 4 && strings.HasSuffix(f[1], port)
+			if !onPort || strings.HasPrefix(list, "tcp") && f[3] != listening {
 				continue
 			}
 			a := kernelAddress(strings.TrimSuffix(f[1], port))
-			if a == id.Addr() || a.IsUnspecified() && (a.Is6() || id.Addr().Is4()) {
+			wildcard := a.IsUnspecified() && (a.Is6() || id.Addr().Is4())
+			if a == id.Addr() || wildcard {
 				return true
 			}
 		}

@@ -76,8 +76,9 @@ func (e *exam) survey(ctx context.Context, peers []*peer) *survey {
 	}
 	hear := func(f election.Frame) {
 		own := slices.ContainsFunc(e.Links, func(l election.Link) bool { return slices.Contains(l.MACs, f.Peer) })
+		isReply := f.Kind == election.Answer || f.Kind == election.Defence
 		switch a := (answer{f.Link, f.Addr, f.Peer}); {
-		case own || !probed.Contains(f.Addr) || f.Kind != election.Answer && f.Kind != election.Defence:
+		case own || !probed.Contains(f.Addr) || !isReply:
 		case !s.asked[f.Addr]:
 			s.answers[a] = s.answers[a] || f.Kind == election.Defence
 		case !slices.Contains(s.macs[f.Addr], f.Peer):

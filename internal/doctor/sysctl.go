@@ -107,8 +107,10 @@ func (e *exam) checkForwarding() {
 	for _, p := range e.status.Ports {
 		for _, b := range p.Backends {
 			a, state := b.Address.Addr(), balance.State(b.State)
-			if balance.Role(p.Role) != balance.Serving || p.Forward == config.Direct || e.isOwn(a) || state != balance.Up && state != balance.Unchecked ||
-				!slices.ContainsFunc(p.Addresses, func(front netip.Addr) bool { return front.Is4() == a.Is4() }) {
+			forwarded := balance.Role(p.Role) == balance.Serving && p.Forward != config.Direct && !e.isOwn(a)
+			inUse := state == balance.Up || state == balance.Unchecked
+			hasFront := slices.ContainsFunc(p.Addresses, func(front netip.Addr) bool { return front.Is4() == a.Is4() })
+			if !forwarded || !inUse || !hasFront {
 				continue
 			}
 			s := sysctl("ipv6", "all", "forwarding")

@@ -125,7 +125,8 @@ func (n *Node) firstJoined() (first election.HostID, ok bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for id := range n.targets {
-		if n.known[id] && id != n.Addr() && (!ok || id.Compare(first) < 0) {
+		otherMember := n.known[id] && id != n.Addr()
+		if otherMember && (!ok || id.Compare(first) < 0) {
 			first, ok = id, true
 		}
 	}

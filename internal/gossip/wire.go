@@ -54,7 +54,8 @@ func decode(b []byte) (msg election.Message, err error) {
 	if err := decoder.Unmarshal(b[1:], &msg); err != nil {
 		return msg, fmt.Errorf("decode a message: %w", err)
 	}
-	if !msg.From.IsValid() || msg.From.Addr().Zone() != "" || msg.Instance == 0 || msg.Stamp <= 0 {
+	validFrom := msg.From.IsValid() && msg.From.Addr().Zone() == ""
+	if !validFrom || msg.Instance == 0 || msg.Stamp <= 0 {
 		return msg, errors.New("a message has no sender")
 	}
 	for _, hints := range [][]election.Hint{msg.Suspects, msg.Vouches} {

@@ -167,7 +167,8 @@ func Neighbours(link, n int) ([]election.Neighbour, error) {
 	var out []election.Neighbour
 	for _, e := range entries {
 		a, ok := netip.AddrFromSlice(e.IP)
-		if ok && len(out) < n && len(e.HardwareAddr) == 6 && e.State&(unix.NUD_NOARP|unix.NUD_FAILED|unix.NUD_INCOMPLETE) == 0 {
+		resolved := len(e.HardwareAddr) == 6 && e.State&(unix.NUD_NOARP|unix.NUD_FAILED|unix.NUD_INCOMPLETE) == 0
+		if ok && resolved && len(out) < n {
 			out = append(out, election.Neighbour{Addr: a.Unmap(), MAC: election.MAC(e.HardwareAddr)})
 		}
 	}

@@ -40,7 +40,8 @@ func pathBy(link int) string {
 
 // parseRoute reports false for what is not in the main table, or is not in use.
 func parseRoute(b []byte) (r route, ok bool) {
-	if len(b) < unix.SizeofRtMsg || b[0] != unix.AF_INET && b[0] != unix.AF_INET6 || b[4] != unix.RT_TABLE_MAIN {
+	isIP := len(b) >= unix.SizeofRtMsg && (b[0] == unix.AF_INET || b[0] == unix.AF_INET6)
+	if !isIP || b[4] != unix.RT_TABLE_MAIN {
 		return r, false
 	}
 	flags := binary.NativeEndian.Uint32(b[8:])

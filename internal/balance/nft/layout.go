@@ -208,7 +208,7 @@ func (l layout) addHooks(checkPriority uint32) {
 }
 
 // refusals answer as a closed port does. Only a SYN is refused: a direct
-// connection can come by again, once conntrack has forgotten it for want of
+// connection can come by again, once conntrack has forgotten it for lack of
 // replies.
 func refusals() []clause {
 	const flags, syn, ack = 13, 0x02, 0x10
