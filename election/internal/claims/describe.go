@@ -1,0 +1,121 @@
+package claims
+
+import (
+	"time"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
+	"vipd/election/internal/medium"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+)
+
+// Records are this host's claims, for its record. Those that are alike share an entry.
+func (c *Claims) Records() []record.Claim {
+	var out []record.Claim
+	index := map[likeness]int{}
+	var last likeness
+	var at int
+	for _, s := range c.slots {
+		if s.claim == nil {
+			continue
+		}
+		if like := s.claim.likeness(); like != last {
+			i, ok := index[like]
+			if !ok {
+				i, index[like], out = len(out), len(out), append(out, like.record(s.claim.reported))
+			}
+			last, at = like, i
+		}
+		out[at].Addrs = record.Append(out[at].Addrs, s.addr)
+	}
+	return out
+}
+
+// likeness is what claims must have in common to share an entry of the record.
+type likeness struct {
+	state     record.ClaimState
+	batch     *batch
+	site      medium.Site
+	successor *peers.Member
+	why       record.Cause
+	blocker   medium.Blocker
+}
+
+func (cl *claim) likeness() likeness {
+	like := likeness{state: cl.state, batch: cl.batch, site: cl.site}
+	switch cl.state {
+	case record.Leaving:
+		like.successor, like.why = cl.departure.successor, cl.departure.why
+	case record.Blocked:
+		like.blocker = cl.blocker
+	}
+	return like
+}
+
+func (l likeness) record(acquired bool) record.Claim {
+	b := l.batch
+	r := record.Claim{State: l.state, Counter: b.counter, Link: l.site.Name(), Why: l.why, Cause: b.cause, From: b.from}
+	l.blocker.Describe(&r)
+	if l.successor != nil {
+		r.To = l.successor.ID()
+	}
+	if acquired {
+		r.Since, r.Took = time.Duration(b.since), b.since.Sub(b.began)
+	}
+	return r
+}
+
+// Status is what this host knows of one address.
+type Status struct {
+	Hold
+	// Moving says that some host is probing for it, adding it or handing it over.
+	Moving bool
+	// Own is this host's claim, if any, and Binding is where that claim puts it.
+	Own     record.ClaimState
+	Binding lease.Binding
+	// Barred says why no host takes it, by the word of BarredBy.
+	Barred   record.Reason
+	BarredBy *peers.Member
+	Blocker  medium.Blocker
+}
+
+// Hold is who serves an address, and how it got it.
+type Hold struct {
+	Holder    *peers.Member // or nil
+	Cause     record.Cause
+	From      string
+	Age, Took time.Duration
+}
+
+// Status describes e.
+func (c *Claims) Status(e *catalog.Entry) Status {
+	s := c.byEntry[e]
+	st := Status{Hold: c.hold(s), Own: s.state(), Barred: s.barred, BarredBy: s.barredBy}
+	if s.best.exists() {
+		st.Moving, st.Blocker = !atRest(s.best.State) || s.claimed(), medium.BlockerOf(s.best.Claim)
+	}
+	if s.claimed() {
+		st.Moving, st.Binding = st.Moving || !atRest(st.Own), s.claim.term.Binding
+	}
+	if st.Own == record.Blocked {
+		st.Blocker = s.claim.blocker
+	}
+	return st
+}
+
+func (c *Claims) hold(s *slot) (h Hold) {
+	theirs := s.best
+	if record.Serving(theirs.state()) {
+		h = Hold{theirs.by, theirs.Cause, theirs.From, max(c.Clock.Since(theirs.by.OurTime(theirs.Since)), 0), theirs.Took}
+	} else if theirs.state() == record.Adding {
+		if last := c.Peers.Find(s.holderID); last != nil && last.Present() {
+			h.Holder = last // it serves until its successor has advertised
+		}
+	}
+	if record.Serving(s.state()) && (h.Holder == nil || !c.outranked(s)) {
+		b := s.claim.batch
+		h = Hold{c.Peers.Self(), b.cause, b.from, c.Clock.Since(b.since), b.since.Sub(b.began)}
+	}
+	return h
+}

@@ -1,0 +1,30 @@
+package claims
+
+import "vipd/election/internal/catalog"
+
+// Gate has the last word on whether this host may have an address in its kernel.
+// Every take, adoption and renewal passes it. When its answer to a take changes, it
+// calls Claims.Reconsider.
+type Gate interface {
+	Allows(act Act, e *catalog.Entry) bool
+}
+
+// Act is what the gate is asked to allow.
+type Act uint8
+
+// The acts, and what follows if the gate says no.
+const (
+	// Take is asked for again. Meanwhile the address is not added.
+	Take Act = iota + 1
+	// Adopt is asked for once. The address is removed.
+	Adopt
+	// Renew is asked for in each round, and before a missing address is put back. The
+	// lease is left to run out.
+	Renew
+)
+
+// OpenGate allows everything.
+type OpenGate struct{}
+
+// Allows reports true.
+func (OpenGate) Allows(Act, *catalog.Entry) bool { return true }

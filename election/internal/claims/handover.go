@@ -1,0 +1,251 @@
+package claims
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/place"
+	"vipd/election/internal/record"
+	"vipd/election/internal/standing"
+	"vipd/election/internal/timing"
+)
+
+// departure is a claim's way out: this host names a successor, the successor adds
+// and advertises, and only then does this host remove.
+type departure struct {
+	why   record.Cause
+	began timing.Instant
+
+	successor  *peers.Member // while Leaving
+	namedAt    timing.Instant
+	passedOver []*peers.Member // successors that did not act
+	relievedAt timing.Instant  // when the successor was seen to serve
+
+	requested requestedMove
+}
+
+// requestedMove is a planned move. Unlike the other causes, it needs that one successor.
+type requestedMove struct {
+	to  *peers.Member
+	why record.Cause
+}
+
+// handOver moves on the addresses that must or should leave this host.
+func (c *Claims) handOver() {
+	for _, g := range c.groups {
+		c.handOverGroup(g)
+	}
+	// While a new file is rolled out, other hosts may still want what ours has dropped.
+	var orphans []*slot
+	for _, s := range c.slots {
+		if s.group == nil && s.claimed() {
+			orphans = append(orphans, s)
+		}
+	}
+	if orphans != nil {
+		spec := &catalog.Group{Addrs: record.NewSet(addrsOf(orphans)...)}
+		spec.Mode = record.Together
+		c.handOverGroup(&group{Group: spec, slots: orphans})
+	}
+}
+
+func (c *Claims) handOverGroup(g *group) {
+	var leaving bool
+	var hosts []*place.Candidate
+	var unnamed []*slot // those that need a successor
+	var worst record.Tier
+	for s, u := range c.urges(g) {
+		if c.successorHasBegun(s) {
+			c.letSuccessorFinish(s, u)
+			continue
+		}
+		if u.Why == "" {
+			c.stay(s)
+			continue
+		}
+		if !leaving {
+			leaving, hosts = true, c.candidates(g)
+		}
+		c.beginDeparture(s, u.Why)
+		if s.state() == record.Leaving {
+			c.reviewSuccessor(s, g, hosts, u)
+		}
+		if s.state() == record.Held {
+			unnamed, worst = append(unnamed, s), max(worst, u.Worst)
+		}
+	}
+	if len(unnamed) > 0 {
+		c.nameSuccessors(g, unnamed, hosts, worst)
+	}
+	if leaving {
+		c.schedule.seeksSuccessor = true
+		c.releaseOverdue(g)
+	}
+}
+
+// urges yields each address of g that this host serves, with its urge.
+func (c *Claims) urges(g *group) iter.Seq2[*slot, standing.Urge] {
+	return func(yield func(*slot, standing.Urge) bool) {
+		healthyElsewhere, keepsOne := c.betterHostExists(g), false
+		for _, s := range g.slots {
+			if !record.Serving(s.state()) {
+				continue
+			}
+			u := c.Standing.Urge(s.entry, healthyElsewhere)
+			switch requested := s.claim.departure.requested; {
+			case u.Why != "":
+			case g.Mode == record.PerNode && keepsOne:
+				u = standing.Urge{Why: record.Regrouped, Forced: true, Worst: record.Unfit}
+			case requested.to != nil:
+				u = standing.Urge{Why: requested.why, Worst: record.Unfit}
+			}
+			keepsOne = keepsOne || u.Why == ""
+			if !yield(s, u) {
+				return
+			}
+		}
+	}
+}
+
+// betterHostExists reports whether this host is a last resort in g, and another is healthy.
+func (c *Claims) betterHostExists(g *group) bool {
+	lastResort := g.own != nil && g.own.Tier == record.Unfit
+	return lastResort && c.Peers.Any(func(p *peers.Member) bool {
+		r := g.standingOf(p)
+		return p.Present() && r != nil && r.Tier <= record.Flapped
+	})
+}
+
+// stay calls a departure off.
+func (c *Claims) stay(s *slot) {
+	s.claim.departure = departure{}
+	c.become(s, record.Held)
+}
+
+func (c *Claims) beginDeparture(s *slot, why record.Cause) {
+	d := &s.claim.departure
+	if d.began == timing.Never {
+		d.began = c.Clock.Now()
+	}
+	if d.successor == nil || d.why == "" {
+		d.why = why
+	}
+}
+
+// takenOver reports whether s is leaving, and a member that answers has a better claim.
+func (c *Claims) takenOver(s *slot) bool {
+	return s.state() == record.Leaving && c.outranked(s) && !s.best.by.Away()
+}
+
+func (c *Claims) successorHasBegun(s *slot) bool {
+	return c.takenOver(s) && s.best.State != record.Removing
+}
+
+// letSuccessorFinish releases s a moment after its successor serves it.
+func (c *Claims) letSuccessorFinish(s *slot, u standing.Urge) {
+	d := &s.claim.departure
+	if s.best.State == record.Adding {
+		if u.Forced {
+			c.releaseAt(d.began.Add(timing.AddingMax), s, d.why)
+		}
+		return
+	}
+	if d.relievedAt == timing.Never {
+		d.relievedAt = c.Clock.Now()
+	}
+	c.releaseAt(d.relievedAt.Add(timing.Linger), s, d.why)
+}
+
+// releaseAt releases s if the time has come, and otherwise asks for a decision then.
+func (c *Claims) releaseAt(t timing.Instant, s *slot, why record.Cause) {
+	if c.Clock.Reached(t) {
+		c.release(s, why)
+	} else {
+		c.schedule.at(t)
+	}
+}
+
+// reviewSuccessor passes over the successor of s, unless it may yet act.
+func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, u standing.Urge) {
+	d := &s.claim.departure
+	deadline := d.namedAt.Add(c.Clock.SuccessorWait())
+	if d.successor.Confirmed() < d.namedAt {
+		deadline = d.namedAt.Add(c.Clock.Grace())
+		d.successor.Consult(d.namedAt)
+	}
+	if h := c.candidate(hosts, d.successor); h != nil {
+		hasRoom := g.Mode != record.PerNode || len(h.Addrs) == 1
+		suitable := h.Accepts(s.addr) && h.Standing.Tier <= u.Worst && hasRoom
+		if suitable && !c.Clock.Reached(deadline) {
+			c.schedule.at(deadline)
+			return
+		}
+		h.Lose(s.addr)
+	}
+	d.passedOver, d.successor = append(d.passedOver, d.successor), nil
+	c.become(s, record.Held)
+}
+
+func (c *Claims) nameSuccessors(g *group, unnamed []*slot, hosts []*place.Candidate, worst record.Tier) {
+	hosts = slices.DeleteFunc(hosts, func(h *place.Candidate) bool {
+		p := c.member(h.ID)
+		return p == c.Peers.Self() || p.Silent() || h.Standing.Tier > worst
+	})
+	var free []netip.Addr
+	var passedOver []*peers.Member
+	for _, s := range unnamed {
+		d := &s.claim.departure
+		if d.requested.to != nil && d.why == d.requested.why {
+			c.nameRequested(s, hosts)
+			continue
+		}
+		if len(d.passedOver) > 0 {
+			retryAt := d.namedAt.Add(timing.RetrySuccessors)
+			c.schedule.at(retryAt)
+			if c.Clock.Reached(retryAt) {
+				d.passedOver = nil
+			}
+		}
+		free, passedOver = append(free, s.addr), union(passedOver, d.passedOver...)
+	}
+	for _, a := range place.Free(g.forPlacement(), free, c.except(hosts, passedOver)) {
+		c.name(c.find(a.Addr), c.member(a.To.ID))
+	}
+}
+
+// nameRequested names the host that a planned move asks for, or calls the move off.
+func (c *Claims) nameRequested(s *slot, hosts []*place.Candidate) {
+	d := &s.claim.departure
+	if h := c.candidate(hosts, d.requested.to); h != nil && h.Accepts(s.addr) && len(d.passedOver) == 0 {
+		c.name(s, d.requested.to)
+		return
+	}
+	c.stay(s)
+	c.preemptAt = c.Clock.After(timing.PreemptPause)
+	c.schedule.at(c.preemptAt)
+}
+
+func (c *Claims) name(s *slot, successor *peers.Member) {
+	d := &s.claim.departure
+	d.successor, d.namedAt = successor, c.Clock.Now()
+	c.become(s, record.Leaving)
+	c.schedule.at(c.Clock.After(c.Clock.Grace()))
+}
+
+// releaseOverdue releases what must go, though nobody has taken it.
+func (c *Claims) releaseOverdue(g *group) {
+	for s, u := range c.urges(g) {
+		if !u.Forced || c.takenOver(s) {
+			continue
+		}
+		d, wait := &s.claim.departure, c.Clock.Grace()
+		// An address that is out of reach serves nobody, so there is no point in waiting.
+		if d.successor != nil && !record.OutOfReach(record.Code(u.Why)) {
+			wait = c.Clock.DepartureMax()
+		}
+		c.releaseAt(d.began.Add(wait), s, u.Why)
+	}
+}

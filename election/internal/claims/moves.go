@@ -1,0 +1,109 @@
+package claims
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// MoveKind says what a move means for this host.
+type MoveKind uint8
+
+// The kinds of move.
+const (
+	Acquired MoveKind = iota + 1
+	Released
+	// Reasserted follows a conflict that this host won.
+	Reasserted
+	// Observed is another host's acquisition.
+	Observed
+)
+
+// Move is a change of holder.
+type Move struct {
+	Kind     MoveKind
+	Group    string
+	Addrs    record.Set
+	From, To string // empty for nobody
+	Cause    record.Cause
+	// Took runs from the lost holder's last answer, or from the decision to move.
+	Took time.Duration
+}
+
+// Flush ends a step, and returns its moves.
+func (c *Claims) Flush() []Move {
+	out := c.moves
+	c.moves = nil
+	return out
+}
+
+// moveGatherer puts addresses that moved alike into one Move. They come in order.
+type moveGatherer struct {
+	moves *[]Move
+	added int // how many of the last moves are its own
+}
+
+func (c *Claims) gatherMoves() *moveGatherer { return &moveGatherer{moves: &c.moves} }
+
+func (g *moveGatherer) add(move Move, a netip.Addr) {
+	own := (*g.moves)[len(*g.moves)-g.added:]
+	for i, o := range slices.Backward(own) {
+		sameHosts := o.From == move.From && o.To == move.To
+		sameStory := o.Kind == move.Kind && o.Group == move.Group && o.Cause == move.Cause
+		if sameHosts && sameStory {
+			own[i].Addrs = record.Append(o.Addrs, a)
+			return
+		}
+	}
+	move.Addrs = record.NewSet(a)
+	*g.moves = append(*g.moves, move)
+	g.added++
+}
+
+func (c *Claims) released(s *slot) Move {
+	d := &s.claim.departure
+	move := Move{Kind: Released, Group: s.claim.group, From: c.Peers.Self().Name(), Cause: d.why, Took: c.Clock.Since(d.began)}
+	if record.Firm(s.best.state()) {
+		move.To = s.best.by.Name()
+	}
+	return move
+}
+
+func (c *Claims) reasserted(cl *claim, rival string, began timing.Instant) Move {
+	return Move{
+		Kind: Reasserted, Group: cl.group, From: rival, To: c.Peers.Self().Name(),
+		Cause: record.Conflict, Took: c.Clock.Since(began),
+	}
+}
+
+// observe remembers each holder, and reports other hosts' acquisitions.
+func (c *Claims) observe() {
+	moves, self := c.gatherMoves(), c.Peers.Self()
+	for _, s := range c.slots {
+		theirs := s.best
+		weServe, theyServe := record.Serving(s.state()), record.Serving(theirs.state())
+		switch {
+		case weServe && (!theyServe || !c.outranked(s)):
+			s.holderName, s.holderID, s.counter = self.Name(), self.ID(), max(s.counter, s.claim.batch.counter)
+		case theyServe:
+			if s.group != nil && c.isNewAcquisition(s) {
+				moves.add(Move{
+					Kind: Observed, Group: s.group.Name, From: theirs.From, To: theirs.by.Name(),
+					Cause: theirs.Cause, Took: theirs.Took,
+				}, s.addr)
+			}
+			s.holderName, s.holderID, s.counter = theirs.by.Name(), theirs.by.ID(), max(s.counter, theirs.Counter)
+		}
+	}
+}
+
+// isNewAcquisition reports whether the best claim on s is a move that happened while
+// this daemon ran, and that it has not seen.
+func (c *Claims) isNewAcquisition(s *slot) bool {
+	theirs := s.best
+	unseen := theirs.by.ID() != s.holderID && theirs.Counter > s.counter
+	return unseen && theirs.Cause != record.Adopted && theirs.by.OurTime(theirs.Since) > c.Life.Started()
+}

@@ -1,0 +1,220 @@
+package claims
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"vipd/election/internal/peers"
+	"vipd/election/internal/place"
+	"vipd/election/internal/record"
+)
+
+// This file plans what an operator asks for. A plan is a list of transfers. It
+// changes nothing until Request is given it.
+
+// ErrBusy says that addresses are still moving. Ask again shortly.
+var ErrBusy = errors.New("addresses are still moving")
+
+// Request sends each transfer to its holder, which may be this host.
+func (c *Claims) Request(transfers []record.Transfer) {
+	for _, t := range transfers {
+		if p := c.Peers.Find(t.From); p != nil {
+			p.Request(t)
+		}
+	}
+	c.Requested(transfers)
+}
+
+// Requested begins those of the transfers that are from this host.
+func (c *Claims) Requested(transfers []record.Transfer) {
+	for _, t := range transfers {
+		to := c.Peers.Find(t.To)
+		if to == nil || t.From != c.Peers.Self().ID() {
+			continue
+		}
+		for a := range t.Addrs.All() {
+			if s := c.find(a); s.state() == record.Held && s.claim.departure.requested.to == nil {
+				s.claim.departure.requested = requestedMove{to, t.Cause}
+				c.Reconsider()
+			}
+		}
+	}
+}
+
+func (c *Claims) group(name string) (*group, error) {
+	for _, g := range c.groups {
+		if g.Name == name {
+			return g, nil
+		}
+	}
+	return nil, fmt.Errorf("there is no group %s in this host's file", name)
+}
+
+// PlanRebalance lists the moves that even out one group or, with no name, all.
+func (c *Claims) PlanRebalance(name string) ([]record.Transfer, error) {
+	groups := c.groups
+	if name != "" {
+		g, err := c.group(name)
+		if err != nil {
+			return nil, err
+		}
+		groups = []*group{g}
+	}
+	if c.Life.Phase() == record.Starting {
+		return nil, ErrBusy
+	}
+	c.weigh()
+	var moves []plannedMove
+	for _, g := range groups {
+		if !g.atRest() {
+			return nil, ErrBusy
+		}
+		for _, a := range place.Rebalance(g.forPlacement(), c.movers(g)) {
+			moves = append(moves, plannedMove{a.Addr, a.From.ID, a.To.ID})
+		}
+	}
+	return transfers(moves, record.Rebalanced), nil
+}
+
+// PlanMove lists the moves that put one address of a group, or with no address all
+// of it, on the named host. A together group always moves whole.
+func (c *Claims) PlanMove(groupName string, only netip.Addr, host string) ([]record.Transfer, error) {
+	g, err := c.group(groupName)
+	if err != nil {
+		return nil, err
+	}
+	if c.Life.Phase() == record.Starting || !g.atRest() {
+		return nil, ErrBusy
+	}
+	to, err := c.target(g, host)
+	if err != nil {
+		return nil, err
+	}
+	wholeGroup := !only.IsValid() || g.Mode == record.Together
+	var moves []plannedMove
+	for _, s := range g.slots {
+		from, named := c.claimant(s), s.addr == only
+		if !named && !wholeGroup || from == c.member(to.ID) {
+			continue
+		}
+		if from == nil || s.blocked() {
+			if named {
+				return nil, fmt.Errorf("no host holds %s; see vipd why %[1]s", s.addr)
+			}
+			continue
+		}
+		if why := obstacle(to.Standing, s.addr); !why.IsZero() {
+			return nil, fmt.Errorf("%s cannot take %s: %v", host, s.addr, why)
+		}
+		if from != c.Peers.Self() && !from.Present() {
+			return nil, fmt.Errorf("%s holds %s, but its daemon does not answer", from.Name(), s.addr)
+		}
+		moves = append(moves, plannedMove{s.addr, from.ID(), to.ID})
+	}
+	if total := len(moves) + len(to.Addrs); g.Mode == record.PerNode && len(moves) > 0 && total > 1 {
+		return nil, fmt.Errorf("group %s gives each host one address, and %s would have %d", g.Name, host, total)
+	}
+	return transfers(moves, record.Moved), nil
+}
+
+// obstacle is what keeps a candidate from one address of its group.
+func obstacle(r *record.GroupRecord, a netip.Addr) record.Reason {
+	if o := r.Offer(a); o != nil {
+		return o.Reason
+	}
+	return record.Reason{Code: record.NotConfigured}
+}
+
+// target finds the named host, and checks that it would keep what it is given.
+func (c *Claims) target(g *group, name string) (*place.Candidate, error) {
+	p, err := c.memberNamed(name)
+	if err != nil {
+		return nil, err
+	}
+	r := g.standingOf(p)
+	if r == nil {
+		return nil, fmt.Errorf("%s cannot take group %s: %v", name, g.Name, record.Reason{Code: record.NotConfigured})
+	}
+	hosts := c.candidates(g)
+	wouldHandOn := r.Tier >= record.Unfit && slices.ContainsFunc(hosts, (*place.Candidate).Healthy)
+	if !record.IsCandidate(r) || wouldHandOn {
+		return nil, fmt.Errorf("%s cannot take group %s: %v", name, g.Name, r.Reason)
+	}
+	return c.candidate(hosts, p), nil
+}
+
+// memberNamed finds one present host. Letter case counts only to tell two apart.
+func (c *Claims) memberNamed(name string) (*peers.Member, error) {
+	var known bool
+	var alike, exact []*peers.Member
+	for _, p := range append([]*peers.Member{c.Peers.Self()}, c.Peers.Others()...) {
+		if p.Record() == nil || !strings.EqualFold(p.Name(), name) {
+			continue
+		}
+		if known = true; !p.Present() {
+			continue
+		}
+		if alike = append(alike, p); p.Name() == name {
+			exact = append(exact, p)
+		}
+	}
+	if exact != nil {
+		alike = exact
+	}
+	switch {
+	case !known:
+		return nil, fmt.Errorf("there is no member named %s", name)
+	case len(alike) == 0:
+		return nil, fmt.Errorf("%s is not running, or does not answer", name)
+	case len(alike) > 1:
+		return nil, fmt.Errorf("%d members are named %s; rename them first", len(alike), name)
+	}
+	return alike[0], nil
+}
+
+type plannedMove struct {
+	addr     netip.Addr
+	from, to record.HostID
+}
+
+// transfers gathers the moves between each pair of hosts.
+func transfers(moves []plannedMove, why record.Cause) []record.Transfer {
+	slices.SortFunc(moves, func(a, b plannedMove) int { return a.addr.Compare(b.addr) })
+	var out []record.Transfer
+	for _, m := range moves {
+		i := slices.IndexFunc(out, func(t record.Transfer) bool { return t.From == m.from && t.To == m.to })
+		if i < 0 {
+			i, out = len(out), append(out, record.Transfer{From: m.from, To: m.to, Cause: why})
+		}
+		out[i].Addrs = record.Append(out[i].Addrs, m.addr)
+	}
+	return out
+}
+
+// Stranded lists the groups that a drain of this host would leave with no host, or
+// with only unhealthy ones.
+func (c *Claims) Stranded() []string {
+	var names []string
+	for _, g := range c.groups {
+		if g.Selected() && c.stranded(g) {
+			names = append(names, g.Name)
+		}
+	}
+	return names
+}
+
+func (c *Claims) stranded(g *group) bool {
+	others := slices.DeleteFunc(c.candidates(g), func(h *place.Candidate) bool {
+		worseThanUs := !h.Healthy() && c.Standing.Passing(g.Group)
+		return h.ID == c.Peers.Self().ID() || worseThanUs
+	})
+	if len(others) == 0 && record.IsCandidate(g.own) {
+		return true
+	}
+	return g.Mode != record.PerNode && slices.ContainsFunc(g.slots, func(s *slot) bool {
+		return record.Firm(s.state()) && !slices.ContainsFunc(others, func(h *place.Candidate) bool { return h.Accepts(s.addr) })
+	})
+}

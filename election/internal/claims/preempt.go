@@ -1,0 +1,69 @@
+package claims
+
+import (
+	"net/netip"
+	"slices"
+
+	"vipd/election/internal/place"
+	"vipd/election/internal/record"
+)
+
+// preempt starts the planned moves that need no operator: to a preferred or
+// under-loaded host, and to bring a together group back onto one host. Every
+// holder works out all of them, and makes its own.
+func (c *Claims) preempt() {
+	if c.Life.Phase() != record.Running || c.Holding() == 0 {
+		return
+	}
+	if !c.Clock.Reached(c.preemptAt) {
+		c.schedule.at(c.preemptAt)
+		return
+	}
+	for _, g := range c.groups {
+		if (g.Preempts || g.scattered()) && g.atRest() {
+			c.preemptGroup(g)
+		}
+	}
+}
+
+func (c *Claims) preemptGroup(g *group) {
+	hosts := c.movers(g)
+	moves, why := place.Gather(g.forPlacement(), hosts), record.Regrouped
+	if len(moves) == 0 && g.Preempts {
+		moves, why = place.Preempt(g.forPlacement(), hosts), record.Preempted
+	}
+	for _, a := range moves {
+		if s := c.find(a.Addr); a.From.ID == c.Peers.Self().ID() && s.claimed() {
+			s.claim.departure.requested = requestedMove{c.member(a.To.ID), why}
+		}
+	}
+}
+
+// scattered reports whether this host has only part of a together group, and another has more.
+func (g *group) scattered() bool {
+	return g.Mode == record.Together && slices.ContainsFunc(g.slots, (*slot).claimed) &&
+		slices.ContainsFunc(g.slots, func(s *slot) bool { return s.best.exists() })
+}
+
+// atRest reports whether none of g's addresses is on its way anywhere.
+func (g *group) atRest() bool {
+	return !slices.ContainsFunc(g.slots, func(s *slot) bool {
+		switch {
+		case s.claimed():
+			return s.best.exists() || !atRest(s.state()) || s.claim.departure.requested.to != nil
+		case s.best.exists():
+			return !atRest(s.best.State)
+		}
+		return s.vacancy.assignee != nil
+	})
+}
+
+// movers are the candidates for a planned move. Hosts whose files differ are left out,
+// since they might move an address straight back. So are addresses that a stranger has.
+func (c *Claims) movers(g *group) []*place.Candidate {
+	hosts := slices.DeleteFunc(c.candidates(g), func(h *place.Candidate) bool { return !g.matches(h.Standing) })
+	for _, h := range hosts {
+		h.Addrs = slices.DeleteFunc(h.Addrs, func(a netip.Addr) bool { return c.find(a).blocked() })
+	}
+	return hosts
+}

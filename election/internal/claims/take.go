@@ -1,0 +1,158 @@
+package claims
+
+import (
+	"net/netip"
+	"slices"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
+	"vipd/election/internal/medium"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+)
+
+// This file has every way in which this host gets an address.
+//
+// As a rule it probes first: pursue has the medium check the address, and Free takes
+// it once nobody has answered. It takes an address without probing in two cases:
+//
+//   - its holder is handing it to this host (takeHandedOver);
+//   - its holder has just been lost, and nothing is in doubt (lossIsProof).
+//
+// It also keeps, without probing, what its last process left in the kernel (Adopt).
+
+// take orders s from the kernel, and reports whether the gate allowed that. Nothing
+// else makes a claim Adding.
+func (c *Claims) take(s *slot, b *batch) bool {
+	if !c.Gate.Allows(Take, s.entry) {
+		return false
+	}
+	if s.claim == nil {
+		c.open(s, b)
+	}
+	s.claim.batch = b
+	c.become(s, record.Adding)
+	return true
+}
+
+// open makes a claim on s, where this host would put it now. It has no state yet.
+func (c *Claims) open(s *slot, b *batch) {
+	c.openAt(s, b, s.location.Site, &lease.Term{Binding: s.location.Binding})
+}
+
+func (c *Claims) openAt(s *slot, b *batch, site medium.Site, term *lease.Term) {
+	s.claim = &claim{batch: b, medium: c.Media.For(s.entry.Group), site: site, term: term}
+	s.vacancy = vacancy{}
+	if s.group != nil {
+		s.claim.group = s.group.Name
+	}
+	s.claim.medium.Open(s.entry, site)
+}
+
+// probe has the medium check s. lost is the member that has lost it, if any.
+func (c *Claims) probe(s *slot, lost *peers.Member) {
+	c.become(s, record.Probing)
+	s.claim.medium.Check(s.entry, lost)
+}
+
+// pursue claims a free address that placement gave to this host. agreed says that
+// every other candidate is sure to have computed the same placement.
+func (c *Claims) pursue(s *slot, bs *batches, agreed bool) {
+	b := bs.get(s.group, c.whyFree(s))
+	if agreed && s.lossIsProof() {
+		c.take(s, b)
+		return
+	}
+	c.open(s, b)
+	c.probe(s, s.lost.by)
+}
+
+// lossIsProof reports whether the medium, in finding the last holder lost, has shown
+// all that a probe could.
+func (s *slot) lossIsProof() bool {
+	return s.lost.exists() && s.loss.Certain && s.lost.by.ID() == s.holderID
+}
+
+func (c *Claims) whyFree(s *slot) origin {
+	switch {
+	case s.lost.exists():
+		return originOf(s.loss)
+	case s.holderID == c.Peers.Self().ID():
+		return origin{cause: record.Unheld, began: c.Clock.Now()}
+	}
+	return origin{cause: record.Unheld, from: s.holderName, began: c.Clock.Now()}
+}
+
+// Free takes addresses that the medium has checked, and that nobody has.
+func (c *Claims) Free(entries []*catalog.Entry) {
+	if c.schedule.behind {
+		// A member may have claimed them meanwhile.
+		c.Reconsider()
+		c.Clock.WakeNow()
+		return
+	}
+	// The counter is drawn again: others may have claimed and let go meanwhile.
+	bs := c.newBatches()
+	for _, e := range entries {
+		if s := c.byEntry[e]; c.take(s, bs.get(s.group, s.claim.batch.origin)) {
+			c.Reconsider()
+		}
+	}
+}
+
+// takeHandedOver takes the addresses whose holders have named this host as successor.
+func (c *Claims) takeHandedOver() {
+	if c.Life.Restarting() {
+		return
+	}
+	bs := c.newBatches()
+	for _, g := range c.groups {
+		onlyOne := g.Mode == record.PerNode
+		if onlyOne && slices.ContainsFunc(g.slots, func(s *slot) bool { return s.claimed() && !s.blocked() }) {
+			continue
+		}
+		for _, s := range g.slots {
+			if !c.handedToUs(s) {
+				continue
+			}
+			b := bs.get(g, origin{cause: s.best.Why, from: s.best.by.Name(), began: c.Clock.Now()})
+			if c.take(s, b) && onlyOne {
+				break
+			}
+		}
+	}
+}
+
+func (c *Claims) handedToUs(s *slot) bool {
+	if !s.best.leavingTo(c.Peers.Self()) || s.best.by.Away() {
+		return false
+	}
+	return !s.claimed() && s.barred.IsZero() && record.Accepts(s.group.own, s.addr)
+}
+
+// Adopt holds what an earlier process left in the kernel. The claims have counter 0,
+// and lose to any other: someone may have taken the addresses meanwhile.
+func (c *Claims) Adopt(leases []lease.Lease) {
+	addrs := make([]netip.Addr, len(leases))
+	for i, l := range leases {
+		addrs[i] = l.Prefix.Addr()
+	}
+	c.Catalog.Include(addrs)
+	c.makeSlots()
+
+	b := &batch{origin: origin{cause: record.Adopted, began: c.Clock.Now()}, since: c.Clock.Now()}
+	for _, l := range leases {
+		s := c.find(l.Prefix.Addr())
+		site := c.Media.For(s.entry.Group).SiteOf(l.Binding)
+		if site == nil {
+			continue
+		}
+		if secondCopy := s.claimed(); secondCopy || !c.Gate.Allows(Adopt, s.entry) {
+			c.Leases.Discard(l.Binding)
+			continue
+		}
+		c.openAt(s, b, site, c.Leases.Adopt(l))
+		c.become(s, record.Held)
+	}
+	c.dropOrphans()
+}

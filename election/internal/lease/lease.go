@@ -1,0 +1,116 @@
+// Package lease gives the kernel its orders, and keeps their deadlines. Each address
+// is added with a lifetime. The leases of all addresses are renewed together, in
+// rounds, so the addresses of a daemon that dies expire by themselves.
+package lease
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election/internal/timing"
+)
+
+// Binding is an address on a link.
+type Binding struct {
+	Prefix netip.Prefix
+	Link   int
+}
+
+// Lease is a binding and the time that it has left.
+type Lease struct {
+	Binding
+	Left time.Duration
+}
+
+// Term follows one binding through the kernel.
+type Term struct {
+	Binding
+	inKernel bool
+	expires  timing.Instant
+}
+
+// InKernel reports whether the kernel has ever had the binding.
+func (t *Term) InKernel() bool { return t.inKernel }
+
+// Expires is when its lease ends.
+func (t *Term) Expires() timing.Instant { return t.expires }
+
+// Orders are carried out in the order of their fields.
+type Orders struct{ Remove, Add, Renew []Binding }
+
+// Count is how many addresses are in the kernel or on their way.
+type Count struct{ V4, V6 int }
+
+// Holder is whoever knows which terms there are.
+type Holder interface {
+	// Renewable lists the terms that are to last.
+	Renewable() []*Term
+	// Moving reports whether some address is being added, handed over or removed.
+	Moving() bool
+}
+
+// Book keeps the orders of this step, and the rounds of renewal.
+type Book struct {
+	clock  *timing.Clock
+	orders Orders
+	strays []Binding
+	count  Count
+
+	renewAt  timing.Instant
+	renewing []*Term        // the round under way
+	promised timing.Instant // what it renews to
+	granted  time.Duration  // the lease of the last round
+
+	slowest  time.Duration // the longest round at the count measured
+	measured Count
+
+	restartAt      timing.Instant
+	lastRoundBegun bool
+}
+
+// New makes an empty book.
+func New(clock *timing.Clock) *Book { return &Book{clock: clock} }
+
+// Adopt follows a binding that an earlier process left.
+func (b *Book) Adopt(l Lease) *Term {
+	return &Term{Binding: l.Binding, inKernel: true, expires: b.clock.After(l.Left)}
+}
+
+// Discard removes, in the first step, a binding that an earlier process left.
+func (b *Book) Discard(stray Binding) { b.strays = append(b.strays, stray) }
+
+// Add orders t from the kernel.
+func (b *Book) Add(t *Term) { b.orders.Add = append(b.orders.Add, t.Binding) }
+
+// Added says that the kernel has done so.
+func (b *Book) Added(t *Term) { t.inKernel, t.expires = true, b.clock.After(b.Length()) }
+
+// Remove orders t out of the kernel, and takes back an order of this step to add it.
+func (b *Book) Remove(t *Term) {
+	b.orders.Add = slices.DeleteFunc(b.orders.Add, func(o Binding) bool { return o.Prefix.Addr() == t.Prefix.Addr() })
+	b.orders.Remove = append(b.orders.Remove, t.Binding)
+}
+
+// Counted says how many addresses there are to renew.
+func (b *Book) Counted(n Count) { b.count = n }
+
+// Total is that count, for both families.
+func (b *Book) Total() int { return b.count.V4 + b.count.V6 }
+
+// Length is the lease in use: the file's, unless renewing takes too long for that.
+func (b *Book) Length() time.Duration { return b.clock.LeaseFor(b.roundCost()) }
+
+func (b *Book) roundCost() time.Duration {
+	estimate := timing.RoundCost(b.count.V4, b.count.V6)
+	// A slow round of a few addresses is a busy machine, not a large task.
+	return max(estimate, min(b.slowest, 8*estimate))
+}
+
+// Flush ends a step, and returns its orders.
+func (b *Book) Flush() Orders {
+	out := b.orders
+	out.Remove = append(out.Remove, b.strays...)
+	b.orders, b.strays = Orders{}, nil
+	return out
+}

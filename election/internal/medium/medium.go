@@ -1,0 +1,143 @@
+// Package medium is the seam between who should hold an address, which package
+// claims decides, and how the network learns of it. Each group has one Medium.
+// Package segment is the one for ARP and NDP.
+//
+// A medium is called only from within a step. It answers later, through Reports.
+package medium
+
+import (
+	"time"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// Medium is one way to make addresses reachable.
+type Medium interface {
+	Locator
+	Checker
+	Watcher
+	Advertiser
+	Stepper
+}
+
+// Locator knows where this host can put addresses.
+type Locator interface {
+	// Locate fills in a Location for every address of the medium's groups. When the
+	// answers may have changed, the medium calls Reach.Reassess.
+	Locate(groups []*catalog.Group, into Locations)
+	// SiteOf finds the site of a binding that an earlier process left, or nil.
+	SiteOf(b lease.Binding) Site
+	// Open says that this host has a new claim on e, at the given site. It comes before
+	// any other call about that claim.
+	Open(e *catalog.Entry, at Site)
+}
+
+// Checker finds out whether another machine has an address, before this host takes it.
+type Checker interface {
+	// Check begins to ask, and ends in Reports.Free or Reports.Blocked. If the address
+	// is free because a member was lost, lost is that member.
+	Check(e *catalog.Entry, lost *peers.Member)
+	// Recheck asks the members about the answer that blocks e, and reports whether
+	// that answer has turned out to be false.
+	Recheck(e *catalog.Entry) (disproved bool)
+}
+
+// Watcher finds out whether a silent member's kernel still has its addresses. Only
+// its word frees them. When that word changes, it calls Reports.Reconsider.
+type Watcher interface {
+	// Watch replaces what is watched. It must not keep w. The medium also watches, by
+	// itself, whoever blocks a claim of this host.
+	Watch(w Watchlist)
+	// Lost reports whether p has been found to have lost any of its addresses.
+	Lost(p *peers.Member) bool
+	// Loss reports whether p has been found to have lost e, and how.
+	Loss(p *peers.Member, e *catalog.Entry) (Loss, bool)
+}
+
+// Advertiser sends clients to this host.
+type Advertiser interface {
+	// Advertise tells the network of an address that the kernel has just got. It ends
+	// in Reports.Advertised.
+	Advertise(e *catalog.Entry)
+	// Acquired says that these addresses, all advertised, are now held.
+	Acquired(entries []*catalog.Entry)
+	// Readvertise follows anything that may have sent clients elsewhere.
+	Readvertise(entries []*catalog.Entry)
+	// Withdraw says that this host is giving up its claim on e.
+	Withdraw(e *catalog.Entry)
+}
+
+// Stepper is a medium's share in each step, in this order.
+type Stepper interface {
+	// Stalled says that this process has not run for the given time.
+	Stalled(stall time.Duration)
+	// Hear takes news of the members, as it arises.
+	Hear(n peers.News)
+	// Observe runs the timers whose results the decision needs.
+	Observe()
+	// Act carries out what was decided.
+	Act()
+}
+
+// Site is a place for addresses on this host, such as a link. Sites compare with ==.
+type Site interface {
+	// Name is what records call it.
+	Name() string
+	// Up reports whether the network can be asked through it.
+	Up() bool
+	// Gone reports whether the host no longer has it.
+	Gone() bool
+}
+
+// Location is where this host would put an address.
+type Location struct {
+	Site    Site // nil if there is none
+	Binding lease.Binding
+	Trouble record.Reason // why it cannot
+}
+
+// Locations has the location of each address of the file.
+type Locations map[*catalog.Entry]Location
+
+// Watchlist is what other members claim, among the addresses whose site is up.
+type Watchlist struct {
+	// Claimed has every firm claim. A loss is remembered while its claim is listed here.
+	Claimed []Claimed
+	// InTheWay are those of them that keep this host from the address, in the order of
+	// the addresses. Only these are worth asking about.
+	InTheWay []Claimed
+}
+
+// Claimed is a member's claim on one address.
+type Claimed struct {
+	Entry *catalog.Entry
+	By    *peers.Member
+	Claim *record.Claim
+}
+
+// Loss is the finding that an address is no longer where it was.
+type Loss struct {
+	Cause    record.Cause
+	From     string         // who had it
+	LastSign timing.Instant // when that machine last answered
+	// Certain says that the medium has only just found the address free, and has seen
+	// no sign that another host is taking it. So a Check would tell nothing new.
+	Certain bool
+}
+
+// Blocker is the machine that answers for an address that a host wanted. Only a
+// medium reads its fields. Blockers compare with ==.
+type Blocker struct {
+	MAC      record.MAC
+	Defended bool // it runs vipd
+}
+
+// BlockerOf reads the blocker from a member's claim.
+func BlockerOf(c *record.Claim) Blocker { return Blocker{c.Blocker, c.Defended} }
+
+// Describe writes b into a claim of this host's record.
+func (b Blocker) Describe(c *record.Claim) { c.Blocker, c.Defended = b.MAC, b.Defended }

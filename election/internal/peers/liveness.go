@@ -1,0 +1,161 @@
+package peers
+
+import (
+	"time"
+
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// maxHints bounds the suspicions, and the vouches, in one message.
+const maxHints = 16
+
+// heartbeat is the state of our exchange with one member.
+type heartbeat struct {
+	watched   bool // we are one of its watchers
+	ask       bool // ping it now
+	owed      bool // it waits for our reply
+	consulted bool // a decision waits for its reply
+
+	pinged       timing.Instant
+	awaiting     timing.Instant // the first ping that it has not answered
+	excused      time.Duration  // how long this process has stalled since that ping
+	silent, away bool
+	told         bool // the others know of this silence
+
+	have        uint64 // the version of our record that it has
+	sentVersion uint64
+	resendAt    timing.Instant
+	resendAfter time.Duration
+
+	suspects, vouches []record.Hint
+	transfers         []record.Transfer
+}
+
+// Stalled keeps a stall of this process from being counted against the members.
+func (t *Table) Stalled(stall time.Duration) {
+	for _, p := range t.others {
+		p.excused += stall
+	}
+}
+
+// Tick times the members' silences, and pings the next in turn.
+func (t *Table) Tick() {
+	for _, p := range t.others {
+		if p.OwesAnswer() && !p.away {
+			t.timeSilence(p)
+		}
+	}
+	if len(t.others) == 0 {
+		return
+	}
+	if t.clock.Reached(t.patrolAt) {
+		t.patrolAt = t.clock.After(timing.PatrolEvery)
+		t.patrol()
+		t.forget(t.obsolete)
+	}
+	t.clock.WakeAt(t.patrolAt)
+}
+
+func (t *Table) timeSilence(p *Member) {
+	since, schedule := p.awaiting.Add(p.excused), t.clock.Heartbeat(p.watched)
+	if !p.silent {
+		silentAt := since.Add(schedule.Patience)
+		if !t.clock.Reached(silentAt) {
+			t.clock.WakeAt(silentAt)
+			return
+		}
+		p.silent = true
+		t.report(FellSilent, p)
+	}
+	if !p.told && p.record != nil {
+		tellAt := since.Add(schedule.TellAfter())
+		t.clock.WakeAt(tellAt)
+		if t.clock.Reached(tellAt) {
+			p.told = true
+			t.Tell(record.Hint{Host: p.id}, func(*Member) bool { return true })
+		}
+	}
+	awayAt := since.Add(schedule.AwayAfter())
+	t.clock.WakeAt(awayAt)
+	if t.clock.Reached(awayAt) {
+		p.away = true
+		t.report(WentAway, p)
+	}
+}
+
+// patrol pings the next present member. Each host starts at a place of its own, so
+// that together they cover all members in about one turn.
+func (t *Table) patrol() {
+	n := len(t.others)
+	start := int(t.self.hash % uint64(n))
+	for range n {
+		t.patrolTurn++
+		if p := t.others[(start+t.patrolTurn)%n]; p.Present() {
+			if t.clock.Since(p.confirmed) > timing.PatrolSkip {
+				p.Ping()
+			}
+			return
+		}
+	}
+}
+
+// confirm takes p's echo of a message that we sent at the given time.
+func (t *Table) confirm(p *Member, sent timing.Instant) {
+	p.confirmed = sent
+	if p.OwesAnswer() && sent >= p.awaiting {
+		t.endSilence(p)
+	}
+	t.report(Answered, p)
+}
+
+func (t *Table) endSilence(p *Member) {
+	if p.away || p.lost {
+		// After a heal the kernel delivers old pings that it had queued. Their answers
+		// do end the silence, but ask again for a current one.
+		p.Ping()
+		t.report(Returned, p)
+		if p.record != nil {
+			t.report(RanApart, nil)
+		}
+	}
+	if p.lost {
+		// It may not have noticed that clients were sent elsewhere.
+		p.suspects = append(p.suspects, record.Hint{Host: p.id})
+	}
+	if p.silent {
+		t.report(SilenceEnded, p)
+	}
+	p.awaiting, p.silent, p.away, p.told = timing.Never, false, false, false
+}
+
+// Tell sends a suspicion to the members that it concerns.
+func (t *Table) Tell(h record.Hint, concerned func(*Member) bool) {
+	for _, p := range t.others {
+		canHear := p.id != h.Host && p.Present() && len(p.suspects) < maxHints
+		if canHear && concerned(p) {
+			p.suspects = append(p.suspects, h)
+		}
+	}
+}
+
+// KernelAnswered notes that a medium has had an answer from p's kernel.
+func (t *Table) KernelAnswered(p *Member) {
+	if p.away && t.clock.Since(p.kernelAnswered) > timing.OnWireFor {
+		t.report(BackOnWire, p)
+	}
+	p.kernelAnswered = t.clock.Now()
+}
+
+// KernelSilent notes that a medium has asked p's kernel in vain. Then p is silent,
+// even if our patience with its daemon is not over. Its watchers tell the others.
+func (t *Table) KernelSilent(p *Member) {
+	p.silent, p.told = true, p.told || !p.watched
+	t.awaitAnswer(p)
+}
+
+func (t *Table) awaitAnswer(p *Member) {
+	if !p.OwesAnswer() {
+		p.awaiting, p.excused = t.clock.Now(), 0
+	}
+}

@@ -1,0 +1,136 @@
+package peers
+
+import (
+	"reflect"
+
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// Receive takes a message. It reports whether the message is the newest from a
+// member that has shaken hands, so that what it asks for should be done.
+func (t *Table) Receive(msg *record.Message) (current bool) {
+	if msg.From == t.self.id {
+		t.stale++
+		return false
+	}
+	echo := t.echoIn(msg)
+	p := t.byID[msg.From]
+	if p == nil || p.instance != msg.Instance {
+		if p = t.shakeHands(p, msg, echo); p == nil {
+			return false
+		}
+	}
+	// A large record comes by stream, and later packets may overtake it.
+	if msg.Record != nil && msg.Version > p.version {
+		t.learn(p, msg.Record, msg.Version)
+	}
+	if msg.Stamp <= p.stamp {
+		if msg.Record == nil {
+			t.stale++
+		}
+		return false
+	}
+	p.stamp, p.skew = msg.Stamp, t.clock.Since(timing.Instant(msg.Stamp))
+	p.owed = p.owed || msg.Ask
+	if msg.EchoOf == t.self.instance {
+		p.have = msg.Have
+	}
+	if echo > p.confirmed {
+		t.confirm(p, echo)
+	}
+	if msg.Version == p.version && echo > p.fresh {
+		p.fresh = echo
+		if p.consulted {
+			p.consulted = false
+			t.report(Consulted, p)
+		}
+	}
+	for _, h := range msg.Suspects {
+		t.suspect(p, h)
+	}
+	for _, h := range msg.Vouches {
+		t.listen(News{Kind: Vouched, Hint: h, From: p})
+	}
+	return true
+}
+
+// echoIn is when we sent the message that msg echoes, or Never.
+func (t *Table) echoIn(msg *record.Message) timing.Instant {
+	if echo := timing.Instant(msg.Echo); msg.EchoOf == t.self.instance && echo <= t.stamp {
+		return echo
+	}
+	return timing.Never
+}
+
+// shakeHands handles a message from a daemon that we do not know. Anyone can replay
+// such a message, so it counts only if it echoes a recent one of ours. Otherwise we
+// send it something to echo, keep no state, and return nil. known is the member that
+// we have at its address, if any.
+func (t *Table) shakeHands(known *Member, msg *record.Message, echo timing.Instant) *Member {
+	if known != nil && known.retired == msg.Instance {
+		t.stale++
+		return nil
+	}
+	overtaken := known != nil && echo <= known.confirmed
+	if overtaken || echo < t.clock.After(-timing.HandshakeWithin) {
+		t.send(msg.From, record.Message{Echo: msg.Stamp, EchoOf: msg.Instance, Ask: true})
+		return nil
+	}
+	p := t.meet(msg.From)
+	if p == nil {
+		return nil
+	}
+	if p.instance != 0 {
+		t.report(RanApart, nil) // its last run may have held our addresses, unknown to us
+	}
+	// The old record stands until the new one comes: a restart frees nothing.
+	p.retired, p.instance = p.instance, msg.Instance
+	p.version, p.stamp, p.have, p.sentVersion = 0, 0, 0, 0
+	p.Ping()
+	return p
+}
+
+func (t *Table) learn(p *Member, r *record.Record, version uint64) {
+	old, hadLeft := p.record, p.Left()
+	p.record, p.version, p.renamed = r, version, nil
+	p.name, p.hash = r.Name, record.HashName(r.Name)
+	p.owed = true
+	if p.Left() {
+		p.heartbeat = heartbeat{owed: true, have: p.have}
+	}
+
+	t.report(NewRecord, p)
+	first := old == nil
+	if first {
+		t.newcomer = t.clock.Now()
+	}
+	if first && r.Phase != record.Starting {
+		t.report(RanApart, nil)
+	}
+	if first || old.Name != r.Name || !reflect.DeepEqual(old.Groups, r.Groups) {
+		t.report(NewStanding, p)
+	}
+	if first || hadLeft != p.Left() || !reflect.DeepEqual(old.Links, r.Links) {
+		t.report(NewLinks, p)
+	}
+}
+
+// suspect looks at a host that a member misses. We take nobody's word for a loss:
+// the member may be the one that is cut off.
+func (t *Table) suspect(from *Member, h record.Hint) {
+	if h.Host == t.self.id {
+		t.report(RanApart, nil)
+	}
+	p := t.byID[h.Host]
+	if p == nil || p.Left() {
+		return
+	}
+	if !p.OwesAnswer() {
+		p.Ping()
+	}
+	if toEveryone := !h.Addr.IsValid(); toEveryone {
+		p.told = true
+	}
+	t.listen(News{Kind: Suspected, Member: p, Hint: h, From: from})
+}

@@ -1,0 +1,272 @@
+// Package record is what hosts say to each other: messages, and the record in
+// which each host describes itself.
+//
+// These types travel between hosts of different releases. A field's number and
+// meaning, and a constant's value, are fixed for good. Package election exports
+// them, so an exported method is a promise too. What only the election needs is
+// therefore a function.
+package record
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+// HostID identifies a host by its gossip address. Names are not used for this,
+// because they get cloned and changed.
+type HostID = netip.AddrPort
+
+// MAC is an Ethernet address. The zero value means none, or broadcast.
+type MAC [6]byte
+
+func (m MAC) String() string {
+	return fmt.Sprintf("%02x:%02x:%02x:%02x:%02x:%02x", m[0], m[1], m[2], m[3], m[4], m[5])
+}
+
+// IsZero reports whether m is no address.
+func (m MAC) IsZero() bool { return m == MAC{} }
+
+// Message is all that hosts say to each other. Each one is a heartbeat and an
+// acknowledgement too.
+type Message struct {
+	From HostID `cbor:"1,keyasint"`
+	// Instance tells one run of the sender's daemon from the next.
+	Instance uint64 `cbor:"2,keyasint"`
+	// Stamp is the sender's clock. It rises with every message, so it serves as
+	// sequence number and as nonce.
+	Stamp time.Duration `cbor:"3,keyasint"`
+	// Echo is the newest Stamp that the sender has from instance EchoOf of the
+	// receiver. It proves that the path worked both ways after that moment.
+	Echo   time.Duration `cbor:"4,keyasint,omitempty"`
+	EchoOf uint64        `cbor:"5,keyasint,omitempty"`
+	// Version is that of the sender's record. Have is that of its copy of the
+	// receiver's.
+	Version uint64 `cbor:"6,keyasint,omitempty"`
+	Have    uint64 `cbor:"7,keyasint,omitempty"`
+	// Ask makes the message a ping.
+	Ask       bool       `cbor:"8,keyasint,omitempty"`
+	Record    *Record    `cbor:"9,keyasint,omitempty"`
+	Suspects  []Hint     `cbor:"10,keyasint,omitempty"`
+	Vouches   []Hint     `cbor:"11,keyasint,omitempty"`
+	Transfers []Transfer `cbor:"12,keyasint,omitempty"`
+}
+
+// Hint says that a host has gone quiet or, as a vouch, that it has answered.
+type Hint struct {
+	Host HostID `cbor:"1,keyasint"`
+	// Addr is the address that was probed, if any.
+	Addr netip.Addr `cbor:"2,keyasint,omitzero"`
+	// Partial says that the host's kernel has outlived its daemon, so that its
+	// addresses may expire one by one.
+	Partial bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Transfer asks a holder to hand addresses over.
+type Transfer struct {
+	From  HostID `cbor:"1,keyasint"`
+	To    HostID `cbor:"2,keyasint"`
+	Addrs Set    `cbor:"3,keyasint"`
+	Cause Cause  `cbor:"4,keyasint"`
+}
+
+// Phase is where a daemon is in its life.
+type Phase uint8
+
+// The phases.
+const (
+	Running Phase = iota
+	Starting
+	Stopping
+	Left
+)
+
+// Record is what a host says about itself. Only that host writes it, and it is
+// never changed once published.
+type Record struct {
+	Name    string            `cbor:"1,keyasint"`
+	Roles   []string          `cbor:"2,keyasint,omitempty"`
+	Labels  map[string]string `cbor:"3,keyasint,omitempty"`
+	Release string            `cbor:"4,keyasint,omitempty"`
+	Phase   Phase             `cbor:"5,keyasint,omitempty"`
+	Drained bool              `cbor:"6,keyasint,omitempty"`
+	// Lease is the lease in use, which may be longer than the file's.
+	Lease    time.Duration `cbor:"7,keyasint"`
+	Failover time.Duration `cbor:"8,keyasint"`
+	Links    []LinkRecord  `cbor:"9,keyasint,omitempty"`
+	Groups   []GroupRecord `cbor:"10,keyasint,omitempty"` // sorted by name
+	Claims   []Claim       `cbor:"11,keyasint,omitempty"`
+}
+
+// LinkRecord describes a link that carries gossip or could carry an address.
+type LinkRecord struct {
+	Name string `cbor:"1,keyasint"`
+	// MACs starts with the link's own, then those of a bond's members.
+	MACs []MAC `cbor:"2,keyasint,omitempty"`
+	// Addrs are the host's own addresses.
+	Addrs []netip.Prefix `cbor:"3,keyasint,omitempty"`
+	// Company says that another machine has replied on this link lately.
+	Company bool `cbor:"4,keyasint,omitempty"`
+}
+
+// Mode says how a group's addresses are shared.
+type Mode string
+
+// The modes.
+const (
+	Together Mode = "together"
+	Spread   Mode = "spread"
+	PerNode  Mode = "per-node"
+	OwnHost  Mode = "host"
+)
+
+// Tier ranks candidates before priority does. A lower tier is better.
+type Tier uint8
+
+// The tiers. The gaps leave room for later releases.
+const (
+	Fit     Tier = 0
+	Flapped Tier = 10 // healthy, but held back
+	Unsure  Tier = 20 // checks have no verdict yet
+	Unfit   Tier = 30 // a last resort
+	Barred  Tier = 40 // no candidate
+)
+
+// GroupRecord is a host's standing in one group of its file.
+type GroupRecord struct {
+	Name     string `cbor:"1,keyasint"`
+	Mode     Mode   `cbor:"2,keyasint"`
+	Priority int    `cbor:"3,keyasint,omitempty"`
+	Tier     Tier   `cbor:"4,keyasint,omitempty"`
+	Reason   Reason `cbor:"5,keyasint,omitzero"` // why the tier is not Fit
+	// Ripe says that the host has been fit for as long as the group's preempt.
+	Ripe bool `cbor:"6,keyasint,omitempty"`
+	// Last is the address that the host last had in a per-node group.
+	Last   netip.Addr `cbor:"7,keyasint,omitzero"`
+	Offers []Offer    `cbor:"8,keyasint,omitempty"`
+	// Terms are the group's other settings that should match on all hosts.
+	Terms map[string]string `cbor:"9,keyasint,omitempty"`
+}
+
+// Offer is the part of a group's addresses that a host would put on one link.
+type Offer struct {
+	Addrs  Set    `cbor:"1,keyasint"`
+	Link   string `cbor:"2,keyasint,omitempty"`
+	Reason Reason `cbor:"3,keyasint,omitzero"` // why it cannot
+}
+
+// ClaimState is how far a host is with an address.
+type ClaimState uint8
+
+// The states. Unclaimed is never sent.
+const (
+	Unclaimed ClaimState = 0
+	Probing   ClaimState = 10
+	Blocked   ClaimState = 20
+	Adding    ClaimState = 30
+	Held      ClaimState = 40
+	Leaving   ClaimState = 50
+	Removing  ClaimState = 60
+)
+
+// Firm reports whether the kernel may have the address of a claim in state s.
+func Firm(s ClaimState) bool { return s >= Adding }
+
+// Serving reports whether clients are sent to a claim in state s.
+func Serving(s ClaimState) bool { return s == Held || s == Leaving }
+
+// Claim is a host's hold on some addresses, or its attempt at one.
+type Claim struct {
+	Addrs Set        `cbor:"1,keyasint"`
+	State ClaimState `cbor:"2,keyasint"`
+	// Counter is the highest that the host had seen, plus one.
+	Counter uint64 `cbor:"3,keyasint,omitempty"`
+	Link    string `cbor:"4,keyasint"`
+	To      HostID `cbor:"5,keyasint,omitzero"`  // the successor, while Leaving
+	Why     Cause  `cbor:"6,keyasint,omitempty"` // why it is Leaving
+	// Blocker answers for Blocked addresses. Defended says that it runs vipd.
+	Blocker  MAC  `cbor:"7,keyasint,omitzero"`
+	Defended bool `cbor:"8,keyasint,omitempty"`
+	// The rest tells how the host got the addresses. Since is by its clock.
+	Cause Cause         `cbor:"9,keyasint,omitempty"`
+	From  string        `cbor:"10,keyasint,omitempty"`
+	Since time.Duration `cbor:"11,keyasint,omitempty"`
+	Took  time.Duration `cbor:"12,keyasint,omitempty"`
+}
+
+// Group finds the host's standing in a group, or nil.
+func (r *Record) Group(name string) *GroupRecord {
+	i, ok := slices.BinarySearchFunc(r.Groups, name, func(g GroupRecord, name string) int {
+		return strings.Compare(g.Name, name)
+	})
+	if !ok {
+		return nil
+	}
+	return &r.Groups[i]
+}
+
+// Lists finds the group in which the host's file has a, or nil.
+func (r *Record) Lists(a netip.Addr) *GroupRecord {
+	for i := range r.Groups {
+		if r.Groups[i].Offer(a) != nil {
+			return &r.Groups[i]
+		}
+	}
+	return nil
+}
+
+// HasMAC reports whether one of the host's links uses mac.
+func (r *Record) HasMAC(mac MAC) bool {
+	return slices.ContainsFunc(r.Links, func(l LinkRecord) bool { return slices.Contains(l.MACs, mac) })
+}
+
+// LinkNamed finds one of a host's links, or nil.
+func LinkNamed(r *Record, name string) *LinkRecord {
+	for i := range r.Links {
+		if r.Links[i].Name == name {
+			return &r.Links[i]
+		}
+	}
+	return nil
+}
+
+// Offer finds the offer that covers a, or nil.
+func (g *GroupRecord) Offer(a netip.Addr) *Offer {
+	for i := range g.Offers {
+		if g.Offers[i].Addrs.Contains(a) {
+			return &g.Offers[i]
+		}
+	}
+	return nil
+}
+
+// Addresses are all that the host's file lists for the group.
+func (g *GroupRecord) Addresses() Set {
+	if len(g.Offers) == 1 {
+		return g.Offers[0].Addrs
+	}
+	var all []netip.Addr
+	for _, o := range g.Offers {
+		all = slices.AppendSeq(all, o.Addrs.All())
+	}
+	return NewSet(all...)
+}
+
+// IsCandidate reports whether the host is a candidate in the group. g may be nil.
+func IsCandidate(g *GroupRecord) bool { return g != nil && g.Tier < Barred }
+
+// Accepts reports whether the host is a candidate for a. g may be nil.
+func Accepts(g *GroupRecord, a netip.Addr) bool {
+	if !IsCandidate(g) {
+		return false
+	}
+	o := g.Offer(a)
+	return o != nil && o.Reason.IsZero()
+}
+
+// ListsAny reports whether the host's file has an address of s in the group.
+func ListsAny(g *GroupRecord, s Set) bool {
+	return slices.ContainsFunc(g.Offers, func(o Offer) bool { return o.Addrs.Overlaps(s) })
+}

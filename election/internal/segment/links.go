@@ -1,0 +1,186 @@
+package segment
+
+import (
+	"net/netip"
+	"slices"
+
+	"vipd/election/internal/medium"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// Link is one of this host's links.
+type Link struct {
+	Index    int
+	Name     string
+	MACs     []record.MAC   // its own first; none if it does not speak ARP and NDP
+	Up       bool           // and has carrier
+	Parent   int            // for a macvlan, the index of the link beneath it
+	Addrs    []netip.Prefix // those that vipd did not add
+	Gateways []netip.Addr
+}
+
+// LinkView is a link that the daemon must listen on.
+type LinkView struct {
+	Link
+	Families [2]bool // it may carry IPv4, and IPv6, addresses of the file
+}
+
+// links are this host's links. locate.go picks one for each address, connected.go
+// judges each, and neighbours.go finds machines to ask.
+type links struct {
+	*shared
+	senders   *senders
+	announcer *announcer
+
+	all []*link
+	// provenBy has, for each member, the link that gossip with it proves to work.
+	provenBy map[*peers.Member]*link
+	outdated bool // provenBy, and each link's population
+}
+
+// link is a Link, and what this host has worked out about it.
+type link struct {
+	Link
+	gone bool
+	use
+	connection
+	population
+	asking
+	budgets [2]budget // of the watches, by family
+}
+
+// use is what the file wants of a link.
+type use struct {
+	used     bool         // by a group, or by gossip
+	wanted   bool         // by a group that selects this host
+	sample   []netip.Addr // one address of each group that uses it
+	families [2]bool      // of the addresses that would go on it
+}
+
+// site is a link, as the claims see it.
+type site struct{ link *link }
+
+func (s site) Name() string { return s.link.Name }
+func (s site) Up() bool     { return s.link.Up }
+func (s site) Gone() bool   { return s.link.gone }
+
+// site is nil if l is.
+func (l *link) site() medium.Site {
+	if l == nil {
+		return nil
+	}
+	return site{l}
+}
+
+func (l *link) mac() record.MAC {
+	if len(l.MACs) == 0 {
+		return record.MAC{}
+	}
+	return l.MACs[0]
+}
+
+// covers reports whether a is in one of l's subnets. Link-local ones tell nothing.
+func (l *link) covers(a netip.Addr) bool {
+	return !a.IsLinkLocalUnicast() && slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Contains(a) })
+}
+
+func (ls *links) carriesGossip(l *link) bool {
+	return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == ls.gossipAddr() })
+}
+
+func (ls *links) gossipAddr() netip.Addr { return ls.Peers.Self().ID().Addr() }
+
+func (ls *links) find(index int) *link {
+	for _, l := range ls.all {
+		if l.Index == index {
+			return l
+		}
+	}
+	return nil
+}
+
+func (ls *links) isOurs(mac record.MAC) bool {
+	return slices.ContainsFunc(ls.all, func(l *link) bool { return slices.Contains(l.MACs, mac) })
+}
+
+func (ls *links) set(list []Link) {
+	all := make([]*link, len(list))
+	for i, now := range list {
+		if all[i] = ls.find(now.Index); all[i] == nil {
+			all[i] = &link{connection: connection{trouble: record.Connecting}}
+		}
+		ls.update(all[i], now)
+	}
+	for _, l := range ls.all {
+		l.gone = true
+	}
+	for _, l := range all {
+		l.gone = false
+	}
+	ls.all, ls.outdated = all, true
+	ls.Reach.Reassess()
+}
+
+func (ls *links) update(l *link, now Link) {
+	was := l.Link
+	l.Link = now
+	if now.Up && !was.Up {
+		l.cameUp(ls.Clock.Now())
+		l.askedAt = timing.Never
+		ls.announcer.reannounceSoon()
+	}
+	if now.Up != was.Up || !slices.Equal(now.Addrs, was.Addrs) {
+		ls.Reach.SiteChanged(l.site())
+	}
+	if was.Up && !slices.Equal(now.MACs, was.MACs) {
+		ls.announcer.announce(ls.heldOn(l))
+	}
+}
+
+// records lists the links in use, with the gossip link first.
+func (ls *links) records() []record.LinkRecord {
+	var out []record.LinkRecord
+	for _, l := range ls.all {
+		if !l.used {
+			continue
+		}
+		r := record.LinkRecord{Name: l.Name, MACs: l.MACs, Addrs: ls.ownAddrs(l), Company: l.replies && l.Up}
+		if ls.carriesGossip(l) {
+			out = slices.Insert(out, 0, r)
+		} else {
+			out = append(out, r)
+		}
+	}
+	return out
+}
+
+// ownAddrs are a few of l's own addresses, with global ones before link-local ones.
+func (ls *links) ownAddrs(l *link) []netip.Prefix {
+	const most = 8
+	var global, local []netip.Prefix
+	for _, p := range l.Addrs {
+		// The file's addresses are left out: the offers say what they are doing here.
+		virtual := ls.Catalog.Has(p.Addr()) || p.IsSingleIP()
+		switch {
+		case virtual && p.Addr() != ls.gossipAddr():
+		case p.Addr().IsLinkLocalUnicast():
+			local = append(local, p)
+		default:
+			global = append(global, p)
+		}
+	}
+	all := append(global, local...)
+	return all[:min(len(all), most)]
+}
+
+func (ls *links) views() []LinkView {
+	var out []LinkView
+	for _, l := range ls.all {
+		if l.families != [2]bool{} {
+			out = append(out, LinkView{l.Link, l.families})
+		}
+	}
+	return out
+}

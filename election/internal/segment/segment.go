@@ -1,0 +1,223 @@
+// Package segment is the medium for hosts on one Ethernet segment. It has all the
+// rules for ARP and NDP, and none of their encoding. It has six parts:
+//
+//	links      where each address goes, and whether that link is connected
+//	senders    which member a frame is from, and whether its daemon lives
+//	watches    asking a silent holder's kernel whether it still has its addresses
+//	probes     asking about an address before this host takes it
+//	announcer  sending clients to this host, at a bounded pace
+//	conflicts  finding and settling a second holder, without gossip
+package segment
+
+import (
+	"slices"
+	"time"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
+	"vipd/election/internal/medium"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+)
+
+// Segment joins the parts, and implements medium.Medium, which describes its methods.
+type Segment struct {
+	*shared
+	links     *links
+	senders   *senders
+	watches   *watches
+	probes    *probes
+	announcer *announcer
+	conflicts *conflicts
+}
+
+// New starts with no link.
+func New(host medium.Host) *Segment {
+	sh := &shared{Host: host, addresses: map[*catalog.Entry]*address{}}
+	s := &Segment{shared: sh, senders: newSenders(sh), announcer: &announcer{shared: sh}}
+	s.links = &links{shared: sh, senders: s.senders, announcer: s.announcer}
+	s.watches = &watches{shared: sh, senders: s.senders, links: s.links, byMember: map[*peers.Member][]*watch{}}
+	s.probes = &probes{shared: sh, senders: s.senders, links: s.links, announcer: s.announcer}
+	s.conflicts = &conflicts{shared: sh, senders: s.senders, announcer: s.announcer}
+	return s
+}
+
+// Output is what a step asks of the daemon. It is valid until the next step.
+type Output struct {
+	Frames         []Frame
+	ListNeighbours []int // links
+	Changed        bool  // Intruders may differ from before
+}
+
+// Flush ends a step, and returns its output.
+func (s *Segment) Flush() Output {
+	out := s.out
+	s.out = Output{Frames: out.Frames[:0]}
+	return out
+}
+
+// Observe looks at the links first, because a watch trusts only a link that is connected.
+func (s *Segment) Observe() {
+	s.links.tick()
+	s.watches.tick()
+	s.conflicts.tick()
+}
+
+// Act sends frames. The scan comes last, since its probe waits in the announcer's
+// queue for the next step.
+func (s *Segment) Act() {
+	s.probes.tick()
+	s.announcer.tick()
+	s.conflicts.scan()
+}
+
+// Stalled distrusts what the wire said before the stall, and does not count the
+// stall against the links.
+func (s *Segment) Stalled(stall time.Duration) {
+	s.probes.stalled(stall)
+	s.links.stalled(stall)
+}
+
+// Hear passes news of the members to the parts that it concerns.
+func (s *Segment) Hear(n peers.News) {
+	switch n.Kind {
+	case peers.Met, peers.Relisted, peers.NewStanding, peers.NewLinks:
+		s.links.membersChanged()
+	case peers.Forgotten:
+		s.links.membersChanged()
+		s.senders.reset(n.Member)
+	case peers.Answered:
+		s.senders.reset(n.Member)
+		s.links.memberAnswered(n.Member)
+		s.watches.daemonAnswered(n.Member)
+	case peers.RanApart:
+		s.announcer.reannounceSoon()
+	case peers.Suspected:
+		s.watches.suspected(n.Member, n.Hint, n.From)
+	case peers.Vouched:
+		s.watches.vouched(n.Hint)
+	}
+}
+
+// Heard takes a frame from another machine.
+func (s *Segment) Heard(f Frame) {
+	l := s.links.find(f.Link)
+	if l == nil || len(l.MACs) == 0 || s.links.isOurs(f.Peer) {
+		return
+	}
+	if f.Kind == Query {
+		s.links.noteNeighbour(l, Neighbour{f.Asker, f.Peer})
+		return
+	}
+	e := s.Catalog.Find(f.Addr)
+	if f.Kind == Answer || f.Kind == Defence {
+		s.links.replied(l, f, e != nil)
+		s.senders.answered(f, e != nil)
+		s.watches.answered(l, f)
+	}
+	if e == nil {
+		return
+	}
+	a := s.address(e)
+	if f.Kind == Announcement || f.Kind == Probe {
+		a.sought(s.Clock.Now(), f.Peer)
+	}
+	state := s.state(a)
+	if state == record.Unclaimed || a.hold.link != l {
+		return
+	}
+	switch {
+	case state == record.Probing:
+		s.probes.heard(a, f)
+	case f.Kind == Probe && record.Firm(state) && state != record.Removing:
+		s.conflicts.defend(a, f.Peer)
+	case state == record.Held && (f.Kind == Announcement || f.Kind == Defence):
+		s.conflicts.heard(a, f)
+	}
+}
+
+// Configured follows new settings in the catalog.
+func (s *Segment) Configured() { s.announcer.configured() }
+
+// SetLinks takes a list of all of this host's links.
+func (s *Segment) SetLinks(all []Link) { s.links.set(all) }
+
+// AddNeighbours answers Output.ListNeighbours.
+func (s *Segment) AddNeighbours(index int, neighbours []Neighbour) {
+	if l := s.links.find(index); l != nil {
+		for _, n := range neighbours {
+			s.links.noteNeighbour(l, n)
+		}
+	}
+}
+
+// Records describe the links in use, for this host's record.
+func (s *Segment) Records() []record.LinkRecord { return s.links.records() }
+
+// Links lists the links on which frames are sent and must be heard.
+func (s *Segment) Links() []LinkView { return s.links.views() }
+
+// Intruders lists the machines that announce addresses of ours, and would not yield.
+func (s *Segment) Intruders() []Intruder { return s.conflicts.intruders() }
+
+// Conflicts counts those that gossip did not settle.
+func (s *Segment) Conflicts() uint64 { return s.conflicts.count }
+
+// Locate picks a link for each address.
+func (s *Segment) Locate(groups []*catalog.Group, into medium.Locations) {
+	s.dropAddresses()
+	s.links.locate(groups, into)
+}
+
+// SiteOf finds the binding's link.
+func (s *Segment) SiteOf(b lease.Binding) medium.Site { return s.links.find(b.Link).site() }
+
+// Open starts afresh on e.
+func (s *Segment) Open(e *catalog.Entry, at medium.Site) {
+	s.address(e).hold = &hold{link: at.(site).link}
+}
+
+// Check begins to probe for e.
+func (s *Segment) Check(e *catalog.Entry, lost *peers.Member) {
+	a := s.address(e)
+	if lost != nil {
+		a.hold.lastHolder = s.watches.find(keyFor(lost, a)).target()
+	}
+	s.probes.begin(a)
+}
+
+// Recheck asks the member whose MAC blocks e, if it is a member's.
+func (s *Segment) Recheck(e *catalog.Entry) (disproved bool) {
+	a := s.address(e)
+	s.probes.consultOwner(a, a.hold.blocker.MAC)
+	return s.probes.isFalse(a, a.hold.blocker.MAC)
+}
+
+// Watch makes a watch for each member, link and family in the list.
+func (s *Segment) Watch(list medium.Watchlist) { s.watches.replace(list) }
+
+// Lost reports whether a round of probes to p went unanswered.
+func (s *Segment) Lost(p *peers.Member) bool {
+	return slices.ContainsFunc(s.watches.byMember[p], (*watch).isLost)
+}
+
+// Loss reports whether that was on e's link, and in its family.
+func (s *Segment) Loss(p *peers.Member, e *catalog.Entry) (medium.Loss, bool) {
+	if !s.Lost(p) {
+		return medium.Loss{}, false
+	}
+	return s.watches.loss(p, s.address(e))
+}
+
+// Advertise announces e ahead of all other frames.
+func (s *Segment) Advertise(e *catalog.Entry) { s.announcer.announceFirst(s.address(e)) }
+
+// Acquired repeats the first announcements.
+func (s *Segment) Acquired(entries []*catalog.Entry) { s.announcer.repeat(s.addressesOf(entries)) }
+
+// Readvertise announces, with repeats.
+func (s *Segment) Readvertise(entries []*catalog.Entry) { s.announcer.announce(s.addressesOf(entries)) }
+
+// Withdraw sends nothing. An announcement cannot be taken back: the next holder's
+// replaces it. Those that are still queued are dropped when their turn comes.
+func (s *Segment) Withdraw(e *catalog.Entry) { s.address(e).hold.withdrawn = true }

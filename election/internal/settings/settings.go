@@ -1,0 +1,43 @@
+// Package settings is the part of the file that the election needs.
+package settings
+
+import (
+	"net/netip"
+	"time"
+
+	"vipd/election/internal/record"
+)
+
+// Settings is the file, as it applies to this host.
+type Settings struct {
+	Name     string
+	Roles    []string
+	Labels   map[string]string
+	Release  string
+	Failover time.Duration
+	Lease    time.Duration
+	Refresh  time.Duration // between periodic announcements; 0 is never
+	Rate     int           // announcements and broadcast probes a second; 0 is unlimited
+	Groups   []Group       // sorted by name
+}
+
+// Group is one group of the file, as it applies to this host.
+type Group struct {
+	Name      string
+	Mode      record.Mode
+	Addresses []Address
+	Excluded  string // why the group does not select this host, if it does not
+	Priority  int
+	Preempts  bool
+	Preempt   time.Duration
+	Checked   bool // it has checks, so a Checked event will follow
+	Release   bool // if_all_fail: release
+	Terms     map[string]string
+}
+
+// Address is one address of a group.
+type Address struct {
+	Addr      netip.Addr
+	Bits      int    // of the subnet that the file named, or 0
+	Interface string // the link that the file named
+}

@@ -1,0 +1,117 @@
+package standing
+
+import (
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// A new kind of eligibility needs:
+//   - a Code in package record,
+//   - a method of Standing that takes the fact and calls Reassess, as Drain does,
+//   - a case in tier, which keeps the host from getting addresses, and
+//   - a case in Urge, if the host must also give up those that it holds.
+
+// tier is how this host ranks in g, and why it is not Fit. The first case that
+// applies wins, so the worse come first.
+func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, record.Reason) {
+	because := func(code record.Code, detail string) record.Reason { return record.Reason{Code: code, Detail: detail} }
+	switch {
+	case !g.Selected():
+		return record.Barred, because(record.NotSelected, g.Excluded)
+	case s.life.Ending():
+		return record.Barred, because(record.IsStopping, "")
+	case s.memory.Drained:
+		return record.Barred, because(record.IsDrained, "")
+	case !reach.cutOff.IsZero():
+		return record.Barred, reach.cutOff
+	case g.verdict == Failing && g.Release:
+		return record.Barred, because(record.Unhealthy, g.detail)
+	case g.verdict == Pending && g.Release:
+		return record.Barred, because(record.ChecksPending, "")
+	case g.verdict == Failing:
+		return record.Unfit, because(record.Unhealthy, g.detail)
+	case !reach.partial.IsZero():
+		return record.Unfit, reach.partial
+	case g.verdict == Pending:
+		return record.Unsure, because(record.ChecksPending, "")
+	case refused != nil && g.Mode == record.Together:
+		return record.Flapped, because(record.CannotAdd, refused.text)
+	case !s.clock.Reached(g.flaps.heldUntil):
+		return record.Flapped, because(record.HeldBack, g.flaps.String())
+	}
+	return record.Fit, record.Reason{}
+}
+
+// Urge says whether, and how badly, an address must leave this host. The zero Urge
+// lets it stay.
+type Urge struct {
+	Why    record.Cause
+	Forced bool        // it leaves even with no successor
+	Worst  record.Tier // the worst successor that will do
+}
+
+// Urge is the urge of an address that this host holds. healthyElsewhere says that
+// another member is a healthy candidate in its group.
+func (s *Standing) Urge(e *catalog.Entry, healthyElsewhere bool) Urge {
+	must := func(code record.Code) Urge { return Urge{Why: record.Cause(code), Forced: true, Worst: record.Unfit} }
+	if s.life.Ending() {
+		return must(record.IsStopping)
+	}
+	if e.Group == nil {
+		return must(record.NotConfigured)
+	}
+	r, trouble := s.In(e.Group), s.Location(e).Trouble.Code
+	// A per-node address has no successor unless a host is waiting for one.
+	perNode := e.Group.Mode == record.PerNode
+	switch code := r.Reason.Code; {
+	case code == record.NotSelected:
+		return must(code)
+	case record.OutOfReach(trouble):
+		return must(trouble)
+	case code == record.IsDrained:
+		return Urge{Why: record.Cause(code), Forced: s.memory.Forced || perNode, Worst: record.Unfit}
+	case r.Tier == record.Unfit && code != record.Unhealthy: // it has only part of a together group
+		return Urge{Why: record.Cause(code), Worst: record.Fit}
+	case record.OutOfReach(code):
+		return must(code)
+	case code == record.Unhealthy && e.Group.Release:
+		return must(code)
+	case code == record.Unhealthy:
+		return Urge{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped}
+	}
+	return Urge{}
+}
+
+// rank fills in the tier of a record whose offers are complete, and asks for a new
+// assessment at the times when that could change by itself.
+func (s *Standing) rank(g *group) {
+	r, reach, refused := g.record, reachOf(g.record), s.rememberedRefusal(g)
+	switch {
+	case g.verdict == Failing || reach.broken():
+		g.flaps.fail(s.clock.Now())
+	case g.verdict == Passing && reach.cutOff.IsZero():
+		g.flaps.recover(s.clock.Now())
+	}
+
+	r.Tier, r.Reason = s.tier(g, reach, refused)
+	if refused != nil {
+		s.reassessAt(refused.forgottenAt())
+	}
+	if r.Reason.Code == record.HeldBack {
+		s.reassessAt(g.flaps.heldUntil)
+	}
+
+	if r.Tier != record.Fit {
+		g.fitSince = timing.Never
+		return
+	}
+	if g.fitSince == timing.Never {
+		g.fitSince = s.clock.Now()
+	}
+	if g.Preempts {
+		ripeAt := g.fitSince.Add(g.Preempt)
+		r.Ripe = s.clock.Reached(ripeAt)
+		s.reassessAt(ripeAt)
+	}
+}

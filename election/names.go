@@ -1,0 +1,184 @@
+package election
+
+import (
+	"net/netip"
+
+	"vipd/election/internal/claims"
+	"vipd/election/internal/lease"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+	"vipd/election/internal/segment"
+	"vipd/election/internal/settings"
+	"vipd/election/internal/standing"
+)
+
+// This file exports the parts' types and values. Each is described where it is defined.
+
+// What hosts say to each other.
+type (
+	HostID      = record.HostID
+	MAC         = record.MAC
+	Message     = record.Message
+	Hint        = record.Hint
+	Transfer    = record.Transfer
+	Record      = record.Record
+	LinkRecord  = record.LinkRecord
+	GroupRecord = record.GroupRecord
+	Offer       = record.Offer
+	Claim       = record.Claim
+	Set         = record.Set
+	Reason      = record.Reason
+	Code        = record.Code
+	Cause       = record.Cause
+	Phase       = record.Phase
+	Mode        = record.Mode
+	Tier        = record.Tier
+	ClaimState  = record.ClaimState
+)
+
+// The file, as the election needs it.
+type (
+	Settings = settings.Settings
+	Group    = settings.Group
+	Address  = settings.Address
+)
+
+// Members.
+type (
+	Envelope    = peers.Envelope
+	MemberState = peers.MemberState
+)
+
+// This host's health, and what it stores.
+type (
+	Verdict = standing.Verdict
+	Memory  = standing.Memory
+)
+
+// Changes of holder.
+type (
+	Move     = claims.Move
+	MoveKind = claims.MoveKind
+)
+
+// Links, ARP and NDP.
+type (
+	Link      = segment.Link
+	LinkView  = segment.LinkView
+	Neighbour = segment.Neighbour
+	Frame     = segment.Frame
+	FrameKind = segment.FrameKind
+	Intruder  = segment.Intruder
+)
+
+// Addresses in the kernel.
+type (
+	Binding = lease.Binding
+	Lease   = lease.Lease
+)
+
+// The values of Phase.
+const (
+	Running  = record.Running
+	Starting = record.Starting
+	Stopping = record.Stopping
+	Left     = record.Left
+)
+
+// The values of Mode.
+const (
+	Together = record.Together
+	Spread   = record.Spread
+	PerNode  = record.PerNode
+	OwnHost  = record.OwnHost
+)
+
+// The values of Tier.
+const (
+	Fit     = record.Fit
+	Flapped = record.Flapped
+	Unsure  = record.Unsure
+	Unfit   = record.Unfit
+	Barred  = record.Barred
+)
+
+// The values of ClaimState.
+const (
+	Probing  = record.Probing
+	Blocked  = record.Blocked
+	Adding   = record.Adding
+	Held     = record.Held
+	Leaving  = record.Leaving
+	Removing = record.Removing
+)
+
+// The values of Code.
+const (
+	NotSelected    = record.NotSelected
+	NotConfigured  = record.NotConfigured
+	NoLinkOnSubnet = record.NoLinkOnSubnet
+	NoSuchLink     = record.NoSuchLink
+	LinkDown       = record.LinkDown
+	Connecting     = record.Connecting
+	Disconnected   = record.Disconnected
+	IsDrained      = record.IsDrained
+	IsStopping     = record.IsStopping
+	Unhealthy      = record.Unhealthy
+	ChecksPending  = record.ChecksPending
+	HeldBack       = record.HeldBack
+	CannotAdd      = record.CannotAdd
+	OwnAddress     = record.OwnAddress
+	OtherProgram   = record.OtherProgram
+	Reserved       = record.Reserved
+)
+
+// The values of Cause, beside those of Code.
+const (
+	Unheld       = record.Unheld
+	HolderLost   = record.HolderLost
+	LeaseEnded   = record.LeaseEnded
+	StrangerLeft = record.StrangerLeft
+	Conflict     = record.Conflict
+	Moved        = record.Moved
+	Rebalanced   = record.Rebalanced
+	Preempted    = record.Preempted
+	Regrouped    = record.Regrouped
+	Adopted      = record.Adopted
+	Vanished     = record.Vanished
+)
+
+// The values of MemberState.
+const (
+	Alive    = peers.Alive
+	Silent   = peers.Silent
+	Dead     = peers.Dead
+	Departed = peers.Departed
+)
+
+// The values of Verdict.
+const (
+	Pending = standing.Pending
+	Passing = standing.Passing
+	Failing = standing.Failing
+)
+
+// The values of MoveKind.
+const (
+	Acquired   = claims.Acquired
+	Released   = claims.Released
+	Reasserted = claims.Reasserted
+	Observed   = claims.Observed
+)
+
+// The values of FrameKind.
+const (
+	Probe             = segment.Probe
+	Query             = segment.Query
+	Answer            = segment.Answer
+	Defence           = segment.Defence
+	Announcement      = segment.Announcement
+	AnnouncementReply = segment.AnnouncementReply
+)
+
+// NewSet makes a set of addresses given in any order.
+func NewSet(addrs ...netip.Addr) Set { return record.NewSet(addrs...) }

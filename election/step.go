@@ -1,0 +1,126 @@
+package election
+
+import (
+	"time"
+
+	"vipd/election/internal/record"
+)
+
+// Plan is what the host must do after a step. It is valid until the next step.
+type Plan struct {
+	Send   []Envelope
+	Frames []Frame
+
+	// Remove, Add and Renew are carried out in that order. Renew must not bring
+	// back an address that the kernel has lost.
+	Remove, Add, Renew []Binding
+	Lease              time.Duration
+
+	ListNeighbours []int // links
+	Moves          []Move
+
+	// Changed says that View or Memory may differ from before.
+	Changed bool
+	// Done says that a Stop or Restart is complete.
+	Done bool
+	// Sleep is the longest that the next step may wait.
+	Sleep time.Duration
+}
+
+// Step advances the machine to now, a monotonic time, and applies the events.
+// With no event it only runs the timers.
+func (m *Machine) Step(now time.Duration, events ...Event) Plan {
+	// A stall comes first, so that no timer below blames it on another host.
+	if stall := m.clock.Advance(now); stall > 0 {
+		m.excuse(stall)
+	}
+
+	// Events come before timers: an answer that was waiting must count before its
+	// deadline does.
+	for _, e := range events {
+		e.apply(m)
+	}
+
+	// Then find out what has changed. The members come before the media, so that a
+	// holder that falls silent is probed in the same step.
+	if nowRunning := m.life.Tick(); nowRunning {
+		m.standing.Reassess()
+	}
+	done := m.life.Over()
+	m.peers.Tick()
+	for _, md := range m.media.All {
+		md.Observe()
+	}
+
+	// Decide before the media act, so that they send nothing for a claim that is being
+	// given up. Acting moves claims on, so decide again to publish that in this step.
+	changed := m.decide()
+	for _, md := range m.media.All {
+		md.Act()
+	}
+	changed = m.decide() || changed
+
+	// Renew only the claims that have come through all that.
+	if m.life.Restarting() {
+		done = m.leases.RenewForRestart(m.claims)
+	} else {
+		m.leases.Renew(m.claims)
+	}
+
+	// Messages go last, so that each member gets one, with the final record in it.
+	// Sending sets timers too, so Sleep is read after it.
+	send, wire, orders := m.peers.Flush(), m.segment.Flush(), m.leases.Flush()
+	return Plan{
+		Send: send, Frames: wire.Frames, ListNeighbours: wire.ListNeighbours,
+		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
+		Moves: m.claims.Flush(), Changed: changed || wire.Changed, Done: done, Sleep: m.clock.Sleep(),
+	}
+}
+
+// excuse follows a stall of this process.
+func (m *Machine) excuse(stall time.Duration) {
+	if stall > m.clock.Grace() {
+		m.claims.CandidatesChanged() // the others may have passed this host over
+	}
+	m.peers.Stalled(stall)
+	for _, md := range m.media.All {
+		md.Stalled(stall)
+	}
+}
+
+// decide assesses this host, decides on its claims and publishes its record, as far as
+// any of that is due. It reports whether it was. If not, the step does no work for each address.
+func (m *Machine) decide() bool {
+	if m.standing.Due() {
+		if changed := m.standing.Assess(m.media.Locate(m.catalog.Groups())); changed {
+			m.claims.CandidatesChanged()
+		}
+		m.claims.Reconsider()
+	}
+	due := m.claims.Due()
+	if due {
+		m.claims.Decide()
+		if m.life.Phase() == record.Stopping && m.claims.None() {
+			m.life.Leave()
+			m.claims.Reconsider()
+		}
+		m.leases.Counted(m.claims.Count())
+		m.publish()
+	}
+	m.clock.WakeAt(m.standing.Deadline())
+	m.clock.WakeAt(m.claims.Deadline())
+	if m.standing.Due() || m.claims.Due() {
+		m.clock.WakeNow()
+	}
+	return due
+}
+
+// publish gathers this host's record from the parts.
+func (m *Machine) publish() {
+	s := m.catalog.Settings()
+	m.peers.Publish(&record.Record{
+		Name: s.Name, Roles: s.Roles, Labels: s.Labels, Release: s.Release, Failover: s.Failover,
+		Phase: m.life.Phase(), Drained: m.standing.Drained(), Lease: m.leases.Length(),
+		Links: m.segment.Records(), Groups: m.standing.Records(), Claims: m.claims.Records(),
+	})
+}
