@@ -152,7 +152,7 @@ func (w *world) applyHostFaults(h *node) {
 	}
 	if variant != h.variant {
 		w.logf("h%d gets file %d", h.index, variant)
-		h.variant, h.file = variant, w.file(h.index, variant)
+		h.variant, h.file, h.reloaded = variant, w.file(h.index, variant), true
 		w.deliver(h, election.Configured{Settings: w.settings(h)})
 		w.later(h, 10*time.Millisecond, nil, func() { w.check(h) })
 	}

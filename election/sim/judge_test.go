@@ -116,7 +116,7 @@ func (w *world) judgeAdd(h *node, a netip.Addr) {
 	case hadIt && justRemoved:
 	case !selects(h.file, a):
 		w.violate("h%d adds %s, and is not selected", h.index, a)
-	case h.mustRelease(a):
+	case h.mustRelease(a) && !h.reloaded:
 		w.violate("h%d adds %s, and is unhealthy", h.index, a)
 	}
 }

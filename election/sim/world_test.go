@@ -62,6 +62,7 @@ type node struct {
 	file      election.Settings
 	variant   int
 	unhealthy bool
+	reloaded  bool // and the new file's checks have not run yet
 	memory    election.Memory
 	seen      []time.Duration // when memberlist last heard each host; 0 once given up
 }
@@ -197,6 +198,7 @@ func (w *world) settings(h *node) election.Settings {
 }
 
 func (w *world) check(h *node) {
+	h.reloaded = false
 	e := election.Checked{Group: h.file.Groups[1].Name, Verdict: election.Passing}
 	if h.unhealthy {
 		e.Verdict = election.Failing
