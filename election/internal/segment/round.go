@@ -38,10 +38,8 @@ type round struct {
 	extended bool
 }
 
-func (r *round) gap() time.Duration { return r.window / roundProbes }
-
-func (r *round) nextAt() timing.Instant {
-	return max(r.began.Add(time.Duration(r.sent)*r.gap()), r.last.Add(r.gap()/2))
+func (r *round) nextAt(gap time.Duration) timing.Instant {
+	return max(r.began.Add(time.Duration(r.sent)*gap), r.last.Add(gap/2))
 }
 
 // budget is a token bucket of probes, kept as the time at which it is full again.
@@ -104,7 +102,7 @@ func (ws *watches) anotherWaitsLonger(w *watch) bool {
 
 func (ws *watches) runRound(w *watch) {
 	r := w.round
-	proven := w.link.provenSince(r.began)
+	gap, proven := r.window/roundProbes, w.link.provenSince(r.began)
 	if r.sent >= roundProbes && !proven {
 		// The silence may be our own deafness. Wait for any reply, then start afresh.
 		r.deaf = true
@@ -114,31 +112,31 @@ func (ws *watches) runRound(w *watch) {
 	if r.deaf {
 		*r = round{
 			addr: r.addr, window: ws.Clock.Round(),
-			began: min(ws.Clock.Now(), w.link.repliedAt), last: ws.Clock.After(-r.gap()),
+			began: min(ws.Clock.Now(), w.link.repliedAt), last: ws.Clock.After(-gap),
 		}
 		w.partial = true
 	}
 	if r.sent >= roundProbes && r.proven >= provenProbes {
-		ws.finishRound(w)
+		ws.finishRound(w, gap)
 		return
 	}
-	if ws.Clock.Reached(r.nextAt()) {
-		ws.sendProbes(w, proven)
+	if ws.Clock.Reached(r.nextAt(gap)) {
+		ws.sendProbes(w, gap, proven)
 	}
-	ws.Clock.WakeAt(r.nextAt())
+	ws.Clock.WakeAt(r.nextAt(gap))
 }
 
 // finishRound waits for an answer to the last probe, and then declares the loss.
-func (ws *watches) finishRound(w *watch) {
+func (ws *watches) finishRound(w *watch, gap time.Duration) {
 	r := w.round
-	end := max(r.began.Add(r.window), r.last.Add(r.gap()))
-	overslept := ws.Clock.Since(end) > max(r.gap(), timing.TimerError)
+	end := max(r.began.Add(r.window), r.last.Add(gap))
+	overslept := ws.Clock.Since(end) > max(gap, timing.TimerError)
 	switch {
 	case !ws.Clock.Reached(end):
 		ws.Clock.WakeAt(end)
 	case overslept && !r.extended: // an answer may be waiting to be read
 		r.extended, r.last = true, ws.Clock.Now()
-		ws.Clock.WakeAt(ws.Clock.After(r.gap()))
+		ws.Clock.WakeAt(ws.Clock.After(gap))
 	case w.member != nil:
 		w.round = nil
 		ws.loseMember(w)
@@ -148,11 +146,11 @@ func (ws *watches) finishRound(w *watch) {
 	}
 }
 
-func (ws *watches) sendProbes(w *watch, proven bool) {
+func (ws *watches) sendProbes(w *watch, gap time.Duration, proven bool) {
 	r, framesBefore := w.round, len(ws.out.Frames)
 	before, n := r.sent, 1
 	if 0 < before && before < roundProbes {
-		behind := int(ws.Clock.Since(r.began)/r.gap()) + 1 - before
+		behind := int(ws.Clock.Since(r.began)/gap) + 1 - before
 		n = min(behind, probesAtOnce, roundProbes-before)
 	}
 	for range n {
@@ -162,7 +160,7 @@ func (ws *watches) sendProbes(w *watch, proven bool) {
 	if proven {
 		r.proven += n
 	} else if r.sent >= 2 {
-		ws.links.ask(w.link, r.gap())
+		ws.links.ask(w.link, gap)
 	}
 
 	passed := func(count int) bool { return before < count && count <= r.sent }
