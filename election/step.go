@@ -32,7 +32,7 @@ type Plan struct {
 func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	// A stall comes first, so that no timer below blames it on another host.
 	if stall := m.clock.Advance(now); stall > 0 {
-		m.excuse(stall)
+		m.stalled(stall)
 	}
 
 	// Events come before timers: an answer that was waiting must count before its
@@ -77,11 +77,9 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	}
 }
 
-// excuse follows a stall of this process.
-func (m *Machine) excuse(stall time.Duration) {
-	if stall > m.clock.Grace() {
-		m.claims.CandidatesChanged() // the others may have passed this host over
-	}
+// stalled tells the parts that this process has not run for a while.
+func (m *Machine) stalled(stall time.Duration) {
+	m.claims.Stalled(stall)
 	m.peers.Stalled(stall)
 	for _, md := range m.media.All {
 		md.Stalled(stall)
@@ -100,9 +98,10 @@ func (m *Machine) decide() bool {
 	due := m.claims.Due()
 	if due {
 		m.claims.Decide()
-		if m.life.Phase() == record.Stopping && m.claims.None() {
-			m.life.Leave()
-			m.claims.Reconsider()
+		if m.claims.None() {
+			if left := m.life.Leave(); left {
+				m.claims.Reconsider()
+			}
 		}
 		m.leases.Counted(m.claims.Count())
 		m.publish()

@@ -1,5 +1,5 @@
 // Package catalog lists the groups and addresses that this host knows. Every part
-// reads it, and keeps its own state about an address under the address's *Entry.
+// reads it, and keeps its own state about an address in a Column.
 package catalog
 
 import (
@@ -12,10 +12,11 @@ import (
 
 // Catalog is the settings in use, with their addresses indexed. The zero value is empty.
 type Catalog struct {
-	settings settings.Settings
-	groups   []*Group
-	entries  []*Entry
-	byAddr   map[netip.Addr]*Entry
+	settings  settings.Settings
+	groups    []*Group
+	entries   []*Entry
+	byAddr    map[netip.Addr]*Entry
+	spareRows []int // of entries that were dropped
 }
 
 // Group is a group of the file. It never changes: new settings make new Groups.
@@ -34,6 +35,7 @@ type Entry struct {
 	settings.Address
 	// Group is nil for an orphan: an address that has left the file, but not yet the kernel.
 	Group *Group
+	row   int // in every Column
 }
 
 // Configure takes new settings. The addresses that they lack become orphans.
@@ -72,6 +74,7 @@ func (c *Catalog) DropOrphans(inUse func(*Entry) bool) {
 			return false
 		}
 		delete(c.byAddr, e.Addr)
+		c.spareRows = append(c.spareRows, e.row)
 		return true
 	})
 }
@@ -82,7 +85,10 @@ func (c *Catalog) entry(a netip.Addr) *Entry {
 	}
 	e := c.byAddr[a]
 	if e == nil {
-		e = &Entry{Address: settings.Address{Addr: a}}
+		e = &Entry{Address: settings.Address{Addr: a}, row: len(c.entries)}
+		if last := len(c.spareRows) - 1; last >= 0 {
+			e.row, c.spareRows = c.spareRows[last], c.spareRows[:last]
+		}
 		c.byAddr[a], c.entries = e, append(c.entries, e)
 	}
 	return e

@@ -24,8 +24,8 @@ func (l loads) of(p *peers.Member) *place.Host {
 }
 
 // weigh counts what each host has, or is about to get.
-func (c *Claims) weigh() {
-	clear(c.loads)
+func (c *Claims) weigh() loads {
+	all := loads{}
 	for _, g := range c.groups {
 		var last *peers.Member
 		for _, s := range g.slots {
@@ -33,7 +33,7 @@ func (c *Claims) weigh() {
 			if p == nil {
 				continue
 			}
-			h := c.loads.of(p)
+			h := all.of(p)
 			h.Held++
 			if g.Mode == record.Together && p != last {
 				h.Together++
@@ -41,6 +41,7 @@ func (c *Claims) weigh() {
 			last = p
 		}
 	}
+	return all
 }
 
 // claimant is the host that has s or is getting it, if any.
@@ -68,12 +69,12 @@ func (c *Claims) member(id record.HostID) *peers.Member {
 }
 
 // candidates lists the hosts that are present and not barred from g.
-func (c *Claims) candidates(g *group) []*place.Candidate {
+func (c *Claims) candidates(g *group, all loads) []*place.Candidate {
 	var hosts []*place.Candidate
 	index := map[*peers.Member]*place.Candidate{}
 	enter := func(p *peers.Member, r *record.GroupRecord) {
 		if record.IsCandidate(r) {
-			index[p] = &place.Candidate{Host: c.loads.of(p), Standing: r}
+			index[p] = &place.Candidate{Host: all.of(p), Standing: r}
 			hosts = append(hosts, index[p])
 		}
 	}
@@ -95,8 +96,11 @@ func (c *Claims) candidates(g *group) []*place.Candidate {
 
 // candidate finds p among hosts, or nil.
 func (c *Claims) candidate(hosts []*place.Candidate, p *peers.Member) *place.Candidate {
+	if forgotten := c.member(p.ID()) != p; forgotten {
+		return nil
+	}
 	for _, h := range hosts {
-		if c.member(h.ID) == p {
+		if h.ID == p.ID() {
 			return h
 		}
 	}
@@ -120,7 +124,7 @@ func union(list []*peers.Member, more ...*peers.Member) []*peers.Member {
 
 // standingOf finds p's record for g, or nil.
 func (g *group) standingOf(p *peers.Member) *record.GroupRecord {
-	if orphans := g.Name == ""; orphans {
+	if g.orphans {
 		return p.StandingFor(g.Addrs)
 	}
 	return p.Standing(g.Group)

@@ -10,6 +10,7 @@
 package claims
 
 import (
+	"net/netip"
 	"slices"
 
 	"vipd/election/internal/catalog"
@@ -45,10 +46,10 @@ type Claims struct {
 	Parts
 	groups  []*group
 	slots   []*slot // sorted by address
-	byEntry map[*catalog.Entry]*slot
+	byEntry catalog.Column[*slot]
+	byAddr  map[netip.Addr]*slot
 
 	schedule  schedule
-	loads     loads
 	watchlist medium.Watchlist
 
 	highest             uint64 // counter seen in any claim
@@ -64,11 +65,13 @@ type group struct {
 	*catalog.Group
 	slots []*slot
 	own   *record.GroupRecord // this host's standing, as of the last decision
+	// orphans marks the stand-in for the addresses that have left the file.
+	orphans bool
 }
 
 // New starts with no claim.
 func New(parts Parts) *Claims {
-	return &Claims{Parts: parts, schedule: schedule{clock: parts.Clock}, loads: loads{}}
+	return &Claims{Parts: parts, schedule: schedule{clock: parts.Clock}}
 }
 
 // Configured follows new settings in the catalog.
@@ -81,7 +84,7 @@ func (c *Claims) Configured() {
 	for _, spec := range c.Catalog.Groups() {
 		g := &group{Group: spec}
 		for _, e := range spec.Entries {
-			s := c.byEntry[e]
+			s := c.byEntry.Get(e)
 			s.group, g.slots = g, append(g.slots, s)
 			if s.claim != nil {
 				s.claim.group = g.Name
@@ -99,14 +102,15 @@ func (c *Claims) dropOrphans() {
 
 // makeSlots gives each entry of the catalog a slot.
 func (c *Claims) makeSlots() {
-	entries, old := c.Catalog.Entries(), c.byEntry
-	c.slots, c.byEntry = make([]*slot, len(entries)), make(map[*catalog.Entry]*slot, len(entries))
+	entries := c.Catalog.Entries()
+	c.slots, c.byAddr = make([]*slot, len(entries)), make(map[netip.Addr]*slot, len(entries))
 	for i, e := range entries {
-		s := old[e]
+		s := c.byEntry.Get(e)
 		if s == nil {
 			s = &slot{entry: e, addr: e.Addr}
+			c.byEntry.Set(e, s)
 		}
-		c.slots[i], c.byEntry[e] = s, s
+		c.slots[i], c.byAddr[e.Addr] = s, s
 	}
 }
 

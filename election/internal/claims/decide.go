@@ -1,6 +1,8 @@
 package claims
 
 import (
+	"time"
+
 	"vipd/election/internal/peers"
 	"vipd/election/internal/timing"
 )
@@ -11,11 +13,11 @@ func (c *Claims) Decide() {
 	c.schedule.begin()
 	c.survey()         // who claims what
 	c.review()         // give up what we should not have, so that it does not count below
-	c.weigh()          // each host's load
+	all := c.weigh()   // what each step below places is added to it
 	c.takeHandedOver() // before fill, so that a per-node host does not get two
-	c.fill()           // claim our share of what is free
-	c.preempt()        // before handOver, which carries its moves out
-	c.handOver()
+	c.fill(all)        // claim our share of what is free
+	c.preempt(all)     // before handOver, which carries its moves out
+	c.handOver(all)
 	c.observe()
 }
 
@@ -68,6 +70,13 @@ func (c *Claims) Undecided() bool { return c.schedule.urgent || c.schedule.behin
 
 // CandidatesChanged says that hosts may, for a moment, disagree on the candidates.
 func (c *Claims) CandidatesChanged() { c.candidatesChangedAt = c.Clock.Now() }
+
+// Stalled says that this process has not run for the given time.
+func (c *Claims) Stalled(stall time.Duration) {
+	if stall > c.Clock.StallLosesTurn() {
+		c.CandidatesChanged()
+	}
+}
 
 // Hear takes news of the members.
 func (c *Claims) Hear(n peers.News) {

@@ -90,7 +90,7 @@ type Hold struct {
 
 // Status describes e.
 func (c *Claims) Status(e *catalog.Entry) Status {
-	s := c.byEntry[e]
+	s := c.byEntry.Get(e)
 	st := Status{Hold: c.hold(s), Own: s.state(), Barred: s.barred, BarredBy: s.barredBy}
 	if s.best.exists() {
 		st.Moving, st.Blocker = !atRest(s.best.State) || s.claimed(), medium.BlockerOf(s.best.Claim)

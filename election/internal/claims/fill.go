@@ -19,11 +19,11 @@ type vacancy struct {
 }
 
 // fill places the addresses that are free, and claims this host's share.
-func (c *Claims) fill() {
+func (c *Claims) fill(all loads) {
 	for _, g := range c.groups {
-		free := c.ripeVacancies(g, c.vacancies(g))
+		free := c.readyVacancies(g, c.vacancies(g))
 		if len(free) > 0 && !c.Life.Restarting() {
-			c.fillGroup(g, free)
+			c.fillGroup(g, free, all)
 		}
 	}
 }
@@ -43,9 +43,9 @@ func (c *Claims) vacancies(g *group) (free []*slot) {
 	return free
 }
 
-// ripeVacancies holds back, while hosts are starting, the addresses that we have
+// readyVacancies holds back, while hosts are starting, the addresses that we have
 // never seen held. So those hosts get their share.
-func (c *Claims) ripeVacancies(g *group, free []*slot) []*slot {
+func (c *Claims) readyVacancies(g *group, free []*slot) []*slot {
 	starting := c.Life.Phase() == record.Starting
 	if len(free) == 0 || !starting && !c.candidateComing(g) {
 		return free
@@ -53,18 +53,18 @@ func (c *Claims) ripeVacancies(g *group, free []*slot) []*slot {
 	deadline := func(s *slot) timing.Instant { return s.vacancy.since.Add(c.Clock.SettleLimit()) }
 	overdue := func(s *slot) bool { return !starting && c.Clock.Reached(deadline(s)) }
 	perNode := g.Mode == record.PerNode
-	var ripe []*slot
+	var ready []*slot
 	for _, s := range free {
 		switch {
 		case perNode && overdue(s):
 			return free // all or none, or a host might not be offered its last address
 		case !perNode && (s.holderName != "" || overdue(s)):
-			ripe = append(ripe, s)
+			ready = append(ready, s)
 		case !starting:
 			c.schedule.at(deadline(s))
 		}
 	}
-	return ripe
+	return ready
 }
 
 // candidateComing reports whether a host that g selects is about to become a candidate.
@@ -80,13 +80,13 @@ func (c *Claims) candidateComing(g *group) bool {
 	})
 }
 
-func (c *Claims) fillGroup(g *group, free []*slot) {
+func (c *Claims) fillGroup(g *group, free []*slot, all loads) {
 	turn := c.Clock.Turn()
 	var passedOver []*peers.Member
 	if slices.ContainsFunc(free, func(s *slot) bool { return s.lost.exists() }) {
 		// Clients are waiting, and a silent candidate may have been lost with the holder.
 		c.schedule.outage = true
-		turn, passedOver = c.Clock.Grace(), c.silentCandidates(g)
+		turn, passedOver = c.Clock.UrgentTurn(), c.silentCandidates(g)
 	}
 	// A host that did not act on one address is passed over for all of them.
 	for _, s := range free {
@@ -96,7 +96,7 @@ func (c *Claims) fillGroup(g *group, free []*slot) {
 
 	spec := g.forPlacement()
 	spec.Remembered = c.remembered(g)
-	placed := place.Free(spec, addrsOf(free), c.except(c.candidates(g), passedOver))
+	placed := place.Free(spec, addrsOf(free), c.except(c.candidates(g, all), passedOver))
 
 	agreed := len(passedOver) == 0 && c.candidatesAgree(g)
 	bs, assignees := c.newBatches(), make(map[*slot]*peers.Member, len(placed))

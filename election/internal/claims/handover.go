@@ -34,9 +34,9 @@ type requestedMove struct {
 }
 
 // handOver moves on the addresses that must or should leave this host.
-func (c *Claims) handOver() {
+func (c *Claims) handOver(all loads) {
 	for _, g := range c.groups {
-		c.handOverGroup(g)
+		c.handOverGroup(g, all)
 	}
 	// While a new file is rolled out, other hosts may still want what ours has dropped.
 	var orphans []*slot
@@ -48,11 +48,11 @@ func (c *Claims) handOver() {
 	if orphans != nil {
 		spec := &catalog.Group{Addrs: record.NewSet(addrsOf(orphans)...)}
 		spec.Mode = record.Together
-		c.handOverGroup(&group{Group: spec, slots: orphans})
+		c.handOverGroup(&group{Group: spec, slots: orphans, orphans: true}, all)
 	}
 }
 
-func (c *Claims) handOverGroup(g *group) {
+func (c *Claims) handOverGroup(g *group, all loads) {
 	var leaving bool
 	var hosts []*place.Candidate
 	var unnamed []*slot // those that need a successor
@@ -67,7 +67,7 @@ func (c *Claims) handOverGroup(g *group) {
 			continue
 		}
 		if !leaving {
-			leaving, hosts = true, c.candidates(g)
+			leaving, hosts = true, c.candidates(g, all)
 		}
 		c.beginDeparture(s, u.Why)
 		if s.state() == record.Leaving {
@@ -173,7 +173,7 @@ func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, u 
 	d := &s.claim.departure
 	deadline := d.namedAt.Add(c.Clock.SuccessorWait())
 	if d.successor.Confirmed() < d.namedAt {
-		deadline = d.namedAt.Add(c.Clock.Grace())
+		deadline = d.namedAt.Add(c.Clock.SuccessorAnswers())
 		d.successor.Consult(d.namedAt)
 	}
 	if h := c.candidate(hosts, d.successor); h != nil {
@@ -232,7 +232,7 @@ func (c *Claims) name(s *slot, successor *peers.Member) {
 	d := &s.claim.departure
 	d.successor, d.namedAt = successor, c.Clock.Now()
 	c.become(s, record.Leaving)
-	c.schedule.at(c.Clock.After(c.Clock.Grace()))
+	c.schedule.at(c.Clock.After(c.Clock.SuccessorAnswers()))
 }
 
 // releaseOverdue releases what must go, though nobody has taken it.
@@ -241,7 +241,7 @@ func (c *Claims) releaseOverdue(g *group) {
 		if !u.Forced || c.takenOver(s) {
 			continue
 		}
-		d, wait := &s.claim.departure, c.Clock.Grace()
+		d, wait := &s.claim.departure, c.Clock.DepartureMin()
 		// An address that is out of reach serves nobody, so there is no point in waiting.
 		if d.successor != nil && !record.OutOfReach(record.Code(u.Why)) {
 			wait = c.Clock.DepartureMax()

@@ -66,13 +66,13 @@ func (c *Claims) PlanRebalance(name string) ([]record.Transfer, error) {
 	if c.Life.Phase() == record.Starting {
 		return nil, ErrBusy
 	}
-	c.weigh()
+	all := c.weigh()
 	var moves []plannedMove
 	for _, g := range groups {
 		if !g.atRest() {
 			return nil, ErrBusy
 		}
-		for _, a := range place.Rebalance(g.forPlacement(), c.movers(g)) {
+		for _, a := range place.Rebalance(g.forPlacement(), c.movers(g, all)) {
 			moves = append(moves, plannedMove{a.Addr, a.From.ID, a.To.ID})
 		}
 	}
@@ -138,7 +138,7 @@ func (c *Claims) target(g *group, name string) (*place.Candidate, error) {
 	if r == nil {
 		return nil, fmt.Errorf("%s cannot take group %s: %v", name, g.Name, record.Reason{Code: record.NotConfigured})
 	}
-	hosts := c.candidates(g)
+	hosts := c.candidates(g, loads{})
 	wouldHandOn := r.Tier >= record.Unfit && slices.ContainsFunc(hosts, (*place.Candidate).Healthy)
 	if !record.IsCandidate(r) || wouldHandOn {
 		return nil, fmt.Errorf("%s cannot take group %s: %v", name, g.Name, r.Reason)
@@ -207,7 +207,7 @@ func (c *Claims) Stranded() []string {
 }
 
 func (c *Claims) stranded(g *group) bool {
-	others := slices.DeleteFunc(c.candidates(g), func(h *place.Candidate) bool {
+	others := slices.DeleteFunc(c.candidates(g, loads{}), func(h *place.Candidate) bool {
 		worseThanUs := !h.Healthy() && c.Standing.Passing(g.Group)
 		return h.ID == c.Peers.Self().ID() || worseThanUs
 	})

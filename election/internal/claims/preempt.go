@@ -11,7 +11,7 @@ import (
 // preempt starts the planned moves that need no operator: to a preferred or
 // under-loaded host, and to bring a together group back onto one host. Every
 // holder works out all of them, and makes its own.
-func (c *Claims) preempt() {
+func (c *Claims) preempt(all loads) {
 	if c.Life.Phase() != record.Running || c.Holding() == 0 {
 		return
 	}
@@ -21,13 +21,13 @@ func (c *Claims) preempt() {
 	}
 	for _, g := range c.groups {
 		if (g.Preempts || g.scattered()) && g.atRest() {
-			c.preemptGroup(g)
+			c.preemptGroup(g, all)
 		}
 	}
 }
 
-func (c *Claims) preemptGroup(g *group) {
-	hosts := c.movers(g)
+func (c *Claims) preemptGroup(g *group, all loads) {
+	hosts := c.movers(g, all)
 	moves, why := place.Gather(g.forPlacement(), hosts), record.Regrouped
 	if len(moves) == 0 && g.Preempts {
 		moves, why = place.Preempt(g.forPlacement(), hosts), record.Preempted
@@ -60,8 +60,8 @@ func (g *group) atRest() bool {
 
 // movers are the candidates for a planned move. Hosts whose files differ are left out,
 // since they might move an address straight back. So are addresses that a stranger has.
-func (c *Claims) movers(g *group) []*place.Candidate {
-	hosts := slices.DeleteFunc(c.candidates(g), func(h *place.Candidate) bool { return !g.matches(h.Standing) })
+func (c *Claims) movers(g *group, all loads) []*place.Candidate {
+	hosts := slices.DeleteFunc(c.candidates(g, all), func(h *place.Candidate) bool { return !g.matches(h.Standing) })
 	for _, h := range hosts {
 		h.Addrs = slices.DeleteFunc(h.Addrs, func(a netip.Addr) bool { return c.find(a).blocked() })
 	}

@@ -66,8 +66,13 @@ func (c *Claims) reviewAttempt(s *slot) {
 	stillCandidate := s.group != nil && record.Accepts(s.group.own, s.addr) && s.location.Site == s.claim.site
 	if !stillCandidate || c.Life.Restarting() || c.outranked(s) {
 		c.abandon(s)
-	} else if s.state() == record.Blocked && s.claim.medium.Recheck(s.entry) {
-		c.unblock(s)
+		return
+	}
+	if m := s.claim.medium; s.state() == record.Blocked {
+		m.Recheck(s.entry)
+		if m.Disproved(s.entry) {
+			c.unblock(s)
+		}
 	}
 }
 

@@ -12,10 +12,11 @@ import (
 
 // slot is what this host knows about the claims on one address.
 type slot struct {
-	entry *catalog.Entry
-	addr  netip.Addr
-	group *group // nil for an orphan
-	claim *claim // this host's, or nil
+	entry    *catalog.Entry
+	addr     netip.Addr
+	group    *group          // nil for an orphan
+	claim    *claim          // this host's, or nil
+	location medium.Location // as of the last survey
 	findings
 	vacancy vacancy
 
@@ -27,7 +28,6 @@ type slot struct {
 
 // findings are worked out anew by each survey.
 type findings struct {
-	location medium.Location
 	best     bid // the best claim of another host that may still stand
 	lost     bid // the best claim of a host that the medium found lost
 	loss     medium.Loss
@@ -51,7 +51,7 @@ type claim struct {
 	rival      rival
 }
 
-func (c *Claims) find(a netip.Addr) *slot { return c.byEntry[c.Catalog.Find(a)] }
+func (c *Claims) find(a netip.Addr) *slot { return c.byAddr[a] }
 
 // state is that of this host's claim. s may be nil.
 func (s *slot) state() record.ClaimState {

@@ -19,7 +19,8 @@ func (c *Claims) survey() {
 		g.own = c.Standing.In(g.Group)
 	}
 	for _, s := range c.slots {
-		s.findings = findings{location: c.Standing.Location(s.entry)}
+		s.findings = findings{}
+		s.location = c.Standing.Location(s.entry)
 		if why := s.location.Trouble; record.BarsEveryone(why.Code) {
 			s.barred, s.barredBy = why, c.Peers.Self()
 		}
@@ -82,12 +83,14 @@ func (c *Claims) surveyClaim(b bid) {
 		}
 		if firm && s.watchable() {
 			c.watchlist.Claimed = append(c.watchlist.Claimed, medium.Claimed{Entry: s.entry, By: b.by, Claim: b.Claim})
-			if loss, lost := c.Media.For(s.entry.Group).Loss(b.by, s.entry); lost {
+			if loss, lost := c.loss(s, b.by); lost {
 				s.noteLoss(b, loss)
 				continue
 			}
 		} else if firm && (b.by.Lost() || b.by.GivenUp()) {
-			continue // the medium cannot ask for this address, so other evidence must do
+			// The medium cannot ask about this address. So a loss at another site must do,
+			// or memberlist's death notice.
+			continue
 		}
 		// This claim matters again only if its owner returns.
 		overtaken := b.by.Away() && c.ownStrength(s).beats(b.strength())
@@ -95,6 +98,13 @@ func (c *Claims) surveyClaim(b bid) {
 			s.best = b
 		}
 	}
+}
+
+func (c *Claims) loss(s *slot, p *peers.Member) (medium.Loss, bool) {
+	if !p.Lost() {
+		return medium.Loss{}, false
+	}
+	return c.Media.For(s.entry.Group).Loss(p, s.entry)
 }
 
 func (s *slot) noteLoss(b bid, loss medium.Loss) {
@@ -114,22 +124,21 @@ func (c *Claims) surveyWatchers() {
 		group *group
 		site  medium.Site
 	}
-	lastRun := map[*peers.Member]run{}
-	for _, p := range c.Peers.Others() {
-		p.Watch(false)
-	}
+	lastRun, watched := map[*peers.Member]run{}, map[*peers.Member]bool{}
 	for _, s := range c.slots {
 		if !s.watchable() || s.state() == record.Blocked || !c.outranked(s) {
 			continue
 		}
 		p := s.best.by
-		if this := (run{s.group, s.location.Site}); !p.Watched() && lastRun[p] != this {
-			lastRun[p] = this
-			p.Watch(c.isWatcher(p, s))
+		if this := (run{s.group, s.location.Site}); !watched[p] && lastRun[p] != this {
+			lastRun[p], watched[p] = this, c.isWatcher(p, s)
 		}
 		if record.Firm(s.best.State) {
 			c.watchlist.InTheWay = append(c.watchlist.InTheWay, medium.Claimed{Entry: s.entry, By: p, Claim: s.best.Claim})
 		}
+	}
+	for _, p := range c.Peers.Others() {
+		p.Watch(watched[p])
 	}
 }
 

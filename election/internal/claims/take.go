@@ -17,9 +17,11 @@ import (
 // it once nobody has answered. It takes an address without probing in two cases:
 //
 //   - its holder is handing it to this host (takeHandedOver);
-//   - its holder has just been lost, and nothing is in doubt (lossIsProof).
+//   - its holder has just been lost, and nothing is in doubt (pursue): the medium is
+//     certain of the loss, and all candidates agree on who is next.
 //
-// It also keeps, without probing, what its last process left in the kernel (Adopt).
+// It also keeps, without probing, an address that it already had: one that its last
+// process left in the kernel (Adopt), or that something removed (Missing, in kernel.go).
 
 // take orders s from the kernel, and reports whether the gate allowed that. Nothing
 // else makes a claim Adding.
@@ -56,15 +58,17 @@ func (c *Claims) probe(s *slot, lost *peers.Member) {
 }
 
 // pursue claims a free address that placement gave to this host. agreed says that
-// every other candidate is sure to have computed the same placement.
+// every other candidate is sure to have computed the same placement: nobody was passed
+// over, and candidatesAgree.
 func (c *Claims) pursue(s *slot, bs *batches, agreed bool) {
 	b := bs.get(s.group, c.whyFree(s))
-	if agreed && s.lossIsProof() {
+	switch {
+	case agreed && s.lossIsProof():
 		c.take(s, b)
-		return
+	case c.Gate.Allows(Take, s.entry): // a probe keeps other hosts away, so not in vain
+		c.open(s, b)
+		c.probe(s, s.lost.by)
 	}
-	c.open(s, b)
-	c.probe(s, s.lost.by)
 }
 
 // lossIsProof reports whether the medium, in finding the last holder lost, has shown
@@ -94,9 +98,14 @@ func (c *Claims) Free(entries []*catalog.Entry) {
 	// The counter is drawn again: others may have claimed and let go meanwhile.
 	bs := c.newBatches()
 	for _, e := range entries {
-		if s := c.byEntry[e]; c.take(s, bs.get(s.group, s.claim.batch.origin)) {
-			c.Reconsider()
+		s := c.byEntry.Get(e)
+		if s.state() != record.Probing || s.group == nil {
+			continue
 		}
+		if taken := c.take(s, bs.get(s.group, s.claim.batch.origin)); !taken {
+			c.abandon(s) // when the gate opens, this result will be too old
+		}
+		c.Reconsider()
 	}
 }
 
@@ -116,7 +125,7 @@ func (c *Claims) takeHandedOver() {
 				continue
 			}
 			b := bs.get(g, origin{cause: s.best.Why, from: s.best.by.Name(), began: c.Clock.Now()})
-			if c.take(s, b) && onlyOne {
+			if taken := c.take(s, b); taken && onlyOne {
 				break
 			}
 		}

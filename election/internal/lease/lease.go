@@ -101,11 +101,7 @@ func (b *Book) Total() int { return b.count.V4 + b.count.V6 }
 // Length is the lease in use: the file's, unless renewing takes too long for that.
 func (b *Book) Length() time.Duration { return b.clock.LeaseFor(b.roundCost()) }
 
-func (b *Book) roundCost() time.Duration {
-	estimate := timing.RoundCost(b.count.V4, b.count.V6)
-	// A slow round of a few addresses is a busy machine, not a large task.
-	return max(estimate, min(b.slowest, 8*estimate))
-}
+func (b *Book) roundCost() time.Duration { return timing.RoundCost(b.count.V4, b.count.V6, b.slowest) }
 
 // Flush ends a step, and returns its orders.
 func (b *Book) Flush() Orders {

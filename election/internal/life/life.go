@@ -53,8 +53,14 @@ func (l *Life) Restart() bool {
 	return l.restarting
 }
 
-// Leave ends a stop, once this host claims nothing.
-func (l *Life) Leave() { l.phase, l.leftAt = record.Left, l.clock.Now() }
+// Leave ends a stop, and reports whether there was one. Call it when this host claims nothing.
+func (l *Life) Leave() (left bool) {
+	if l.phase != record.Stopping {
+		return false
+	}
+	l.phase, l.leftAt = record.Left, l.clock.Now()
+	return true
+}
 
 // Tick moves on from Starting when it is time, and reports whether it did.
 func (l *Life) Tick() (nowRunning bool) {

@@ -34,6 +34,7 @@ type Claims interface {
 }
 
 // Reports takes what a medium has found. It may call the medium back before it returns.
+// A report about a claim that has moved on meanwhile is ignored.
 type Reports interface {
 	// Free ends the checks of these addresses, which are sorted: nobody has them. A claim
 	// that is still Probing afterwards must be reported again in a later step.

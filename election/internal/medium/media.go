@@ -15,7 +15,11 @@ type Media struct {
 
 // Locate asks each medium about its own groups.
 func (ms *Media) Locate(groups []*catalog.Group) Locations {
-	locations := Locations{}
+	n := 0
+	for _, g := range groups {
+		n += len(g.Entries)
+	}
+	locations := make(Locations, n)
 	for _, m := range ms.All {
 		var own []*catalog.Group
 		for _, g := range groups {

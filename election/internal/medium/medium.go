@@ -41,9 +41,10 @@ type Checker interface {
 	// Check begins to ask, and ends in Reports.Free or Reports.Blocked. If the address
 	// is free because a member was lost, lost is that member.
 	Check(e *catalog.Entry, lost *peers.Member)
-	// Recheck asks the members about the answer that blocks e, and reports whether
-	// that answer has turned out to be false.
-	Recheck(e *catalog.Entry) (disproved bool)
+	// Recheck asks the members about the answer that blocks e.
+	Recheck(e *catalog.Entry)
+	// Disproved reports whether that answer has turned out to be false.
+	Disproved(e *catalog.Entry) bool
 }
 
 // Watcher finds out whether a silent member's kernel still has its addresses. Only
@@ -129,8 +130,8 @@ type Loss struct {
 	Certain bool
 }
 
-// Blocker is the machine that answers for an address that a host wanted. Only a
-// medium reads its fields. Blockers compare with ==.
+// Blocker is the machine that answers for an address that a host wanted. The claims
+// only compare it, and pass it on to the record and the view.
 type Blocker struct {
 	MAC      record.MAC
 	Defended bool // it runs vipd

@@ -134,7 +134,7 @@ func (an *announcer) tick() {
 func (an *announcer) sendFirst() {
 	for ; len(an.first) > 0; an.first = an.first[1:] {
 		if a := an.first[0]; an.state(a) == record.Adding && a.hold.unannounced {
-			if !an.reserve() {
+			if reserved := an.reserve(); !reserved {
 				return
 			}
 			an.send(Announcement, a.hold.link, a.Addr, everyone)
@@ -154,7 +154,7 @@ func (an *announcer) sendQueue() {
 	for ; len(an.queue) > 0; an.queue = an.queue[1:] {
 		q := an.queue[0]
 		if an.stillDue(q) {
-			if !an.reserve() {
+			if reserved := an.reserve(); !reserved {
 				return
 			}
 			an.send(q.kind, q.of.link, q.Addr, q.to)

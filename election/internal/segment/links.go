@@ -43,7 +43,6 @@ type links struct {
 // link is a Link, and what this host has worked out about it.
 type link struct {
 	Link
-	gone bool
 	use
 	connection
 	population
@@ -60,18 +59,21 @@ type use struct {
 }
 
 // site is a link, as the claims see it.
-type site struct{ link *link }
+type site struct {
+	link  *link
+	among *links
+}
 
 func (s site) Name() string { return s.link.Name }
 func (s site) Up() bool     { return s.link.Up }
-func (s site) Gone() bool   { return s.link.gone }
+func (s site) Gone() bool   { return s.among.find(s.link.Index) == nil }
 
 // site is nil if l is.
-func (l *link) site() medium.Site {
+func (ls *links) site(l *link) medium.Site {
 	if l == nil {
 		return nil
 	}
-	return site{l}
+	return site{l, ls}
 }
 
 func (l *link) mac() record.MAC {
@@ -113,12 +115,6 @@ func (ls *links) set(list []Link) {
 		}
 		ls.update(all[i], now)
 	}
-	for _, l := range ls.all {
-		l.gone = true
-	}
-	for _, l := range all {
-		l.gone = false
-	}
 	ls.all, ls.outdated = all, true
 	ls.Reach.Reassess()
 }
@@ -132,7 +128,7 @@ func (ls *links) update(l *link, now Link) {
 		ls.announcer.reannounceSoon()
 	}
 	if now.Up != was.Up || !slices.Equal(now.Addrs, was.Addrs) {
-		ls.Reach.SiteChanged(l.site())
+		ls.Reach.SiteChanged(ls.site(l))
 	}
 	if was.Up && !slices.Equal(now.MACs, was.MACs) {
 		ls.announcer.announce(ls.heldOn(l))

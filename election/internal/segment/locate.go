@@ -36,7 +36,7 @@ func (ls *links) locate(groups []*catalog.Group, into medium.Locations) {
 func (ls *links) locateOne(a *address, copies []foreignCopy) medium.Location {
 	l, subnet := ls.choose(a.Address)
 	a.link = l
-	at := medium.Location{Site: l.site(), Trouble: ls.trouble(a, subnet, copies)}
+	at := medium.Location{Site: ls.site(l), Trouble: ls.trouble(a, subnet, copies)}
 	if l == nil {
 		return at
 	}

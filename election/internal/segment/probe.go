@@ -68,7 +68,7 @@ func (ps *probes) tidy() {
 // stalled follows a stall in which another host could have taken an address that we
 // had found free. Half the probes stand, so that a busy host still gets done.
 func (ps *probes) stalled(stall time.Duration) {
-	if stall <= ps.Clock.ProbeWindow() {
+	if stall <= ps.Clock.StallSpoilsProbes() {
 		return
 	}
 	ps.tidy()
@@ -116,7 +116,10 @@ func (ps *probes) advance(a *address, needed int) (free bool) {
 	if p.suspect.IsZero() && p.broadcasts >= needed {
 		return true
 	}
-	if ps.announcer.busy() || !ps.announcer.reserve() {
+	if ps.announcer.busy() {
+		return false
+	}
+	if reserved := ps.announcer.reserve(); !reserved {
 		return false
 	}
 

@@ -33,7 +33,7 @@ type Segment struct {
 
 // New starts with no link.
 func New(host medium.Host) *Segment {
-	sh := &shared{Host: host, addresses: map[*catalog.Entry]*address{}}
+	sh := &shared{Host: host}
 	s := &Segment{shared: sh, senders: newSenders(sh), announcer: &announcer{shared: sh}}
 	s.links = &links{shared: sh, senders: s.senders, announcer: s.announcer}
 	s.watches = &watches{shared: sh, senders: s.senders, links: s.links, byMember: map[*peers.Member][]*watch{}}
@@ -165,12 +165,11 @@ func (s *Segment) Conflicts() uint64 { return s.conflicts.count }
 
 // Locate picks a link for each address.
 func (s *Segment) Locate(groups []*catalog.Group, into medium.Locations) {
-	s.dropAddresses()
 	s.links.locate(groups, into)
 }
 
 // SiteOf finds the binding's link.
-func (s *Segment) SiteOf(b lease.Binding) medium.Site { return s.links.find(b.Link).site() }
+func (s *Segment) SiteOf(b lease.Binding) medium.Site { return s.links.site(s.links.find(b.Link)) }
 
 // Open starts afresh on e.
 func (s *Segment) Open(e *catalog.Entry, at medium.Site) {
@@ -187,9 +186,14 @@ func (s *Segment) Check(e *catalog.Entry, lost *peers.Member) {
 }
 
 // Recheck asks the member whose MAC blocks e, if it is a member's.
-func (s *Segment) Recheck(e *catalog.Entry) (disproved bool) {
+func (s *Segment) Recheck(e *catalog.Entry) {
 	a := s.address(e)
 	s.probes.consultOwner(a, a.hold.blocker.MAC)
+}
+
+// Disproved reports whether that member says it does not hold e, or its lease is over.
+func (s *Segment) Disproved(e *catalog.Entry) bool {
+	a := s.address(e)
 	return s.probes.isFalse(a, a.hold.blocker.MAC)
 }
 
@@ -203,9 +207,6 @@ func (s *Segment) Lost(p *peers.Member) bool {
 
 // Loss reports whether that was on e's link, and in its family.
 func (s *Segment) Loss(p *peers.Member, e *catalog.Entry) (medium.Loss, bool) {
-	if !s.Lost(p) {
-		return medium.Loss{}, false
-	}
 	return s.watches.loss(p, s.address(e))
 }
 

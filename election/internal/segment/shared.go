@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"maps"
 	"net/netip"
 
 	"vipd/election/internal/catalog"
@@ -13,7 +12,7 @@ import (
 // shared is what all of the segment's parts use.
 type shared struct {
 	medium.Host
-	addresses map[*catalog.Entry]*address
+	addresses catalog.Column[*address]
 	out       Output
 }
 
@@ -46,10 +45,10 @@ type hold struct {
 func (a *address) sought(at timing.Instant, by record.MAC) { a.soughtAt, a.soughtBy = at, by }
 
 func (s *shared) address(e *catalog.Entry) *address {
-	a := s.addresses[e]
+	a := s.addresses.Get(e)
 	if a == nil {
 		a = &address{Entry: e}
-		s.addresses[e] = a
+		s.addresses.Set(e, a)
 	}
 	return a
 }
@@ -70,11 +69,6 @@ func entriesOf(addrs []*address) []*catalog.Entry {
 	return entries
 }
 
-// dropAddresses forgets those that have left the catalog.
-func (s *shared) dropAddresses() {
-	maps.DeleteFunc(s.addresses, func(e *catalog.Entry, _ *address) bool { return s.Catalog.Dropped(e) })
-}
-
 // state is that of this host's claim on a, if that claim uses the segment.
 func (s *shared) state(a *address) record.ClaimState {
 	if a == nil || a.hold == nil {
@@ -90,7 +84,7 @@ func (s *shared) state(a *address) record.ClaimState {
 // inState lists, in order, the addresses whose claims are in a state.
 func (s *shared) inState(state record.ClaimState) (addrs []*address) {
 	for _, e := range s.Catalog.Entries() {
-		if a := s.addresses[e]; s.state(a) == state {
+		if a := s.addresses.Get(e); s.state(a) == state {
 			addrs = append(addrs, a)
 		}
 	}

@@ -56,7 +56,9 @@ type evidence struct {
 	// outlived says that the member's kernel has answered while its daemon did not.
 	outlived bool
 	// partial says that the loss of one address may not be the loss of all, or that a
-	// host we cannot gossip with may be acting on it too.
+	// host we cannot gossip with may be acting on it too. It is set if the kernel outlived
+	// the daemon, if our own link was dead during a round, if the member or an absent one
+	// answered for its own address, or if another watcher says so.
 	partial bool
 }
 
@@ -105,13 +107,19 @@ func (ws *watches) replace(list medium.Watchlist) {
 	for _, w := range ws.all {
 		w.addrs, w.listed = w.addrs[:0], false
 	}
+	var last *watch // addresses come in long runs
+	watchOn := func(c medium.Claimed) *watch {
+		if key := keyFor(c.By, ws.address(c.Entry)); last == nil || last.watchKey != key {
+			last = ws.list(key)
+		}
+		return last
+	}
 	for _, c := range list.Claimed {
-		ws.list(keyFor(c.By, ws.address(c.Entry))).theirs = record.LinkNamed(c.By.Record(), c.Claim.Link)
+		watchOn(c).theirs = record.LinkNamed(c.By.Record(), c.Claim.Link)
 	}
 	for _, c := range list.InTheWay {
-		a := ws.address(c.Entry)
-		w := ws.list(keyFor(c.By, a))
-		w.addrs = append(w.addrs, a)
+		w := watchOn(c)
+		w.addrs = append(w.addrs, ws.address(c.Entry))
 	}
 	for _, a := range ws.inState(record.Blocked) {
 		if a.Group != nil && a.link != nil && a.link.Up {

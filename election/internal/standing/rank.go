@@ -7,10 +7,12 @@ import (
 )
 
 // A new kind of eligibility needs:
-//   - a Code in package record,
+//   - a Code and its phrase in record/reason.go, exported in election/names.go,
+//   - an event in election/event.go that brings the fact,
 //   - a method of Standing that takes the fact and calls Reassess, as Drain does,
 //   - a case in tier, which keeps the host from getting addresses, and
-//   - a case in Urge, if the host must also give up those that it holds.
+//   - a case in Urge, if the host must also give up those that it holds. The Code is
+//     then a cause of moves, so add it to the list in internal/metrics too.
 
 // tier is how this host ranks in g, and why it is not Fit. The first case that
 // applies wins, so the worse come first.

@@ -10,7 +10,7 @@ import (
 )
 
 // refusal remembers that the kernel would not add an address. For a while, this
-// host stands aside. After that it still ranks last for a together group, until the
+// host stands aside. After that it still ranks below fit hosts in a together group, until the
 // refusal is forgiven or forgotten. Otherwise a group that no host can take whole
 // would keep moving from host to host.
 type refusal struct {
@@ -49,7 +49,7 @@ func (s *Standing) SiteChanged(site medium.Site) {
 
 // refusalAtSite finds a refusal of e at the site where it would go now, or nil.
 func (s *Standing) refusalAtSite(e *catalog.Entry) *refusal {
-	if r := s.refusals[e]; r != nil && r.site == s.locations[e].Site {
+	if r := s.refusals[e]; r != nil && r.site == s.Location(e).Site {
 		return r
 	}
 	return nil
@@ -61,9 +61,9 @@ func (s *Standing) applyRefusal(e *catalog.Entry) {
 	if r == nil || s.clock.Reached(r.until) {
 		return
 	}
-	if at := s.locations[e]; at.Trouble.IsZero() {
+	if at := s.Location(e); at.Trouble.IsZero() {
 		at.Trouble = record.Reason{Code: record.CannotAdd, Detail: r.text}
-		s.locations[e] = at
+		s.locations.Set(e, at)
 		s.reassessAt(r.until)
 	}
 }

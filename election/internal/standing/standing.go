@@ -47,7 +47,7 @@ type Standing struct {
 	refusals map[*catalog.Entry]*refusal
 
 	// The last assessment, and when it no longer holds.
-	locations medium.Locations
+	locations catalog.Column[medium.Location]
 	records   []record.GroupRecord
 	outdated  bool
 	expiry    timing.Timer
@@ -140,7 +140,7 @@ func (s *Standing) Records() []record.GroupRecord { return s.records }
 func (s *Standing) In(g *catalog.Group) *record.GroupRecord { return s.groups[g.Name].record }
 
 // Location is where this host would put e, and why it cannot. It is zero for an orphan.
-func (s *Standing) Location(e *catalog.Entry) medium.Location { return s.locations[e] }
+func (s *Standing) Location(e *catalog.Entry) medium.Location { return s.locations.Get(e) }
 
 // Reassess says that something which Assess reads has changed.
 func (s *Standing) Reassess() { s.outdated = true }
@@ -154,8 +154,11 @@ func (s *Standing) Deadline() timing.Instant { return s.expiry.Deadline() }
 // Assess works out the records from where the media would put each address. It
 // reports whether they have changed.
 func (s *Standing) Assess(locations medium.Locations) (changed bool) {
-	s.locations, s.outdated = locations, false
+	s.outdated = false
 	s.expiry.Clear(s.clock.Now())
+	for _, e := range s.catalog.Entries() {
+		s.locations.Set(e, locations[e])
+	}
 	records := make([]record.GroupRecord, len(s.catalog.Groups()))
 	for i, spec := range s.catalog.Groups() {
 		g := s.groups[spec.Name]
@@ -163,7 +166,7 @@ func (s *Standing) Assess(locations medium.Locations) (changed bool) {
 		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Priority: g.Priority, Terms: g.Terms, Last: s.last(g)}
 		for _, e := range g.Entries {
 			s.applyRefusal(e)
-			addOffer(g.record, e.Addr, s.locations[e])
+			addOffer(g.record, e.Addr, s.Location(e))
 		}
 		s.rank(g)
 	}

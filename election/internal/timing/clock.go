@@ -63,7 +63,7 @@ func (c *Clock) Advance(now time.Duration) (stall time.Duration) {
 	if late <= c.Stall() {
 		return 0
 	}
-	if late > c.LongStall() {
+	if late > c.longStall() {
 		c.resumed = c.now
 	}
 	return late
@@ -83,7 +83,7 @@ func (c *Clock) Reached(t Instant) bool { return t <= c.now }
 
 // CaughtUpAt is when the members have had time to tell what this process missed
 // in its last long stall.
-func (c *Clock) CaughtUpAt() Instant { return c.resumed.Add(c.Grace()) }
+func (c *Clock) CaughtUpAt() Instant { return c.resumed.Add(c.catchUp()) }
 
 // WakeAt asks for a step at t. If t has come, this step is that step.
 func (c *Clock) WakeAt(t Instant) {

@@ -46,18 +46,27 @@ const (
 // the patience with a watched member, so a shorter delay silences nobody.
 func (t *Table) Stall() time.Duration { return t.failover / 8 }
 
-// LongStall is long enough for a watcher to finish a round of probes.
-func (t *Table) LongStall() time.Duration { return t.Round() }
+// longStall is long enough for a watcher to finish a round of probes.
+func (t *Table) longStall() time.Duration { return t.Round() }
 
-// Grace is how long a host gets to act before another acts for it. It has a floor
-// because, unlike a probe, it depends on a daemon being scheduled.
-func (t *Table) Grace() time.Duration { return max(t.failover, 100*time.Millisecond) }
+// catchUp gives the members time to tell what this process missed in a long stall.
+func (t *Table) catchUp() time.Duration { return t.grace() }
+
+// StallLosesTurn is long enough for the other candidates to pass this host over.
+func (t *Table) StallLosesTurn() time.Duration { return t.UrgentTurn() }
+
+// StallSpoilsProbes is long enough for another host to probe for an address and take it.
+func (t *Table) StallSpoilsProbes() time.Duration { return t.ProbeWindow() }
+
+// grace is how long another daemon gets to act. It has a floor because, unlike a
+// kernel's answer, that depends on a process being scheduled.
+func (t *Table) grace() time.Duration { return max(t.failover, 100*time.Millisecond) }
 
 // Starting and stopping
 
 const (
-	// SettleMin is how long a starting host takes no free address, so that hosts
-	// started together share evenly.
+	// SettleMin is how long a starting host that is not alone leaves new addresses
+	// free, so that hosts started together share evenly.
 	SettleMin = time.Second
 	// SettleMax is how long it waits for listed peers that are absent.
 	SettleMax = 3 * time.Second
@@ -73,25 +82,27 @@ func (t *Table) SettleLimit() time.Duration { return t.bySize(SettleMax) }
 // Members
 
 const (
-	// HandshakeWithin is how recent a message of ours a first message must echo.
+	// HandshakeWithin is how recent a message of ours a first message must echo. That
+	// allows for a slow start, and still makes a recorded message useless.
 	HandshakeWithin = 5 * time.Second
 	// PatrolEvery is how often a host pings one member in turn, whatever the cluster's
 	// size. That finds lost standbys, and holders whose watchers were lost with them.
 	PatrolEvery = 900 * time.Millisecond
 	// PatrolSkip spares a member the patrol's ping if it has answered within this.
 	PatrolSkip = PatrolEvery / 2
-	// OnWireFor is how long an answer from a member's kernel counts as current.
+	// OnWireFor is how long an answer from a member's kernel counts as current. It
+	// spans several rests between rounds, so that status does not flicker.
 	OnWireFor = 5 * time.Second
 	// ForgetAfter is how long a member that is gone is remembered: for status, and so
 	// that its per-node address is given away last.
 	ForgetAfter = time.Hour
-
-	awayPing = 250 * time.Millisecond
 )
 
 // AwayPing is the time between pings to a member that is away. It is short, so that
 // a heal is noticed quickly, and grows with the number of such members.
-func (t *Table) AwayPing(away int) time.Duration { return awayPing * time.Duration(1+away/8) }
+func (t *Table) AwayPing(away int) time.Duration {
+	return 250 * time.Millisecond * time.Duration(1+away/8)
+}
 
 // FirstResend is the wait for a member to acknowledge our record. In a large
 // cluster it may have a record from every member to read first.
@@ -135,7 +146,7 @@ func (h Heartbeat) SilentPing() time.Duration { return h.Patience / 2 }
 func (h Heartbeat) SlowPing() time.Duration { return max(h.Patience, 25*time.Millisecond) }
 
 // TellAfter is the silence that all members are told of. Shorter ones are common.
-func (h Heartbeat) TellAfter() time.Duration { return max(4*h.Patience, awayPing) }
+func (h Heartbeat) TellAfter() time.Duration { return max(4*h.Patience, 250*time.Millisecond) }
 
 // AwayAfter is the silence that takes a member out of placement. By then all have been told.
 func (h Heartbeat) AwayAfter() time.Duration { return max(8*h.Patience, time.Second) }
@@ -145,8 +156,8 @@ func (h Heartbeat) AwayAfter() time.Duration { return max(8*h.Patience, time.Sec
 // FlapMemory is how long a failure, or a refusal by the kernel, counts against this host.
 const FlapMemory = 10 * time.Minute
 
-// HoldBack is how long a host that flaps ranks last. It doubles with each failure
-// beyond the limit, so that a host that keeps failing moves addresses ever less often.
+// HoldBack is how long a host that flaps ranks below fit ones. It doubles with each
+// failure beyond the limit, so that a host that keeps failing moves addresses ever less often.
 func HoldBack(beyondLimit int) time.Duration {
 	return min(5*time.Second<<min(beyondLimit, 10), 5*time.Minute)
 }
@@ -159,8 +170,8 @@ func StandAside(last time.Duration) time.Duration {
 
 // Placing
 
-// GatherNews is the least time between decisions in a crowd. Deciding on each
-// record would make a cold start cost the square of the cluster's size.
+// GatherNews is how long after one decision a crowd's records wait for the next. Deciding
+// on each record would make a cold start cost the square of the cluster's size.
 func (t *Table) GatherNews() time.Duration {
 	return t.failover * time.Duration(min(t.others, 100)) / 400
 }
@@ -171,7 +182,10 @@ func (t *Table) Calm() time.Duration { return t.failover }
 
 // Turn is how long the first in rank gets to claim a free address when no client
 // waits for it. A crowd that starts at once is slow.
-func (t *Table) Turn() time.Duration { return t.bySize(t.Grace()) }
+func (t *Table) Turn() time.Duration { return t.bySize(t.grace()) }
+
+// UrgentTurn is the same when clients are waiting.
+func (t *Table) UrgentTurn() time.Duration { return t.grace() }
 
 // Handing over
 
@@ -180,18 +194,27 @@ const (
 	Linger = 10 * time.Millisecond
 	// PreemptPause follows a planned move that failed, so that it is not tried in a loop.
 	PreemptPause = time.Second
-	// RetrySuccessors is when a holder that may wait tries again those that it passed over.
+	// RetrySuccessors is when a holder that may wait tries again those that it passed
+	// over. What kept them from acting, such as a restart, may be over by then.
 	RetrySuccessors = 5 * time.Second
 	// AddingMax is how long a holder that must let go waits for a successor that is
 	// adding. Thousands of IPv6 addresses take the kernel many seconds.
 	AddingMax = 25 * time.Second
 )
 
-// SuccessorWait is how long a successor that answers gets to act.
+// SuccessorAnswers is how long a successor gets to show that its daemon runs.
+func (t *Table) SuccessorAnswers() time.Duration { return t.grace() }
+
+// SuccessorWait is how long one that has answered gets to act. It may be busy, and to
+// pass it over would risk two successors.
 func (t *Table) SuccessorWait() time.Duration { return max(time.Second, 2*t.failover) }
 
-// DepartureMax is how long a holder that must let go tries one successor after another.
-func (t *Table) DepartureMax() time.Duration { return max(5*time.Second, 3*t.Grace()) }
+// DepartureMin is how long a holder that must let go waits for a candidate to appear.
+func (t *Table) DepartureMin() time.Duration { return t.grace() }
+
+// DepartureMax is how long it tries one successor after another. That allows for
+// several, and still ends a stop soon.
+func (t *Table) DepartureMax() time.Duration { return max(5*time.Second, 3*t.grace()) }
 
 // Leases
 
@@ -206,9 +229,12 @@ const (
 )
 
 // RoundCost estimates a round of renewals. The kernel walks all of a link's addresses
-// to renew one, so that is about 30 ms for 1,000 in IPv4, and 400 ms in IPv6.
-func RoundCost(v4, v6 int) time.Duration {
-	return 30*time.Nanosecond*time.Duration(v4*v4) + 400*time.Nanosecond*time.Duration(v6*v6)
+// to renew one, so that is about 30 ms for 1,000 in IPv4, and 400 ms in IPv6. A measured
+// round counts only up to a limit: a slow round of a few addresses shows a busy machine,
+// not a large task.
+func RoundCost(v4, v6 int, measured time.Duration) time.Duration {
+	estimate := 30*time.Nanosecond*time.Duration(v4*v4) + 400*time.Nanosecond*time.Duration(v6*v6)
+	return max(estimate, min(measured, 8*estimate))
 }
 
 // LeaseFor is cluster.lease, stretched to at least 15 rounds. That keeps renewal to a
@@ -242,7 +268,8 @@ const (
 	AskEvery = 90 * time.Millisecond
 	// AskAloneEvery is for after that, since the asking may then go on for ever.
 	AskAloneEvery = 300 * time.Millisecond
-	// WitnessGoodFor is how long the machine that replied last is the first to be asked.
+	// WitnessGoodFor is how long the machine that replied last is asked alone, where no
+	// member can be pinged. That keeps a quiet link to one question a second.
 	WitnessGoodFor = 2 * AskAfter
 	// ListNeighboursEvery limits listings of the kernel's neighbours, which may be thousands.
 	ListNeighboursEvery = time.Second
@@ -257,16 +284,16 @@ func (t *Table) AskNewNeighbourAfter() time.Duration { return t.failover / 2 }
 
 // ARP and NDP: watching a holder
 
-// ProbeCost keeps rounds that are answered to 8 probes a second on each link.
-// Switches limit ARP, often to 15 packets a second.
+// ProbeCost keeps rounds that are answered to 8 probes a second, for each link and
+// family. Switches limit ARP, often to 15 packets a second.
 const ProbeCost = time.Second / 8
 
 // Round is how long a watcher probes a silent holder. With the half of failover that
 // it takes to notice the silence, an outage stays under failover.
 func (t *Table) Round() time.Duration { return t.failover / 3 }
 
-// HintedRound is for a host that a watcher has told. The watcher is failover/12 into
-// its own round by then, so both end together.
+// HintedRound is for a host that a watcher has told. It is shorter, because the watcher
+// is three probes into its own round, and both should end at about the same time.
 func (t *Table) HintedRound() time.Duration { return t.failover / 4 }
 
 // Rest is the pause after a round that was answered. It is longer where another
@@ -279,6 +306,7 @@ func (t *Table) Rest(watcher bool) time.Duration {
 }
 
 // LossGoodFor is how long after a round its result still shows that the address is free.
+// It is less than another host would need to probe for the address and take it.
 func (t *Table) LossGoodFor() time.Duration { return t.failover / 4 }
 
 // LossesOverlap is how close two losses are if hosts may have seen them in either order.
@@ -286,7 +314,8 @@ func (t *Table) LossesOverlap() time.Duration { return t.failover }
 
 // ARP and NDP: probing for an address
 
-// FreeGoodFor is how long an address that was found free waits for the rest of its batch.
+// FreeGoodFor is how long an address that was found free waits for the rest of its batch
+// under announce.rate. Without a limit on the rate, the rest are never far behind.
 const FreeGoodFor = 3 * time.Second
 
 // ProbeWindow gives hosts that probe for one address at once time to hear each other.
@@ -299,7 +328,7 @@ func (t *Table) AskWhileProbing(waited time.Duration) time.Duration {
 }
 
 // GiveWay is the pause that lets a rival finish its probes.
-func (t *Table) GiveWay() time.Duration { return t.Grace() / 2 }
+func (t *Table) GiveWay() time.Duration { return t.grace() / 2 }
 
 // ARP and NDP: conflicts
 
@@ -315,10 +344,10 @@ const (
 )
 
 // ConflictWait gives gossip the first chance to settle a conflict.
-func (t *Table) ConflictWait() time.Duration { return t.Grace() / 4 }
+func (t *Table) ConflictWait() time.Duration { return t.grace() / 4 }
 
-// ConflictProbeGap spaces the probes to a rival, so that the conflict ends within Grace.
-func (t *Table) ConflictProbeGap() time.Duration { return t.Grace() / 12 }
+// ConflictProbeGap spaces the probes to a rival, so that the conflict ends within one grace.
+func (t *Table) ConflictProbeGap() time.Duration { return t.grace() / 12 }
 
 // ScanEvery is the time between probes for a second holder. Every host must read each.
 func (t *Table) ScanEvery() time.Duration { return t.bySize(time.Second) }
@@ -334,7 +363,7 @@ func Repeats() [4]time.Duration {
 func AnnounceGap(rate int) time.Duration { return time.Second / time.Duration(rate) }
 
 // ReannounceWait gives members time to say whether they took over while we were apart.
-func (t *Table) ReannounceWait() time.Duration { return t.Grace() / 2 }
+func (t *Table) ReannounceWait() time.Duration { return t.grace() / 2 }
 
 // AnnounceAll is the least time between announcements that all holders make at once,
 // as a precaution: 16 addresses a second. Every host must read each frame, so in a
@@ -349,8 +378,8 @@ func (t *Table) AnnounceAll(addresses int) time.Duration {
 // ReannounceGap is shorter, because after a heal clients are known to be waiting.
 func (t *Table) ReannounceGap(addresses int) time.Duration { return t.AnnounceAll(addresses) / 4 }
 
-// RefreshWhileApart stands in for announce.refresh while a member is out of touch. If
-// it is lost on the far side of a split, nothing will tell us of the heal, and its
+// RefreshWhileApart shortens announce.refresh, unless that is off, while a member is out
+// of touch. If it is lost on the far side of a split, nothing will tell us of the heal, and its
 // clients need us.
 func (t *Table) RefreshWhileApart(held, addresses int) time.Duration {
 	return max(4*time.Second*time.Duration(1+held/ManyAddresses), t.AnnounceAll(addresses))
