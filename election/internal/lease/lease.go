@@ -103,7 +103,8 @@ func (b *Book) Length() time.Duration { return b.clock.LeaseFor(b.roundCost()) }
 
 func (b *Book) roundCost() time.Duration { return timing.RoundCost(b.count.V4, b.count.V6, b.slowest) }
 
-// Flush ends a step, and returns its orders.
+// Flush ends a step, and returns its orders. They are never reused, since the kernel
+// may work on them for many steps.
 func (b *Book) Flush() Orders {
 	out := b.orders
 	out.Remove = append(out.Remove, b.strays...)
