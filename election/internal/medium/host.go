@@ -23,7 +23,8 @@ type Host struct {
 type Claims interface {
 	// State is that of the claim on e, or Unclaimed.
 	State(e *catalog.Entry) record.ClaimState
-	// Counter is that of the claim on e. Claims that were opened together share it.
+	// Counter is that of the claim on e. Claims that were opened together share it. It
+	// is drawn again when a check ends, and is 0 while a claim is only adopted.
 	Counter(e *catalog.Entry) uint64
 	// Outranked reports whether a member has a better claim on e than this host.
 	Outranked(e *catalog.Entry) bool

@@ -10,6 +10,10 @@ import (
 type Media struct {
 	All []Medium
 	// For picks the medium of a group or, given nil, that of an orphan.
+	//
+	// It reads this host's file only: neither a record nor a binding names its medium. So
+	// all hosts must pick the same medium for an address, and so must the next process. An
+	// address that changes medium on a reload is released, and placed anew.
 	For func(*catalog.Group) Medium
 }
 

@@ -32,7 +32,8 @@ type Locator interface {
 	// SiteOf finds the site of a binding that an earlier process left, or nil.
 	SiteOf(b lease.Binding) Site
 	// Open says that this host has a new claim on e, at the given site. It comes before
-	// any other call about that claim.
+	// any other call about that claim. An adopted claim is Held at once, and gets no
+	// Advertise: Readvertise follows once the members are known not to dispute it.
 	Open(e *catalog.Entry, at Site)
 }
 
@@ -40,15 +41,24 @@ type Locator interface {
 type Checker interface {
 	// Check begins to ask, and ends in Reports.Free or Reports.Blocked. If the address
 	// is free because a member was lost, lost is that member.
+	//
+	// Silence counts only while the site is shown to work. Two hosts that check at once,
+	// and cannot gossip, must not both find the address free. A check must find any
+	// kernel that has the address, even if its daemon stalled before Advertise.
 	Check(e *catalog.Entry, lost *peers.Member)
 	// Recheck asks the members about the answer that blocks e.
 	Recheck(e *catalog.Entry)
-	// Disproved reports whether that answer has turned out to be false.
+	// Disproved reports whether that answer has turned out to be false. A medium that gets
+	// no false answers may always say no.
 	Disproved(e *catalog.Entry) bool
 }
 
 // Watcher finds out whether a silent member's kernel still has its addresses. Only
 // its word frees them. When that word changes, it calls Reports.Reconsider.
+//
+// It tells the peers' table what it finds, with KernelAnswered and KernelSilent, and may
+// share that with other hosts, with Tell and Vouch. It forgets a loss when the member's
+// daemon answers again.
 type Watcher interface {
 	// Watch replaces what is watched. It must not keep w. The medium also watches, by
 	// itself, whoever blocks a claim of this host.
@@ -66,9 +76,12 @@ type Advertiser interface {
 	Advertise(e *catalog.Entry)
 	// Acquired says that these addresses, all advertised, are now held.
 	Acquired(entries []*catalog.Entry)
-	// Readvertise follows anything that may have sent clients elsewhere.
+	// Readvertise follows a change of claims that may have sent clients elsewhere. A heal
+	// is no such change: the medium hears of it as peers.RanApart.
 	Readvertise(entries []*catalog.Entry)
-	// Withdraw says that this host is giving up its claim on e.
+	// Withdraw says that this host is giving up its claim on e. It comes once for each
+	// Open, even if nothing was advertised. In a handover it comes with the order to
+	// remove the address, when the successor already serves.
 	Withdraw(e *catalog.Entry)
 }
 
@@ -127,6 +140,7 @@ type Loss struct {
 	LastSign timing.Instant // when that machine last answered
 	// Certain says that the medium has only just found the address free, and has seen
 	// no sign that another host is taking it. So a Check would tell nothing new.
+	// Without it a Check follows, and adds to the outage.
 	Certain bool
 }
 

@@ -57,7 +57,7 @@ type Message struct {
 // Hint says that a host has gone quiet or, as a vouch, that it has answered.
 type Hint struct {
 	Host HostID `cbor:"1,keyasint"`
-	// Addr is the address that was probed, if any.
+	// Addr is the address that was probed. Without it, the hint has gone to all members.
 	Addr netip.Addr `cbor:"2,keyasint,omitzero"`
 	// Partial says that the host's kernel has outlived its daemon, so that its
 	// addresses may expire one by one.
