@@ -37,7 +37,7 @@ func render(title string, section int, release Release, markdown string) []byte 
 	return append([]byte(head), body...)
 }
 
-// renderer is md2man's, but for what does not suit a terminal: tables, whose
+// renderer is md2man's, except for what does not suit a terminal: tables, whose
 // long cells do not fit 80 columns, and links, which lead nowhere.
 type renderer struct{ blackfriday.Renderer }
 

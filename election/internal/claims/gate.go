@@ -14,8 +14,8 @@ type Act uint8
 
 // The acts, and what follows if the gate says no.
 const (
-	// Take is asked for before a probe, and again before the address is added. The host
-	// makes no claim, and asks again at the next decision.
+	// Take is asked for before and during a probe, and before the address is added. The
+	// host keeps no claim, and asks again at the next decision.
 	Take Act = iota + 1
 	// Adopt is asked for once. The address is removed.
 	Adopt

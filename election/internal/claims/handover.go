@@ -57,24 +57,24 @@ func (c *Claims) handOverGroup(g *group, all loads) {
 	var hosts []*place.Candidate
 	var unnamed []*slot // those that need a successor
 	var worst record.Tier
-	for s, u := range c.urges(g) {
+	for s, leave := range c.reasonsToLeave(g) {
 		if c.successorHasBegun(s) {
-			c.letSuccessorFinish(s, u)
+			c.letSuccessorFinish(s, leave)
 			continue
 		}
-		if u.Why == "" {
+		if leave.Why == "" {
 			c.stay(s)
 			continue
 		}
 		if !leaving {
 			leaving, hosts = true, c.candidates(g, all)
 		}
-		c.beginDeparture(s, u.Why)
+		c.beginDeparture(s, leave.Why)
 		if s.state() == record.Leaving {
-			c.reviewSuccessor(s, g, hosts, u)
+			c.reviewSuccessor(s, g, hosts, leave)
 		}
 		if s.state() == record.Held {
-			unnamed, worst = append(unnamed, s), max(worst, u.Worst)
+			unnamed, worst = append(unnamed, s), max(worst, leave.Worst)
 		}
 	}
 	if len(unnamed) > 0 {
@@ -86,24 +86,24 @@ func (c *Claims) handOverGroup(g *group, all loads) {
 	}
 }
 
-// urges yields each address of g that this host serves, with its urge.
-func (c *Claims) urges(g *group) iter.Seq2[*slot, standing.Urge] {
-	return func(yield func(*slot, standing.Urge) bool) {
+// reasonsToLeave yields each address of g that this host serves, with its reason to leave.
+func (c *Claims) reasonsToLeave(g *group) iter.Seq2[*slot, standing.ReasonToLeave] {
+	return func(yield func(*slot, standing.ReasonToLeave) bool) {
 		healthyElsewhere, keepsOne := c.betterHostExists(g), false
 		for _, s := range g.slots {
 			if !record.Serving(s.state()) {
 				continue
 			}
-			u := c.Standing.Urge(s.entry, healthyElsewhere)
+			leave := c.Standing.ReasonToLeave(s.entry, healthyElsewhere)
 			switch requested := s.claim.departure.requested; {
-			case u.Why != "":
+			case leave.Why != "":
 			case g.Mode == record.PerNode && keepsOne:
-				u = standing.Urge{Why: record.Regrouped, Forced: true, Worst: record.Unfit}
+				leave = standing.ReasonToLeave{Why: record.Regrouped, Forced: true, Worst: record.Unfit}
 			case requested.to != nil:
-				u = standing.Urge{Why: requested.why, Worst: record.Unfit}
+				leave = standing.ReasonToLeave{Why: requested.why, Worst: record.Unfit}
 			}
-			keepsOne = keepsOne || u.Why == ""
-			if !yield(s, u) {
+			keepsOne = keepsOne || leave.Why == ""
+			if !yield(s, leave) {
 				return
 			}
 		}
@@ -145,10 +145,10 @@ func (c *Claims) successorHasBegun(s *slot) bool {
 }
 
 // letSuccessorFinish releases s a moment after its successor serves it.
-func (c *Claims) letSuccessorFinish(s *slot, u standing.Urge) {
+func (c *Claims) letSuccessorFinish(s *slot, leave standing.ReasonToLeave) {
 	d := &s.claim.departure
 	if s.best.State == record.Adding {
-		if u.Forced {
+		if leave.Forced {
 			c.releaseAt(d.began.Add(timing.AddingMax), s, d.why)
 		}
 		return
@@ -169,7 +169,7 @@ func (c *Claims) releaseAt(t timing.Instant, s *slot, why record.Cause) {
 }
 
 // reviewSuccessor passes over the successor of s, unless it may yet act.
-func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, u standing.Urge) {
+func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, leave standing.ReasonToLeave) {
 	d := &s.claim.departure
 	deadline := d.namedAt.Add(c.Clock.SuccessorWait())
 	if d.successor.Confirmed() < d.namedAt {
@@ -178,7 +178,7 @@ func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, u 
 	}
 	if h := c.candidate(hosts, d.successor); h != nil {
 		hasRoom := g.Mode != record.PerNode || len(h.Addrs) == 1
-		suitable := h.Accepts(s.addr) && h.Standing.Tier <= u.Worst && hasRoom
+		suitable := h.Accepts(s.addr) && h.Standing.Tier <= leave.Worst && hasRoom
 		if suitable && !c.Clock.Reached(deadline) {
 			c.schedule.at(deadline)
 			return
@@ -237,15 +237,15 @@ func (c *Claims) name(s *slot, successor *peers.Member) {
 
 // releaseOverdue releases what must go, though nobody has taken it.
 func (c *Claims) releaseOverdue(g *group) {
-	for s, u := range c.urges(g) {
-		if !u.Forced || c.takenOver(s) {
+	for s, leave := range c.reasonsToLeave(g) {
+		if !leave.Forced || c.takenOver(s) {
 			continue
 		}
 		d, wait := &s.claim.departure, c.Clock.DepartureMin()
 		// An address that is out of reach serves nobody, so there is no point in waiting.
-		if d.successor != nil && !record.OutOfReach(record.Code(u.Why)) {
+		if d.successor != nil && !record.OutOfReach(record.Code(leave.Why)) {
 			wait = c.Clock.DepartureMax()
 		}
-		c.releaseAt(d.began.Add(wait), s, u.Why)
+		c.releaseAt(d.began.Add(wait), s, leave.Why)
 	}
 }

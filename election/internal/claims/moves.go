@@ -52,8 +52,8 @@ func (g *moveGatherer) add(move Move, a netip.Addr) {
 	own := (*g.moves)[len(*g.moves)-g.added:]
 	for i, o := range slices.Backward(own) {
 		sameHosts := o.From == move.From && o.To == move.To
-		sameStory := o.Kind == move.Kind && o.Group == move.Group && o.Cause == move.Cause
-		if sameHosts && sameStory {
+		sameEvent := o.Kind == move.Kind && o.Group == move.Group && o.Cause == move.Cause
+		if sameHosts && sameEvent {
 			own[i].Addrs = record.Append(o.Addrs, a)
 			return
 		}

@@ -64,7 +64,8 @@ func (s *slot) misplaced() bool {
 // reviewAttempt looks at a claim that is Probing or Blocked.
 func (c *Claims) reviewAttempt(s *slot) {
 	stillCandidate := s.group != nil && record.Accepts(s.group.own, s.addr) && s.location.Site == s.claim.site
-	if !stillCandidate || c.Life.Restarting() || c.outranked(s) {
+	mayTake := stillCandidate && !c.Life.Restarting() && c.Gate.Allows(Take, s.entry)
+	if !mayTake || c.outranked(s) {
 		c.abandon(s)
 		return
 	}

@@ -28,8 +28,8 @@ type slot struct {
 
 // findings are worked out anew by each survey.
 type findings struct {
-	best     bid // the best claim of another host that may still stand
-	lost     bid // the best claim of a host that the medium found lost
+	best     theirClaim // the best claim of another host that may still stand
+	lost     theirClaim // the best claim of a host that the medium found lost
 	loss     medium.Loss
 	barred   record.Reason // why no host may take it
 	barredBy *peers.Member
@@ -78,15 +78,15 @@ func (s *slot) inMode(mode record.Mode) bool { return s.group != nil && s.group.
 // atRest reports whether a claim in this state stays so until something happens.
 func atRest(state record.ClaimState) bool { return state == record.Held || state == record.Blocked }
 
-// bid is a member's claim. The zero bid is none.
-type bid struct {
+// theirClaim is a member's claim. The zero value is none.
+type theirClaim struct {
 	*record.Claim
 	by *peers.Member
 }
 
-func (b bid) exists() bool { return b.Claim != nil }
+func (b theirClaim) exists() bool { return b.Claim != nil }
 
-func (b bid) state() record.ClaimState {
+func (b theirClaim) state() record.ClaimState {
 	if !b.exists() {
 		return record.Unclaimed
 	}
@@ -94,7 +94,9 @@ func (b bid) state() record.ClaimState {
 }
 
 // leavingTo reports whether its holder has named the given successor.
-func (b bid) leavingTo(p *peers.Member) bool { return b.state() == record.Leaving && b.To == p.ID() }
+func (b theirClaim) leavingTo(p *peers.Member) bool {
+	return b.state() == record.Leaving && b.To == p.ID()
+}
 
 // strength ranks claims. The zero strength is that of none.
 type strength struct {
@@ -103,7 +105,7 @@ type strength struct {
 	by      *peers.Member
 }
 
-func (b bid) strength() strength {
+func (b theirClaim) strength() strength {
 	if !b.exists() {
 		return strength{}
 	}

@@ -31,7 +31,7 @@ func (c *Claims) survey() {
 		c.surveyBars(p)
 		if r := p.Record(); r != nil {
 			for i := range r.Claims {
-				c.surveyClaim(bid{&r.Claims[i], p})
+				c.surveyClaim(theirClaim{&r.Claims[i], p})
 			}
 		}
 	}
@@ -70,7 +70,7 @@ func (c *Claims) surveyBars(p *peers.Member) {
 	}
 }
 
-func (c *Claims) surveyClaim(b bid) {
+func (c *Claims) surveyClaim(b theirClaim) {
 	// An attempt ends with its daemon. A firm claim lasts as long as its kernel answers.
 	firm := record.Firm(b.State)
 	if !firm && !b.by.Present() {
@@ -107,7 +107,7 @@ func (c *Claims) loss(s *slot, p *peers.Member) (medium.Loss, bool) {
 	return c.Media.For(s.entry.Group).Loss(p, s.entry)
 }
 
-func (s *slot) noteLoss(b bid, loss medium.Loss) {
+func (s *slot) noteLoss(b theirClaim, loss medium.Loss) {
 	if b.strength().beats(s.lost.strength()) {
 		s.lost, s.loss = b, loss
 	}

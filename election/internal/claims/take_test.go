@@ -319,3 +319,10 @@ func TestAGateThatRefusesOnlyTakesLetsAHolderCarryOn(t *testing.T) {
 	want(t, "put back", len(h.orders.Add), 1)
 	want(t, "renewable", len(h.Renewable()), 1)
 }
+
+func TestAShutGateEndsAClaimThatIsNoLongerBlocked(t *testing.T) {
+	h := hostIn(t, record.Blocked)
+	h.shut = true
+	h.unblocked()
+	h.wantState(record.Unclaimed)
+}

@@ -19,7 +19,7 @@ type heartbeat struct {
 
 	pinged       timing.Instant
 	awaiting     timing.Instant // the first ping that it has not answered
-	excused      time.Duration  // how long this process has stalled since that ping
+	stalledFor   time.Duration  // how long this process has stalled since that ping
 	silent, away bool
 	told         bool // the others know of this silence
 
@@ -35,7 +35,7 @@ type heartbeat struct {
 // Stalled keeps a stall of this process from being counted against the members.
 func (t *Table) Stalled(stall time.Duration) {
 	for _, p := range t.others {
-		p.excused += stall
+		p.stalledFor += stall
 	}
 }
 
@@ -58,7 +58,7 @@ func (t *Table) Tick() {
 }
 
 func (t *Table) timeSilence(p *Member) {
-	since, schedule := p.awaiting.Add(p.excused), t.clock.Heartbeat(p.watched)
+	since, schedule := p.awaiting.Add(p.stalledFor), t.clock.Heartbeat(p.watched)
 	if !p.silent {
 		silentAt := since.Add(schedule.Patience)
 		if !t.clock.Reached(silentAt) {
@@ -156,6 +156,6 @@ func (t *Table) KernelSilent(p *Member) {
 
 func (t *Table) awaitAnswer(p *Member) {
 	if !p.OwesAnswer() {
-		p.awaiting, p.excused = t.clock.Now(), 0
+		p.awaiting, p.stalledFor = t.clock.Now(), 0
 	}
 }

@@ -156,7 +156,9 @@ func (s *Set) UnmarshalBinary(b []byte) error {
 			return errBadSet
 		}
 		r.n, used = binary.Uvarint(b)
-		if used <= 0 || r.n == 0 || r.n > maxSet-total || !prev.Less(r.first) || r.last().Less(r.first) {
+		lengthFits := used > 0 && r.n > 0 && r.n <= maxSet-total
+		inOrder := prev.Less(r.first) && !r.last().Less(r.first)
+		if !lengthFits || !inOrder {
 			return errBadSet
 		}
 		b, prev, total = b[used:], r.last(), total+r.n

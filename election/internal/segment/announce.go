@@ -29,7 +29,7 @@ type announcer struct {
 
 type queued struct {
 	*address
-	of   *hold
+	of   *claim
 	kind FrameKind
 	to   record.MAC
 }
@@ -50,7 +50,7 @@ func (an *announcer) configured() {
 
 // announceFirst announces an address that clients are waiting for.
 func (an *announcer) announceFirst(a *address) {
-	a.hold.unannounced, an.first = true, append(an.first, a)
+	a.claim.unannounced, an.first = true, append(an.first, a)
 }
 
 // busy reports whether there are such addresses. No probe may take their turn.
@@ -82,9 +82,9 @@ func (an *announcer) repeat(addrs []*address) {
 
 // enqueue adds a frame about a claimed address, unless one of its kind is waiting.
 func (an *announcer) enqueue(a *address, kind FrameKind, to record.MAC) {
-	if an.state(a) != record.Unclaimed && a.hold.queued&(1<<kind) == 0 {
-		a.hold.queued |= 1 << kind
-		an.queue = append(an.queue, queued{a, a.hold, kind, to})
+	if an.state(a) != record.Unclaimed && a.claim.queued&(1<<kind) == 0 {
+		a.claim.queued |= 1 << kind
+		an.queue = append(an.queue, queued{a, a.claim, kind, to})
 	}
 }
 
@@ -127,18 +127,18 @@ func (an *announcer) tick() {
 	for _, b := range an.bursts {
 		an.tickBurst(b)
 	}
-	an.bursts = slices.DeleteFunc(an.bursts, func(b *burst) bool { return b.done == len(timing.Repeats()) })
+	an.bursts = slices.DeleteFunc(an.bursts, func(b *burst) bool { return b.done == timing.RepeatCount })
 	an.sendQueue()
 }
 
 func (an *announcer) sendFirst() {
 	for ; len(an.first) > 0; an.first = an.first[1:] {
-		if a := an.first[0]; an.state(a) == record.Adding && a.hold.unannounced {
+		if a := an.first[0]; an.state(a) == record.Adding && a.claim.unannounced {
 			if reserved := an.reserve(); !reserved {
 				return
 			}
-			an.send(Announcement, a.hold.link, a.Addr, everyone)
-			a.hold.unannounced = false
+			an.send(Announcement, a.claim.link, a.Addr, everyone)
+			a.claim.unannounced = false
 			an.Reports.Advertised(a.Entry)
 		}
 	}
@@ -167,7 +167,7 @@ func (an *announcer) sendQueue() {
 // stillDue reports whether q should go out. A late announcement would pull clients
 // back from a new holder.
 func (an *announcer) stillDue(q queued) bool {
-	held := q.hold == q.of && an.state(q.address) == record.Held
+	held := q.claim == q.of && an.state(q.address) == record.Held
 	return held && (q.kind == Probe || !an.Claims.Outranked(q.Entry))
 }
 
@@ -199,7 +199,7 @@ func (an *announcer) tickRefresh() {
 	}
 	an.refreshedAt = an.Clock.Now()
 	// With nobody replying we may be deaf, and would only draw clients from a holder that works.
-	mayBeDeaf := func(a *address) bool { return !a.hold.link.replies && a.hold.link.hosts > 0 }
+	mayBeDeaf := func(a *address) bool { return !a.claim.link.replies && a.claim.link.hosts > 0 }
 	an.announceOnce(slices.DeleteFunc(an.inState(record.Held), mayBeDeaf))
 }
 

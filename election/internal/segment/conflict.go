@@ -62,13 +62,13 @@ func (cs *conflicts) defend(a *address, to record.MAC) {
 	cs.defendedAt = max(cs.defendedAt, cs.Clock.After(-timing.DefenceBurst))
 	if cs.Clock.Reached(cs.defendedAt) {
 		cs.defendedAt = cs.defendedAt.Add(timing.DefenceCost)
-		cs.send(Defence, a.hold.link, a.Addr, to)
+		cs.send(Defence, a.claim.link, a.Addr, to)
 	}
 }
 
 // heard takes another machine's announcement or defence of an address that we hold.
 func (cs *conflicts) heard(a *address, f Frame) {
-	c := cs.with(a.hold.link, f.Peer)
+	c := cs.with(a.claim.link, f.Peer)
 	if c == nil {
 		return
 	}

@@ -11,24 +11,24 @@ import (
 
 // connection is the evidence that a link is connected: some other machine replies on it.
 type connection struct {
-	since     timing.Instant // it has been up, and wanted
-	repliedAt timing.Instant
-	excused   time.Duration // how long this process has stalled since that reply
-	excusedAt timing.Instant
+	since      timing.Instant // it has been up, and wanted
+	repliedAt  timing.Instant
+	stalledFor time.Duration // how long this process has stalled since that reply
+	stalledAt  timing.Instant
 
 	replies bool        // the last reply is recent
 	trouble record.Code // why it does not count as connected
 }
 
 func (c *connection) cameUp(now timing.Instant) {
-	c.since, c.repliedAt, c.excused = now, timing.Never, 0
+	c.since, c.repliedAt, c.stalledFor = now, timing.Never, 0
 }
 
 // proveAt notes that l worked at the given time.
 func (l *link) proveAt(at timing.Instant) {
 	if at > l.repliedAt {
 		// A reply that waited out a stall in a queue is as old as the stall.
-		l.repliedAt, l.excused, l.tries = at, min(l.excused, max(l.excusedAt.Sub(at), 0)), 0
+		l.repliedAt, l.stalledFor, l.tries = at, min(l.stalledFor, max(l.stalledAt.Sub(at), 0)), 0
 	}
 }
 
@@ -64,13 +64,13 @@ func (ls *links) memberAnswered(p *peers.Member) {
 
 func (ls *links) stalled(stall time.Duration) {
 	for _, l := range ls.all {
-		l.excused, l.excusedAt = l.excused+stall, ls.Clock.Now()
+		l.stalledFor, l.stalledAt = l.stalledFor+stall, ls.Clock.Now()
 	}
 }
 
 func (ls *links) tick() {
 	if ls.outdated {
-		ls.takeCensus()
+		ls.countHosts()
 	}
 	for _, l := range ls.all {
 		if l.wanted && l.Up {
@@ -82,11 +82,11 @@ func (ls *links) tick() {
 
 // judge works out whether l is connected.
 func (ls *links) judge(l *link) {
-	quietAt := l.repliedAt.Add(l.excused + ls.Clock.DisconnectAfter())
+	quietAt := l.repliedAt.Add(l.stalledFor + ls.Clock.DisconnectAfter())
 	ls.Clock.WakeAt(quietAt)
 	replies := !ls.Clock.Reached(quietAt)
 	if !replies {
-		l.repliedAt, l.excused = timing.Never, 0 // so that no later stall revives it
+		l.repliedAt, l.stalledFor = timing.Never, 0 // so that no later stall revives it
 	}
 
 	var trouble record.Code

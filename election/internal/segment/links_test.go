@@ -117,12 +117,12 @@ func TestALinkWhereNobodyRepliesIsPresumedConnectedOnlyIfNobodyCould(t *testing.
 }
 
 func TestOneOfTwoIsDisconnectedIfTheOtherGetsRepliesOnThatLink(t *testing.T) {
-	for company, trouble := range map[bool]record.Code{false: "", true: record.Disconnected} {
+	for otherGetsReplies, trouble := range map[bool]record.Code{false: "", true: record.Disconnected} {
 		h := newHost(t)
 		// Gossip uses another link, and nothing answers on the address's.
 		h.SetLinks([]Link{ethernet(1, "eth0", "192.0.2.5/28"), ethernet(2, "eth1", "192.0.2.101/28")})
 		b := h.join(2)
-		b.record.Links = []record.LinkRecord{{Name: "eth0", Company: company}}
+		b.record.Links = []record.LinkRecord{{Name: "eth0", Company: otherGetsReplies}}
 		b.say(record.Message{})
 		h.run(3 * time.Second)
 		want(t, "the trouble", h.trouble(), trouble)

@@ -43,8 +43,8 @@ type asking struct {
 
 func (ls *links) membersChanged() { ls.outdated = true }
 
-// takeCensus works out which members share each link.
-func (ls *links) takeCensus() {
+// countHosts works out which members share each link.
+func (ls *links) countHosts() {
 	ls.provenBy, ls.outdated = map[*peers.Member]*link{}, false
 	for _, l := range ls.all {
 		l.population = population{hosts: ls.Peers.Unresolved()}

@@ -46,13 +46,13 @@ type addressProbe struct {
 }
 
 func (ps *probes) begin(a *address) {
-	h, now := a.hold, ps.Clock.Now()
-	wordSince := h.probe.wordSince
+	c, now := a.claim, ps.Clock.Now()
+	wordSince := c.probe.wordSince
 	if wordSince == timing.Never {
 		wordSince = now
 	}
-	h.probe = addressProbe{wordSince: wordSince, began: now, lastHolder: h.lastHolder}
-	h.lastHolder, h.blocker = record.MAC{}, medium.Blocker{}
+	c.probe = addressProbe{wordSince: wordSince, began: now, lastHolder: c.lastHolder}
+	c.lastHolder, c.blocker = record.MAC{}, medium.Blocker{}
 	ps.active, ps.sorted = append(ps.active, a), false
 }
 
@@ -73,7 +73,7 @@ func (ps *probes) stalled(stall time.Duration) {
 	}
 	ps.tidy()
 	for _, a := range ps.active {
-		a.hold.probe.broadcasts /= 2
+		a.claim.probe.broadcasts /= 2
 	}
 }
 
@@ -100,7 +100,7 @@ func (ps *probes) tick() {
 // advance sends a's next probe, if one is due. It reports whether the needed number of
 // broadcasts have gone unanswered.
 func (ps *probes) advance(a *address, needed int) (free bool) {
-	p, l := &a.hold.probe, a.hold.link
+	p, l := &a.claim.probe, a.claim.link
 	if !l.provenSince(p.began) {
 		ps.links.ask(l, ps.Clock.AskWhileProbing(ps.Clock.Since(p.began)))
 		return false
@@ -143,7 +143,7 @@ func (ps *probes) advance(a *address, needed int) (free bool) {
 // batch is then taken in one move, unless a limit on the rate would make it wait for long.
 func (ps *probes) waitForBatches(free []*address, needed int) []*address {
 	if ps.Catalog.Settings().Rate > 0 {
-		limit := free[0].hold.probe.next.Add(timing.FreeGoodFor)
+		limit := free[0].claim.probe.next.Add(timing.FreeGoodFor)
 		if ps.Clock.Reached(limit) {
 			return free
 		}
@@ -151,8 +151,8 @@ func (ps *probes) waitForBatches(free []*address, needed int) []*address {
 	}
 	var unfinished []uint64
 	for _, a := range ps.active {
-		p := &a.hold.probe
-		if p.broadcasts < needed && p.undisturbed() && a.hold.link.provenSince(p.began) {
+		p := &a.claim.probe
+		if p.broadcasts < needed && p.undisturbed() && a.claim.link.provenSince(p.began) {
 			if batch := ps.Claims.Counter(a.Entry); !slices.Contains(unfinished, batch) {
 				unfinished = append(unfinished, batch)
 			}
@@ -167,11 +167,11 @@ func (p *addressProbe) undisturbed() bool {
 
 // heard takes a frame about an address that we are probing for.
 func (ps *probes) heard(a *address, f Frame) {
-	p := &a.hold.probe
+	p := &a.claim.probe
 	switch {
 	case f.Kind == Probe:
 		// Another host is probing for it too, and gossip may not tell us.
-		if wins(f.Peer, a.hold.link.mac()) && p.gaveWay < maxGaveWay {
+		if wins(f.Peer, a.claim.link.mac()) && p.gaveWay < maxGaveWay {
 			p.gaveWay, p.broadcasts, p.next = p.gaveWay+1, 0, ps.Clock.After(ps.Clock.GiveWay())
 		}
 	case f.Kind == Defence:
@@ -182,7 +182,7 @@ func (ps *probes) heard(a *address, f Frame) {
 }
 
 func (ps *probes) answered(a *address, from record.MAC) {
-	p := &a.hold.probe
+	p := &a.claim.probe
 	ps.consultOwner(a, from)
 	switch confirmed := from == p.suspect && p.unicasts > 0; {
 	case ps.isFalse(a, from):
@@ -195,7 +195,7 @@ func (ps *probes) answered(a *address, from record.MAC) {
 
 // block ends a probe. Only a member's word that is newer than since can disprove the block.
 func (ps *probes) block(a *address, by medium.Blocker, since timing.Instant) {
-	a.hold.blocker, a.hold.probe.wordSince = by, since
+	a.claim.blocker, a.claim.probe.wordSince = by, since
 	ps.Reports.Blocked(a.Entry, by)
 }
 
@@ -209,14 +209,16 @@ func (ps *probes) isFalse(a *address, mac record.MAC) bool {
 	if ps.senders.pastLease(p) {
 		return true
 	}
-	holds := slices.ContainsFunc(p.Record().Claims, func(c record.Claim) bool { return record.Firm(c.State) && c.Addrs.Contains(a.Addr) })
-	return p.RepliedSince(a.hold.probe.wordSince) && !p.Silent() && !holds
+	holds := slices.ContainsFunc(p.Record().Claims, func(c record.Claim) bool {
+		return record.Firm(c.State) && c.Addrs.Contains(a.Addr)
+	})
+	return p.RepliedSince(a.claim.probe.wordSince) && !p.Silent() && !holds
 }
 
 // consultOwner asks for the word that isFalse needs.
 func (ps *probes) consultOwner(a *address, mac record.MAC) {
 	if p := ps.ownerWhoKnows(a, mac); p != nil && !ps.senders.pastLease(p) {
-		p.Consult(a.hold.probe.wordSince)
+		p.Consult(a.claim.probe.wordSince)
 	}
 }
 

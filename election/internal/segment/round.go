@@ -208,8 +208,8 @@ func (ws *watches) askSilent(w *watch) {
 	}
 }
 
-// spare ends a round that was answered.
-func (ws *watches) spare(w *watch) {
+// answeredRound ends a round that was answered.
+func (ws *watches) answeredRound(w *watch) {
 	ws.endRound(w)
 	ws.rest(w)
 	if w.member != nil && w.member.Silent() {

@@ -123,7 +123,7 @@ func (s *Segment) Heard(f Frame) {
 		a.sought(s.Clock.Now(), f.Peer)
 	}
 	state := s.state(a)
-	if state == record.Unclaimed || a.hold.link != l {
+	if state == record.Unclaimed || a.claim.link != l {
 		return
 	}
 	switch {
@@ -173,14 +173,14 @@ func (s *Segment) SiteOf(b lease.Binding) medium.Site { return s.links.site(s.li
 
 // Open starts afresh on e.
 func (s *Segment) Open(e *catalog.Entry, at medium.Site) {
-	s.address(e).hold = &hold{link: at.(site).link}
+	s.address(e).claim = &claim{link: at.(site).link}
 }
 
 // Check begins to probe for e.
 func (s *Segment) Check(e *catalog.Entry, lost *peers.Member) {
 	a := s.address(e)
 	if lost != nil {
-		a.hold.lastHolder = s.watches.find(keyFor(lost, a)).target()
+		a.claim.lastHolder = s.watches.find(keyFor(lost, a)).target()
 	}
 	s.probes.begin(a)
 }
@@ -188,13 +188,13 @@ func (s *Segment) Check(e *catalog.Entry, lost *peers.Member) {
 // Recheck asks the member whose MAC blocks e, if it is a member's.
 func (s *Segment) Recheck(e *catalog.Entry) {
 	a := s.address(e)
-	s.probes.consultOwner(a, a.hold.blocker.MAC)
+	s.probes.consultOwner(a, a.claim.blocker.MAC)
 }
 
 // Disproved reports whether that member says it does not hold e, or its lease is over.
 func (s *Segment) Disproved(e *catalog.Entry) bool {
 	a := s.address(e)
-	return s.probes.isFalse(a, a.hold.blocker.MAC)
+	return s.probes.isFalse(a, a.claim.blocker.MAC)
 }
 
 // Watch makes a watch for each member, link and family in the list.
@@ -221,4 +221,4 @@ func (s *Segment) Readvertise(entries []*catalog.Entry) { s.announcer.announce(s
 
 // Withdraw sends nothing. An announcement cannot be taken back: the next holder's
 // replaces it. Those that are still queued are dropped when their turn comes.
-func (s *Segment) Withdraw(e *catalog.Entry) { s.address(e).hold.withdrawn = true }
+func (s *Segment) Withdraw(e *catalog.Entry) { s.address(e).claim.withdrawn = true }

@@ -19,16 +19,16 @@ type shared struct {
 // address is what the segment knows about one address.
 type address struct {
 	*catalog.Entry
-	link *link // where this host would put it, or nil
-	hold *hold // for this host's claim or, if it has none, its last
+	link  *link  // where this host would put it, or nil
+	claim *claim // for this host's claim or, if it has none, its last
 
 	// Another machine last announced it, or probed for it.
 	soughtAt timing.Instant
 	soughtBy record.MAC
 }
 
-// hold is the segment's side of one claim.
-type hold struct {
+// claim is the segment's side of one claim.
+type claim struct {
 	link      *link
 	withdrawn bool
 
@@ -71,11 +71,11 @@ func entriesOf(addrs []*address) []*catalog.Entry {
 
 // state is that of this host's claim on a, if that claim uses the segment.
 func (s *shared) state(a *address) record.ClaimState {
-	if a == nil || a.hold == nil {
+	if a == nil || a.claim == nil {
 		return record.Unclaimed
 	}
 	state := s.Claims.State(a.Entry)
-	if a.hold.withdrawn && state != record.Removing {
+	if a.claim.withdrawn && state != record.Removing {
 		return record.Unclaimed // any new claim is another medium's
 	}
 	return state
@@ -94,7 +94,7 @@ func (s *shared) inState(state record.ClaimState) (addrs []*address) {
 // heldOn lists, in order, what this host holds on a link.
 func (s *shared) heldOn(l *link) (addrs []*address) {
 	for _, a := range s.inState(record.Held) {
-		if a.hold.link == l {
+		if a.claim.link == l {
 			addrs = append(addrs, a)
 		}
 	}

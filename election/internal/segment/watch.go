@@ -124,7 +124,7 @@ func (ws *watches) replace(list medium.Watchlist) {
 	for _, a := range ws.inState(record.Blocked) {
 		if a.Group != nil && a.link != nil && a.link.Up {
 			key := keyFor(nil, a)
-			key.stranger = a.hold.blocker.MAC
+			key.stranger = a.claim.blocker.MAC
 			w := ws.list(key)
 			w.addrs = append(w.addrs, a)
 		}
@@ -171,10 +171,10 @@ func (ws *watches) loseStranger(w *watch) {
 	var gone []medium.Unblocked
 	for _, a := range ws.stillBlocked(w) {
 		loss := medium.Loss{Cause: record.StrangerLeft, From: w.stranger.String(), LastSign: w.answeredAt}
-		if a.hold.blocker.Defended || ws.senders.owner(w.stranger) != nil {
+		if a.claim.blocker.Defended || ws.senders.owner(w.stranger) != nil {
 			loss.Cause = record.HolderLost
 		}
-		a.hold.lastHolder = w.stranger
+		a.claim.lastHolder = w.stranger
 		gone = append(gone, medium.Unblocked{Entry: a.Entry, Loss: loss})
 	}
 	ws.Reports.Unblocked(gone)
@@ -205,7 +205,7 @@ func (ws *watches) answered(l *link, f Frame) {
 }
 
 func (ws *watches) targetAnswered(w *watch, from record.MAC) {
-	ws.spare(w)
+	ws.answeredRound(w)
 	if p := ws.senders.owner(from); p != nil && ws.senders.pastLease(p) {
 		ws.Reports.Reconsider()
 		if w.member != nil {
@@ -217,9 +217,9 @@ func (ws *watches) targetAnswered(w *watch, from record.MAC) {
 // strangerDefends notes that a stranger has turned out to run vipd.
 func (ws *watches) strangerDefends(w *watch) {
 	for _, a := range ws.stillBlocked(w) {
-		if !a.hold.blocker.Defended {
-			a.hold.blocker.Defended = true
-			ws.Reports.Blocked(a.Entry, a.hold.blocker)
+		if !a.claim.blocker.Defended {
+			a.claim.blocker.Defended = true
+			ws.Reports.Blocked(a.Entry, a.claim.blocker)
 		}
 	}
 }
@@ -267,7 +267,7 @@ func (ws *watches) vouched(h record.Hint) {
 	for _, w := range ws.all {
 		sameHost := w.member != nil && w.member.ID() == h.Host
 		if sameHost && w.round != nil && w.round.addr == h.Addr {
-			ws.spare(w)
+			ws.answeredRound(w)
 		}
 	}
 }

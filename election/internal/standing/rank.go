@@ -11,8 +11,8 @@ import (
 //   - an event in election/event.go that brings the fact,
 //   - a method of Standing that takes the fact and calls Reassess, as Drain does,
 //   - a case in tier, which keeps the host from getting addresses, and
-//   - a case in Urge, if the host must also give up those that it holds. The Code is
-//     then a cause of moves, so add it to the list in internal/metrics too.
+//   - a case in ReasonToLeave, if the host must also give up those that it holds. The
+//     Code is then a cause of moves, so add it to the list in internal/metrics too.
 
 // tier is how this host ranks in g, and why it is not Fit. The first case that
 // applies wins, so the worse come first.
@@ -45,18 +45,20 @@ func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, r
 	return record.Fit, record.Reason{}
 }
 
-// Urge says whether, and how badly, an address must leave this host. The zero Urge
-// lets it stay.
-type Urge struct {
+// ReasonToLeave says whether, and how badly, an address must leave this host. The zero
+// value lets it stay.
+type ReasonToLeave struct {
 	Why    record.Cause
 	Forced bool        // it leaves even with no successor
 	Worst  record.Tier // the worst successor that will do
 }
 
-// Urge is the urge of an address that this host holds. healthyElsewhere says that
+// ReasonToLeave judges an address that this host holds. healthyElsewhere says that
 // another member is a healthy candidate in its group.
-func (s *Standing) Urge(e *catalog.Entry, healthyElsewhere bool) Urge {
-	must := func(code record.Code) Urge { return Urge{Why: record.Cause(code), Forced: true, Worst: record.Unfit} }
+func (s *Standing) ReasonToLeave(e *catalog.Entry, healthyElsewhere bool) ReasonToLeave {
+	must := func(code record.Code) ReasonToLeave {
+		return ReasonToLeave{Why: record.Cause(code), Forced: true, Worst: record.Unfit}
+	}
 	if s.life.Ending() {
 		return must(record.IsStopping)
 	}
@@ -72,17 +74,17 @@ func (s *Standing) Urge(e *catalog.Entry, healthyElsewhere bool) Urge {
 	case record.OutOfReach(trouble):
 		return must(trouble)
 	case code == record.IsDrained:
-		return Urge{Why: record.Cause(code), Forced: s.memory.Forced || perNode, Worst: record.Unfit}
+		return ReasonToLeave{Why: record.Cause(code), Forced: s.memory.Forced || perNode, Worst: record.Unfit}
 	case r.Tier == record.Unfit && code != record.Unhealthy: // it has only part of a together group
-		return Urge{Why: record.Cause(code), Worst: record.Fit}
+		return ReasonToLeave{Why: record.Cause(code), Worst: record.Fit}
 	case record.OutOfReach(code):
 		return must(code)
 	case code == record.Unhealthy && e.Group.Release:
 		return must(code)
 	case code == record.Unhealthy:
-		return Urge{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped}
+		return ReasonToLeave{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped}
 	}
-	return Urge{}
+	return ReasonToLeave{}
 }
 
 // rank fills in the tier of a record whose offers are complete, and asks for a new

@@ -121,17 +121,21 @@ func trouble(code record.Code, addrs ...netip.Addr) fact {
 	}
 }
 
-// The urge is that of the first address.
-func TestEachKindOfEligibilityHasItsTierAndItsUrge(t *testing.T) {
-	stay := Urge{}
-	must := func(code record.Code) Urge { return Urge{Why: record.Cause(code), Forced: true, Worst: record.Unfit} }
-	onlyTo := func(worst record.Tier, code record.Code) Urge { return Urge{Why: record.Cause(code), Worst: worst} }
+// The reason to leave is that of the first address.
+func TestEachKindOfEligibilityHasItsTierAndItsReasonToLeave(t *testing.T) {
+	stay := ReasonToLeave{}
+	must := func(code record.Code) ReasonToLeave {
+		return ReasonToLeave{Why: record.Cause(code), Forced: true, Worst: record.Unfit}
+	}
+	onlyTo := func(worst record.Tier, code record.Code) ReasonToLeave {
+		return ReasonToLeave{Why: record.Cause(code), Worst: worst}
+	}
 	for _, tc := range []struct {
 		name  string
 		facts []fact
 		tier  record.Tier
 		code  record.Code
-		urge  Urge
+		leave ReasonToLeave
 	}{
 		{"fit", nil, record.Fit, "", stay},
 		{"not selected", []fact{unselected}, record.Barred, record.NotSelected, must(record.NotSelected)},
@@ -163,8 +167,8 @@ func TestEachKindOfEligibilityHasItsTierAndItsUrge(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			h := newHost(tc.facts...)
 			h.wantTier(t, tc.tier, tc.code)
-			if got := h.Urge(h.catalog.Find(first), false); got != tc.urge {
-				t.Errorf("the urge is %+v, want %+v", got, tc.urge)
+			if got := h.ReasonToLeave(h.catalog.Find(first), false); got != tc.leave {
+				t.Errorf("the reason to leave is %+v, want %+v", got, tc.leave)
 			}
 		})
 	}
@@ -172,8 +176,8 @@ func TestEachKindOfEligibilityHasItsTierAndItsUrge(t *testing.T) {
 
 func TestAFailingPerNodeHostMustLetGoOnlyIfAnotherIsHealthy(t *testing.T) {
 	h := newHost(perNode, failing)
-	if e := h.catalog.Find(first); h.Urge(e, false).Forced || !h.Urge(e, true).Forced {
-		t.Errorf("the urge is %+v alone, and %+v beside a healthy host", h.Urge(e, false), h.Urge(e, true))
+	if e := h.catalog.Find(first); h.ReasonToLeave(e, false).Forced || !h.ReasonToLeave(e, true).Forced {
+		t.Errorf("the reason to leave is %+v alone, and %+v beside a healthy host", h.ReasonToLeave(e, false), h.ReasonToLeave(e, true))
 	}
 }
 

@@ -354,8 +354,11 @@ func (t *Table) ScanEvery() time.Duration { return t.bySize(time.Second) }
 
 // ARP and NDP: announcing
 
+// RepeatCount is how many Repeats there are.
+const RepeatCount = 4
+
 // Repeats follow each announcement, for lost packets and slow switches.
-func Repeats() [4]time.Duration {
+func Repeats() [RepeatCount]time.Duration {
 	return [...]time.Duration{0, 100 * time.Millisecond, time.Second, 3 * time.Second}
 }
 
