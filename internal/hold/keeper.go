@@ -72,7 +72,7 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, verify <-cha
 	for ctx.Err() == nil {
 		switch o, lease := k.nextOrder(); {
 		case o.add:
-			k.acquire(ctx, 0, o.set, lease)
+			acquisition{keeper: k, ctx: ctx, lease: lease, began: new(time.Time)}.run(o.set)
 		case o.set != nil:
 			release(k.stages, o.set)
 			k.emit(election.Removed{Addrs: Addrs(o.set)})
@@ -111,35 +111,40 @@ func (k *Keeper) adopt(leases []election.Lease) error {
 	return nil
 }
 
-// acquire takes a set through the stages from the given one on.
-func (k *Keeper) acquire(ctx context.Context, stage int, set []election.Binding, lease time.Duration) {
-	switch {
-	case len(set) == 0:
-	case stage == len(k.stages):
-		k.emit(election.Added{Addrs: Addrs(set)})
-	default:
-		k.stages[stage].Acquire(ctx, set, lease, &acquisition{keeper: k, ctx: ctx, stage: stage, lease: lease, began: time.Now()})
-	}
-}
-
-// acquisition is one call of a stage's Acquire.
+// acquisition is an order to add, at one of its stages.
 type acquisition struct {
 	keeper *Keeper
 	ctx    context.Context
 	stage  int
 	lease  time.Duration
-	began  time.Time
+	began  *time.Time // when the order got past its first stage
 }
 
-func (a *acquisition) Ready(batch []election.Binding) {
-	a.keeper.acquire(a.ctx, a.stage+1, batch, a.lease)
+// run takes a batch through this stage and those after it.
+func (a acquisition) run(batch []election.Binding) {
+	k := a.keeper
+	if len(batch) > 0 && a.stage < len(k.stages) {
+		k.stages[a.stage].Acquire(a.ctx, batch, a.lease, a)
+		return
+	}
+	if len(batch) > 0 {
+		k.emit(election.Added{Addrs: Addrs(batch)})
+	}
 	// The addresses that we have already must not lapse behind a long order.
-	if last := a.stage == len(a.keeper.stages)-1; last && time.Since(a.began) > addAlone {
-		a.keeper.renewBatch()
+	if time.Since(*a.began) > addAlone {
+		k.renewBatch()
 	}
 }
 
-func (a *acquisition) Refuse(batch []election.Binding, cause error) {
+func (a acquisition) Ready(batch []election.Binding) {
+	if a.began.IsZero() {
+		*a.began = time.Now()
+	}
+	a.stage++
+	a.run(batch)
+}
+
+func (a acquisition) Refuse(batch []election.Binding, cause error) {
 	release(a.keeper.stages[:a.stage], batch)
 	// The text goes to every member, in this host's record. The kernel's word will do.
 	if errno, ok := errors.AsType[syscall.Errno](cause); ok {

@@ -168,6 +168,13 @@ func TestTheOrderOfStages(t *testing.T) {
 				"c releases 99; b releases 99; a releases 99; removed 99; " +
 				"a renews 33 for 10s; b renews 33 for 10s; c renews 33 for 10s; renewed in 6ms",
 		},
+		"an order that is slow in an earlier stage lets renewals in": {
+			set:  func(r *rig) { r.b.batch, r.b.takes = 1, 600*time.Millisecond },
+			plan: election.Plan{Add: bindings(1, 3), Renew: bindings(9, 9)},
+			want: "a acquires 1-3; b acquires 1; c acquires 1; added 1; b acquires 2; c acquires 2; added 2; " +
+				"a renews 9 for 10s first; b renews 9 for 10s first; c renews 9 for 10s first; renewed in 3ms; " +
+				"b acquires 3; c acquires 3; added 3",
+		},
 		"a long order lets renewals in": {
 			set:  func(r *rig) { r.c.batch, r.c.takes = 1, 600*time.Millisecond },
 			plan: election.Plan{Add: bindings(1, 3), Renew: bindings(9, 9)},

@@ -27,7 +27,8 @@ type Stage interface {
 	// An error ends the keeper.
 	Adopt(set []election.Binding) error
 	// Acquire does the stage's part, and gives each binding of the set to next
-	// once, as ready or as refused. It may do so a batch at a time.
+	// once, as ready or as refused. It may do so a batch at a time. The set may
+	// have bindings that the stage holds already, when an address is put back.
 	Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next Next)
 	// Renew extends what would expire. It must not bring back what the kernel has
 	// lost, since another host may have taken the address.
