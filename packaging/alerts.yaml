@@ -106,7 +106,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The last reload on {{ $labels.instance }} failed, and so may the next start."
-          description: "Run vipd check there, mend the file, and run vipd reload."
+          description: "Run vipd check there, fix the file, and run vipd reload."
 
       - alert: VipdNoBackend
         expr: max by (job, cluster, group, port, protocol) (vipd_port_backends_up) == 0

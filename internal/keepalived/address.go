@@ -99,7 +99,7 @@ func prefixLength(text string) (int, error) {
 
 func (c *converter) noteAddressOptions(e entry, at Place) {
 	if e.options["label"] != "" {
-		c.notes.add(LeftOut, at, "label", "The address gets no label of yours. Mend scripts that look for one.")
+		c.notes.add(LeftOut, at, "label", "The address gets no label of yours. Fix scripts that look for one.")
 	}
 	if e.options["use_vmac"] != "" {
 		c.noteVirtualMAC(at)

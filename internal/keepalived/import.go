@@ -147,7 +147,7 @@ func (im *importer) readSites(files []File) (sites []*site, others *site, err er
 		return []*site{s}, nil, err
 	}
 	im.notes.add(ToDo, Place{}, "@host conditions",
-		"Read for %s, taken as host names. Where `hostname` prints another name, mend the YAML or set node.name.", some(im.hosts))
+		"Read for %s, taken as host names. Where `hostname` prints another name, fix the YAML or set node.name.", some(im.hosts))
 	return sites, others, nil
 }
 

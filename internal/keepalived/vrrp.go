@@ -126,7 +126,7 @@ func (c *converter) virtualMAC(inst *node) {
 func (c *converter) noteVirtualMAC(at Place) {
 	c.notes.add(Changed, at, "use_vmac",
 		"vipd has no virtual MAC. The address goes on the link itself, and neighbours learn the holder's MAC from its announcements. "+
-			"Mend static ARP entries, firewall rules and scripts that name the virtual MAC or its link.")
+			"Fix static ARP entries, firewall rules and scripts that name the virtual MAC or its link.")
 }
 
 // group converts a unit. For a lone instance, unit is that instance.

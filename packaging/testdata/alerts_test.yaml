@@ -209,7 +209,7 @@ tests:
           - exp_labels: {severity: warning, job: vipd, instance: "a"}
             exp_annotations:
               summary: "The last reload on a failed, and so may the next start."
-              description: "Run vipd check there, mend the file, and run vipd reload."
+              description: "Run vipd check there, fix the file, and run vipd reload."
 
   - name: VipdNoBackend
     interval: 1m
