@@ -2,8 +2,7 @@
 // can block runs beside it, and either sends it events or follows its snapshots.
 //
 // A daemon has the parts that last as long as the process. A session has those
-// that depend on the gossip address: the election, its loop and its sockets. The
-// rules are all in other packages.
+// that depend on the gossip address: the election, its loop and its sockets.
 package daemon
 
 import (

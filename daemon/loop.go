@@ -73,7 +73,7 @@ var verdicts = map[health.Verdict]election.Verdict{
 // readInputs turns what the rest of the daemon has changed into events.
 func (s *session) readInputs(batch []election.Event) []election.Event {
 	if cfg := s.inputs.cfg.Load(); cfg != s.applied {
-		s.hooks.configure(cfg, s.machine.HasOrphans())
+		s.hooks.Configure(cfg, s.machine.HasOrphans())
 		s.applied = cfg
 		batch = append(batch, election.Configured{Settings: settings.From(cfg, s.release)})
 		signal(s.hostChanged)
@@ -106,7 +106,7 @@ func (s *session) carryOut(plan *election.Plan) {
 	}
 	for _, m := range plan.Moves {
 		s.journal.Record(m)
-		s.hooks.moved(m)
+		s.hooks.Moved(m)
 	}
 	if plan.Changed {
 		s.feed.Changed()

@@ -77,14 +77,9 @@ func (d *daemon) load(old *config.Config) (*config.Config, []config.Change, erro
 	if err := balance.Admit(next); err != nil {
 		return nil, nil, err
 	}
-	for i, p := range next.Cluster.Peers {
-		if p.Port == next.Cluster.Port {
-			next.Cluster.Peers[i].Port = old.Cluster.Port
-		}
-	}
-	next.Cluster.Name, next.Cluster.Bind, next.Cluster.Port = old.Cluster.Name, old.Cluster.Bind, old.Cluster.Port
-	if next.Balancer.Engine != old.Balancer.Engine { // the running engine must do it too
-		next.Balancer.Engine = old.Balancer.Engine
+	newEngine := next.Balancer.Engine != old.Balancer.Engine
+	config.KeepRunning(old, next)
+	if newEngine { // the running engine must do it too
 		if err := balance.Admit(next); err != nil {
 			return nil, nil, fmt.Errorf("%w\n  The change of balancer.engine needs a restart", err)
 		}

@@ -48,7 +48,7 @@ func (d *daemon) handle(ctx context.Context, req control.Request, update func(co
 }
 
 func (d *daemon) whyNoSession() error {
-	return cmp.Or(d.problems.Err(problem.NoGossipAddress), errStarting)
+	return cmp.Or(d.problems.Err(problem.NoGossipAddress), d.problems.Err(problem.LinksNotListed), errStarting)
 }
 
 // facts asks each part for its state. s may be nil.

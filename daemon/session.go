@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"vipd/internal/config"
 	"vipd/internal/gossip"
 	"vipd/internal/hold"
+	"vipd/internal/hook"
 	"vipd/internal/journal"
 	"vipd/internal/netif"
 	"vipd/internal/problem"
@@ -37,6 +39,7 @@ type session struct {
 	store    *state.Store
 	ports    *ports
 	journal  *journal.Journal
+	runner   *hook.Runner
 
 	gossip *gossip.Node
 	wire   *announce.Wire
@@ -55,7 +58,7 @@ type session struct {
 	machine *election.Machine
 	applied *config.Config
 	began   time.Time
-	hooks   *groupHooks
+	hooks   *hook.Groups
 }
 
 // origin is the host as a session finds it.
@@ -124,15 +127,20 @@ func (d *daemon) runSession(ctx context.Context) error {
 // reports false if the daemon is to end first.
 func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *netif.Monitor) (origin, bool) {
 	defer d.problems.Set(problem.NoGossipAddress, nil)
+	defer d.problems.Set(problem.LinksNotListed, nil)
 	var said string
 	for d.inputs.wanted() == keepRunning {
 		cfg := d.inputs.cfg.Load()
 		peers := gossip.Resolve(ctx, cfg.Cluster.Peers)
 		var choice gossip.Choice
-		links, leases, err := netif.List(mark)
-		if err == nil { // a listing can fail while a booting host's links keep changing
-			choice, err = gossip.ChooseAddress(cfg, links, peers, netif.RouteTo)
+		var noAddress error
+		links, leases, notListed := netif.List(mark)
+		if notListed == nil { // a listing can fail while a booting host's links keep changing
+			choice, noAddress = gossip.ChooseAddress(cfg, links, peers, netif.RouteTo)
 		}
+		d.problems.Set(problem.LinksNotListed, notListed)
+		d.problems.Set(problem.NoGossipAddress, noAddress)
+		err := cmp.Or(notListed, noAddress)
 		if err == nil {
 			self := netip.AddrPortFrom(choice.Addr, cfg.Cluster.Port)
 			return origin{cfg: cfg, choice: choice, mark: mark, monitor: monitor, Start: election.Start{
@@ -141,7 +149,7 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 				Peers: gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers),
 			}}, true
 		}
-		if d.problems.Set(problem.NoGossipAddress, err); err.Error() != said {
+		if err.Error() != said {
 			said = err.Error()
 			d.log.Warn("waiting for the network", "cause", said)
 			d.notifier.Status("Waiting for the network: " + said)
@@ -162,11 +170,11 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire) *session {
 	s := &session{
 		release: d.opts.Release, log: d.log, notifier: d.notifier, inputs: d.inputs,
-		problems: d.problems, store: d.store, ports: d.ports, journal: d.journal,
+		problems: d.problems, store: d.store, ports: d.ports, journal: d.journal, runner: d.hooks,
 		gossip: node, wire: wire,
 		events: make(chan election.Event, 256), calls: make(chan func()), done: make(chan struct{}),
 		neighbours: make(chan int, 16), hostChanged: make(chan struct{}, 1),
-		applied: from.cfg, hooks: newGroupHooks(d.hooks, from.cfg),
+		applied: from.cfg, hooks: hook.NewGroups(d.hooks, from.cfg),
 	}
 	s.links.Store(&from.Links)
 	s.feed = snapshot.NewFeed(func() *snapshot.Snapshot { return snapshot.Of(s.machine, s.applied) }, s.call)
@@ -175,7 +183,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 
 // begin makes the election, takes its first step, and starts the tasks around it.
 func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin) {
-	s.hooks.resume(s.store.TakeHooks(), from.Leases)
+	s.hooks.Resume(takeHooks(s.store), from.Leases)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
 	addresses := netif.NewAddresses(from.mark, s.log, func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) })
 	s.keeper = hold.NewKeeper(s.log, s.Emit, portsStage{s}, addresses)

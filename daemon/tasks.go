@@ -81,9 +81,9 @@ func (s *session) remember(snap *snapshot.Snapshot) {
 
 // reporter returns a follower that tells the log and systemd what has changed.
 func (s *session) reporter() func(*snapshot.Snapshot) {
-	reporter, hooks := explain.NewReporter(s.log), s.hooks.runner
+	reporter := explain.NewReporter(s.log)
 	return func(snap *snapshot.Snapshot) {
-		reporter.Report(snap, explain.HostProblems(snap.Config, s.problems, hooks.Failures()))
+		reporter.Report(snap, explain.HostProblems(snap.Config, s.problems, s.runner.Failures()))
 		s.notifier.Status(explain.StatusLine(snap))
 	}
 }

@@ -205,3 +205,14 @@ func index[K comparable, T any](items []T, key func(T) K) map[K]T {
 	}
 	return byKey
 }
+
+// KeepRunning gives next the values of old for the settings that need a restart.
+func KeepRunning(old, next *Config) {
+	for i, p := range next.Cluster.Peers {
+		if p.Port == next.Cluster.Port {
+			next.Cluster.Peers[i].Port = old.Cluster.Port
+		}
+	}
+	next.Cluster.Name, next.Cluster.Bind, next.Cluster.Port = old.Cluster.Name, old.Cluster.Bind, old.Cluster.Port
+	next.Balancer.Engine = old.Balancer.Engine
+}

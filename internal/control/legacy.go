@@ -47,6 +47,8 @@ var legacyForms = []legacyForm{
 	{problem.LinkNotHeard, `Listen for ARP and NDP `},
 	{problem.ReloadFailed, `The last reload failed`},
 	{problem.RestartNeeded, `A restart is needed `},
+	{problem.StateTooNew, `The state file .+? has format \d+, from a later release`},
+	{problem.StateWasCorrupt, `The state file .+? was corrupt `},
 	{problem.StateNotRead, `Cannot read the state file|The state file `},
 	{problem.StateNotWritten, `Cannot write the state file`},
 	{problem.EgressFailed, `Cannot set up egress`},

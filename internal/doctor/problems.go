@@ -38,11 +38,13 @@ var adviceFor = map[problem.Kind]advice{
 	problem.LinkNotHeard:     {Warning, Daemon, "The daemon needs packet sockets: check its CAP_NET_RAW, its sandbox and its limit on open files. It tries again by itself."},
 	problem.ReloadFailed:     {Broken, NotReloaded, "Fix what vipd check reports, then run vipd reload."},
 	problem.RestartNeeded:    {Warning, NotReloaded, "Run systemctl restart vipd. No address moves."},
-	problem.StateNotRead:     {Warning, Daemon, "Make the state file readable or remove it, then run systemctl restart vipd. If this host should be drained, run vipd drain again."},
+	problem.StateNotRead:     {Warning, Daemon, "Let root read and write the state file and its folder, then run systemctl restart vipd. Until then a drain does not outlast a restart."},
+	problem.StateTooNew:      {Warning, Daemon, "Install the later release again, or move the file aside and run systemctl restart vipd. Until then a drain does not outlast a restart."},
+	problem.StateWasCorrupt:  {Warning, Daemon, "If this host should be drained, run vipd drain again. The warning ends at the next restart of the daemon."},
 	problem.StateNotWritten:  {Warning, Daemon, "Make room on the disk, or let root write the state folder. Until then a drain does not outlast a restart. The daemon tries again by itself."},
-	problem.EgressFailed:     {Warning, Daemon, "Change the route that it names, or turn the group's egress off. The daemon tries again by itself."},
-	problem.MetricsNotServed: {Warning, Daemon, "Stop the program that has the port, or change metrics.listen and run vipd reload. The daemon tries again by itself."},
-	problem.DNSNotServed:     {Warning, Daemon, "Stop the program that has the port, or change dns.listen and run vipd reload. The daemon tries again by itself."},
+	problem.EgressFailed:     {Warning, Daemon, "Remove the cause that it names, such as a route, or turn the group's egress off. The daemon tries again by itself."},
+	problem.MetricsNotServed: {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change metrics.listen and run vipd reload. The daemon tries again by itself."},
+	problem.DNSNotServed:     {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change dns.listen and run vipd reload. The daemon tries again by itself."},
 	problem.FileWarning:      {Warning, BadFile, "That is about the file as the daemon last read it. Run vipd check, then vipd reload."},
 	problem.PeersUnresolved:  foundByDoctor,
 
@@ -118,14 +120,16 @@ func (e *exam) reported(p problem.Problem) bool {
 		return e.foundLinkFault(p)
 	case problem.NoGossipAddress:
 		return e.NoGossip != nil
+	case problem.FileWarning: // doctor has read the file too, and may have had the very same warning
+		return slices.ContainsFunc(e.fileWarnings, func(own string) bool { return prose.Sentence(own) == p.Text })
 	}
-	// Doctor has read the file too, and may have had the very same warning.
-	return slices.ContainsFunc(e.fileWarnings, func(own string) bool { return prose.Sentence(own) == p.Text })
+	return false
 }
 
-// isAbout says whether one of addrs is in a problem's subject.
+// isAbout says whether a problem's subject is some of addrs, and nothing else.
 func isAbout(p problem.Problem, addrs []netip.Addr) bool {
-	return election.NewSet(p.Addresses()...).Overlaps(election.NewSet(addrs...))
+	subject, among := p.Addresses(), election.NewSet(addrs...)
+	return len(subject) > 0 && !slices.ContainsFunc(subject, func(a netip.Addr) bool { return !among.Contains(a) })
 }
 
 // foundLinkFault says whether doctor has seen the same fault in this host's links.

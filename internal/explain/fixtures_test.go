@@ -343,7 +343,7 @@ func ownFaults() *fixture {
 		{kind: "metrics-not-served", text: "this host does not serve metrics: listen tcp :9947: bind: address already in use"},
 		{kind: "egress-failed", text: "cannot set up egress, so connections may come from this host's own address: it would take 5000 routes, and the limit is 4096"},
 		{kind: "state-not-written", text: "cannot write the state file: mkdir /var/lib/vipd: read-only file system"},
-		{kind: "state-not-read", text: "the state file /var/lib/vipd/state.json was corrupt (it has no format); it is kept as state.json.corrupt, and any drain is forgotten"},
+		{kind: "state-was-corrupt", text: "the state file /var/lib/vipd/state.json was corrupt (it has no format); it is kept as state.json.corrupt, and any drain is forgotten"},
 		{kind: "restart-needed", text: "a restart is needed to apply cluster.bind and cluster.port"},
 		{kind: "reload-failed", text: "the last reload failed, so the earlier settings are in use: /etc/vipd.yaml:3: unknown key \"matches no host\""},
 		{kind: "link-not-heard", text: "listen for ARP and NDP on eth0: too many open files\nlisten for ARP and NDP on eth1: too many open files"},

@@ -1,4 +1,4 @@
-package daemon
+package hook
 
 import (
 	"net/netip"
@@ -6,21 +6,19 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
-	"vipd/internal/hook"
-	"vipd/internal/state"
 )
 
-// groupHooks gives the hook runner the commands for each move. Only the loop uses it.
-type groupHooks struct {
-	runner *hook.Runner
+// Groups gives a Runner the commands for each move. It is for one goroutine.
+type Groups struct {
+	runner *Runner
 	cfg    *config.Config
 	groups map[string]*config.Group
 }
 
-// configure keeps the hooks of groups that have left the file until their
+// Configure keeps the hooks of groups that have left the file until their
 // addresses have left the kernel, so that on_release still runs. orphans says that
 // the host still has addresses from a file before the last one.
-func (h *groupHooks) configure(next *config.Config, orphans bool) {
+func (h *Groups) Configure(next *config.Config, orphans bool) {
 	if !orphans {
 		h.groups = map[string]*config.Group{}
 	}
@@ -32,21 +30,22 @@ func (h *groupHooks) configure(next *config.Config, orphans bool) {
 	h.cfg = next
 }
 
-func newGroupHooks(runner *hook.Runner, cfg *config.Config) *groupHooks {
-	h := &groupHooks{runner: runner, cfg: cfg}
-	h.configure(cfg, false)
+// NewGroups starts with the groups of cfg.
+func NewGroups(runner *Runner, cfg *config.Config) *Groups {
+	h := &Groups{runner: runner, cfg: cfg}
+	h.Configure(cfg, false)
 	return h
 }
 
-// moved runs the hooks of a move to or from this host.
-func (h *groupHooks) moved(m election.Move) {
+// Moved runs the hooks of a move to or from this host.
+func (h *Groups) Moved(m election.Move) {
 	if m.Kind != election.Observed {
 		h.run(m.Group, m.Kind != election.Released, slices.Collect(m.Addrs.All()), string(m.Cause))
 	}
 }
 
-func (h *groupHooks) run(group string, acquired bool, addrs []netip.Addr, reason string) {
-	e := hook.Event{Group: group, Acquired: acquired, Addresses: addrs, Node: h.cfg.Node.Name, Reason: reason}
+func (h *Groups) run(group string, acquired bool, addrs []netip.Addr, reason string) {
+	e := Event{Group: group, Acquired: acquired, Addresses: addrs, Node: h.cfg.Node.Name, Reason: reason}
 	if g, ok := h.groups[group]; ok {
 		if e.Commands = g.OnRelease; acquired {
 			e.Commands = g.OnAcquire
@@ -55,9 +54,9 @@ func (h *groupHooks) run(group string, acquired bool, addrs []netip.Addr, reason
 	h.runner.Enqueue(e)
 }
 
-// resume runs the hooks that the last process left. Their addresses may have
+// Resume runs the hooks that the last process left. Their addresses may have
 // expired since, so the kernel's leases say which hook is due.
-func (h *groupHooks) resume(left []state.Hook, leases []election.Lease) {
+func (h *Groups) Resume(left []Event, leases []election.Lease) {
 	held := map[netip.Addr]bool{}
 	for _, l := range leases {
 		held[l.Prefix.Addr()] = true
@@ -70,13 +69,4 @@ func (h *groupHooks) resume(left []state.Hook, leases []election.Lease) {
 			}
 		}
 	}
-}
-
-// leaveHooks passes the hooks that a restart cuts short to the next process.
-func leaveHooks(runner *hook.Runner, store *state.Store) {
-	var owed []state.Hook
-	for _, e := range runner.Unfinished() {
-		owed = append(owed, state.Hook{Group: e.Group, Addresses: e.Addresses, Reason: e.Reason})
-	}
-	store.LeaveHooks(owed)
 }

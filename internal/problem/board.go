@@ -12,7 +12,7 @@ import (
 // boardOrder is the order of a board's list. Other kinds follow, by name.
 var boardOrder = []Kind{
 	NoGossipAddress, LinksNotListed, LinkNotHeard, ReloadFailed, RestartNeeded,
-	StateNotRead, StateNotWritten, EgressFailed, MetricsNotServed,
+	StateNotRead, StateTooNew, StateWasCorrupt, StateNotWritten, EgressFailed, MetricsNotServed,
 }
 
 // Board holds the present errors of the daemon's tasks, at most one of each kind.

@@ -12,6 +12,8 @@ const (
 	ReloadFailed     Kind = "reload-failed"
 	RestartNeeded    Kind = "restart-needed"
 	StateNotRead     Kind = "state-not-read"
+	StateTooNew      Kind = "state-too-new"
+	StateWasCorrupt  Kind = "state-was-corrupt"
 	StateNotWritten  Kind = "state-not-written"
 	EgressFailed     Kind = "egress-failed"
 	MetricsNotServed Kind = "metrics-not-served"

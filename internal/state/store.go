@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -28,7 +29,14 @@ type Store struct {
 // OpenStore reads the state in dir. Trouble with the file goes to problems.
 func OpenStore(dir string, problems *problem.Board) *Store {
 	file, s, err := Open(dir)
-	problems.Set(problem.StateNotRead, err)
+	switch _, newer := errors.AsType[newerError](err); {
+	case newer:
+		problems.Set(problem.StateTooNew, err)
+	case file.keep != nil:
+		problems.Set(problem.StateNotRead, err)
+	default: // it has been set aside, and a new one can be written
+		problems.Set(problem.StateWasCorrupt, err)
+	}
 	return &Store{problems: problems, file: file, now: s}
 }
 

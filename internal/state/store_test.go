@@ -2,6 +2,8 @@ package state
 
 import (
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -53,5 +55,25 @@ func TestOlderSnapshotDoesNotUndoADrain(t *testing.T) {
 	remember(t, s, snapshotOf(1, false))
 	if !OpenStore(dir, &problem.Board{}).Memory().Drained {
 		t.Error("the drain is forgotten")
+	}
+}
+
+func TestEachWayInWhichTheFileIsUnusableHasItsKind(t *testing.T) {
+	write := func(text string) func(string) error {
+		return func(path string) error { return os.WriteFile(path, []byte(text), 0o600) }
+	}
+	for kind, damage := range map[problem.Kind]func(path string) error{
+		problem.StateWasCorrupt: write("{"),
+		problem.StateTooNew:     write(`{"format": 2}`),
+		problem.StateNotRead:    func(path string) error { return os.Mkdir(path, 0o700) },
+	} {
+		dir, board := t.TempDir(), &problem.Board{}
+		if err := damage(filepath.Join(dir, fileName)); err != nil {
+			t.Fatal(err)
+		}
+		OpenStore(dir, board)
+		if got := board.List(); len(got) != 1 || got[0].Kind != kind {
+			t.Errorf("got %v, want one problem of kind %s", got, kind)
+		}
 	}
 }
