@@ -131,7 +131,7 @@ func (e *exam) judgePeer(p *peer, heard *survey) {
 		e.add(brokenIf(!e.absent), PeerStopped, fmt.Sprintf("Peer %s refuses port %d: vipd is not running there, or a firewall rejects it.", p.name, port), stoppedFix)
 	case len(heard.macs[p.id.Addr()]) > 0:
 		e.add(Broken, GossipBlocked, fmt.Sprintf("Peer %s is on the network, but port %d is silent on both TCP and UDP: a firewall drops it, or its daemon is frozen.", p.name, port),
-			open("TCP and UDP"))
+			open("TCP and UDP")+" If its daemon is frozen, restart it.")
 	case heard.asked[p.id.Addr()]:
 		e.add(Broken, Unreachable, fmt.Sprintf("Peer %s is unreachable: it answers neither gossip nor ARP or NDP.", p.name),
 			"Check its power, cable and VLAN, and its address in cluster.peers.")
