@@ -54,7 +54,7 @@ type node struct {
 	kernel                  map[netip.Addr]time.Duration // when each address expires
 	acquired                map[netip.Addr]time.Duration
 
-	daemon    machine
+	daemon    *election.Machine
 	born      time.Duration
 	wakeAt    time.Duration
 	paused    bool
@@ -66,17 +66,6 @@ type node struct {
 	memory    election.Memory
 	seen      []time.Duration // when memberlist last heard each host; 0 once given up
 }
-
-// machine and newMachine let the lockstep harness stand in for the election.
-type machine interface {
-	Step(time.Duration, ...election.Event) election.Plan
-	View() election.View
-	Memory() election.Memory
-	PlanMove(group string, only netip.Addr, host string) ([]election.Transfer, error)
-	PlanRebalance(group string) ([]election.Transfer, error)
-}
-
-var newMachine = func(_ *world, _ *node, s election.Start) machine { return election.New(0, s) }
 
 func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
 
@@ -177,7 +166,7 @@ func (w *world) start(h *node) {
 		}
 	}
 	w.logf("h%d starts", h.index)
-	h.daemon, h.born, h.inbox, h.seen = newMachine(w, h, s), w.now, nil, make([]time.Duration, w.hosts)
+	h.daemon, h.born, h.inbox, h.seen = election.New(0, s), w.now, nil, make([]time.Duration, w.hosts)
 	w.started(h)
 	w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
 	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
