@@ -58,7 +58,6 @@ func newRoot() *cobra.Command {
 		Long: "vipd keeps virtual IP addresses on the healthy hosts of a cluster, and balances\n" +
 			"their ports in the kernel. It reads " + defaultConfig + ".\n\n" +
 			"Exit codes: 0 done, 1 failed, 2 wrong usage.",
-		Version:                    releaseName(),
 		SilenceErrors:              true,
 		SilenceUsage:               true,
 		DisableAutoGenTag:          true,
@@ -70,8 +69,8 @@ func newRoot() *cobra.Command {
 		}
 		return err
 	})
-	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
-	root.SetVersionTemplate("vipd {{.Version}}\n")
+	root.SetUsageFunc(printUsage)
+	root.Flags().BoolP("version", "v", false, "version for vipd")
 	for _, newCommand := range commands {
 		root.AddCommand(newCommand())
 	}
@@ -156,7 +155,11 @@ func noEmptyFlags(cmd *cobra.Command) error {
 	return nil
 }
 
+// needCommand runs in place of a command that only has subcommands, as vipd itself does.
 func needCommand(cmd *cobra.Command, args []string) error {
+	if asked, _ := cmd.Flags().GetBool("version"); asked { // only vipd itself has the flag
+		return printVersion(cmd, nil)
+	}
 	if len(args) == 0 {
 		fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
 		return exitError{exitUsage}

@@ -18,11 +18,13 @@ func newVersionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print vipd's version",
 		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "vipd", releaseName())
-			return err
-		},
+		RunE:  printVersion,
 	}
+}
+
+func printVersion(cmd *cobra.Command, _ []string) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), "vipd", releaseName())
+	return err
 }
 
 // releaseName returns the linker's version, else the one that Go took from git.
