@@ -19,6 +19,8 @@ type Config struct {
 	LogLevel slog.Level
 	Groups   []Group // sorted by name
 
+	Kubernetes Kubernetes
+
 	// Warnings are sentences about a file that is valid but probably a mistake.
 	Warnings []string
 	// Files are the files and the folder that the settings came from.
@@ -130,6 +132,8 @@ type Group struct {
 	OnRelease []Command
 	Egress    bool
 	Ports     []Port
+	// Kubernetes makes the group a pool for Services of type LoadBalancer.
+	Kubernetes bool
 
 	// PriorityHosts are the names in priority, if that is a map.
 	PriorityHosts []string

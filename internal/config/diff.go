@@ -41,6 +41,9 @@ func Diff(old, next *Config) []Change {
 	d.value("dns.listen", a.DNS.Listen, b.DNS.Listen)
 	d.value("dns.zone", cmp.Or(a.DNS.Zone, "none"), cmp.Or(b.DNS.Zone, "none"))
 	d.value("dns.ttl", a.DNS.TTL, b.DNS.TTL)
+	d.value("kubernetes.kubeconfig", cmp.Or(a.Kubernetes.Kubeconfig, "none"), cmp.Or(b.Kubernetes.Kubeconfig, "none"))
+	d.value("kubernetes.node", cmp.Or(a.Kubernetes.Node, "none"), cmp.Or(b.Kubernetes.Node, "none"))
+	d.value("kubernetes.class", cmp.Or(a.Kubernetes.Class, "none"), cmp.Or(b.Kubernetes.Class, "none"))
 	d.value("log.level", a.Log.Level, b.Log.Level)
 
 	name := func(g Group) string { return g.Name }
@@ -123,6 +126,7 @@ func (d *changes) group(old, next Group) {
 	d.opaque(key+".on_acquire", old.OnAcquire, next.OnAcquire)
 	d.opaque(key+".on_release", old.OnRelease, next.OnRelease)
 	d.value(key+".egress", a.Egress, b.Egress)
+	d.value(key+".kubernetes", a.Kubernetes, b.Kubernetes)
 
 	name := func(p Port) string { return p.key().String() }
 	d.set(key+".ports", convert(old.Ports, name), convert(next.Ports, name))

@@ -39,17 +39,22 @@ func (r *reader) readGroup(v *value) Group {
 		r.fail(v, "name the group, and list the address under addresses", "a group's name cannot be an address")
 	}
 	f := r.fields(v, groupShape)
+	pool, usualMode := r.boolean(f.get("kubernetes")), Together
+	if pool {
+		usualMode = Spread
+	}
 	before := r.failures
-	mode := keyword(&r.report, f.get("mode"), Together, Together, Spread, PerNode, Host)
+	mode := keyword(&r.report, f.get("mode"), usualMode, Together, Spread, PerNode, Host)
 	modeKnown := r.failures == before
 	g := Group{
-		Name:      v.key,
-		Mode:      mode,
-		Hosts:     r.hosts(f),
-		Interface: r.name(f.get("interface"), linkName),
-		Priority:  r.priority(f.get("priority")),
-		IfAllFail: keyword(&r.report, f.get("if_all_fail"), Hold, Hold, Release),
-		Egress:    r.boolean(f.get("egress")),
+		Name:       v.key,
+		Mode:       mode,
+		Hosts:      r.hosts(f),
+		Interface:  r.name(f.get("interface"), linkName),
+		Priority:   r.priority(f.get("priority")),
+		IfAllFail:  keyword(&r.report, f.get("if_all_fail"), Hold, Hold, Release),
+		Egress:     r.boolean(f.get("egress")),
+		Kubernetes: pool,
 	}
 	g.PriorityHosts = priorityHosts(f.get("priority"))
 	if preempt := f.get("preempt"); isWord(preempt, "true", "yes", "on") {
@@ -76,6 +81,9 @@ func (r *reader) readGroup(v *value) Group {
 	}
 	g.OnAcquire, g.OnRelease = r.hooks(f.get("on_acquire")), r.hooks(f.get("on_release"))
 	g.Ports = r.ports(f.get("ports"), g)
+	if pool {
+		r.checkPool(g, f)
+	}
 	return g
 }
 

@@ -20,6 +20,8 @@ type (
 		DNS      dnsJSON              `json:"dns"`
 		Log      logJSON              `json:"log"`
 		Groups   map[string]groupJSON `json:"groups"`
+		// Kubernetes is left out unless the file uses it.
+		Kubernetes kubernetesJSON `json:"kubernetes,omitzero"`
 	}
 	clusterJSON struct {
 		Name     string   `json:"name"`
@@ -51,6 +53,11 @@ type (
 		Zone   string `json:"zone,omitempty"`
 		TTL    string `json:"ttl"`
 	}
+	kubernetesJSON struct {
+		Kubeconfig string `json:"kubeconfig,omitempty"`
+		Node       string `json:"node"`
+		Class      string `json:"class,omitempty"`
+	}
 	logJSON struct {
 		Level string `json:"level"`
 	}
@@ -74,6 +81,7 @@ type (
 		OnRelease      []Command                  `json:"on_release"`
 		Egress         bool                       `json:"egress"`
 		Ports          []portJSON                 `json:"ports"`
+		Kubernetes     bool                       `json:"kubernetes,omitempty"`
 	}
 	addressJSON struct {
 		Interface string       `json:"interface,omitempty"`
@@ -144,6 +152,9 @@ func (c *Config) view() configJSON {
 		Log:      logJSON{Level: strings.ToLower(c.LogLevel.String())},
 		Groups:   map[string]groupJSON{},
 	}
+	if c.HasPools() || c.Kubernetes.Kubeconfig != "" {
+		v.Kubernetes = kubernetesJSON(c.Kubernetes)
+	}
 	for _, g := range c.Groups {
 		v.Groups[g.Name] = g.view()
 	}
@@ -189,6 +200,7 @@ func (g Group) view() groupJSON {
 		OnRelease:      list(g.OnRelease),
 		Egress:         g.Egress,
 		Ports:          convert(g.Ports, Port.view),
+		Kubernetes:     g.Kubernetes,
 	}
 	if g.Preempts {
 		v.Preempt = formatDuration(g.Preempt)

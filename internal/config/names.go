@@ -30,6 +30,8 @@ var (
 	linkName      = nameRule{what: "interface name", max: 15, inside: "-.@+", ends: "_", ascii: true}
 	unitName      = nameRule{what: "unit name", max: 255, inside: `-_.:@\`, ascii: true}
 	schedulerName = nameRule{what: "scheduler name", max: 15, inside: "_", ascii: true}
+	nodeName      = nameRule{what: "Node name", max: 253, inside: "-.", ascii: true}
+	className     = nameRule{what: "class", max: 317, inside: "-_./", ascii: true}
 	dnsLabel      = nameRule{what: "part of a DNS name", max: 63, inside: "-", ends: "_", ascii: true}
 )
 

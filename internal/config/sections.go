@@ -38,6 +38,7 @@ func (r *reader) read(root *value) {
 	r.cfg.Metrics.Listen = r.listen(metrics, 0, "write it like 9100, 127.0.0.1:9100 or [::1]:9100")
 	r.checkGossipPort(metrics, r.cfg.Metrics.Listen)
 	r.readDNS(r.fields(top.get("dns"), dnsShape))
+	r.readKubernetes(r.fields(top.get("kubernetes"), kubeShape))
 	r.readLog(r.fields(top.get("log"), logShape))
 	if top.lacks("groups") {
 		r.err.starter = true

@@ -12,17 +12,18 @@ type shape struct {
 }
 
 var (
-	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "balancer", "metrics", "dns", "log"}}
+	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "balancer", "metrics", "dns", "kubernetes", "log"}}
 	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "name", "bind", "port", "failover", "lease"}}
 	nodeShape     = shape{"under node", []string{"name", "role", "labels"}}
 	announceShape = shape{"under announce", []string{"refresh", "rate"}}
 	balancerShape = shape{"under balancer", []string{"engine", "modules"}}
 	metricsShape  = shape{"under metrics", []string{"listen"}}
 	dnsShape      = shape{"under dns", []string{"listen", "zone", "ttl"}}
+	kubeShape     = shape{"under kubernetes", []string{"kubeconfig", "node", "class"}}
 	logShape      = shape{"under log", []string{"level"}}
 	groupShape    = shape{"in a group", []string{
 		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
-		"checks", "if_all_fail", "on_acquire", "on_release", "egress", "ports",
+		"checks", "if_all_fail", "on_acquire", "on_release", "egress", "ports", "kubernetes",
 	}}
 	addressShape = shape{"in an entry of addresses", []string{"address", "interface"}}
 	checkShape   = shape{"in a check", []string{
@@ -34,7 +35,7 @@ var (
 	backendShape = shape{"in an entry of backends", []string{"address", "port", "weight"}}
 
 	shapes = []shape{
-		topShape, clusterShape, nodeShape, announceShape, balancerShape, metricsShape, dnsShape, logShape,
+		topShape, clusterShape, nodeShape, announceShape, balancerShape, metricsShape, dnsShape, kubeShape, logShape,
 		groupShape, addressShape, checkShape, portShape, membersShape, backendShape,
 	}
 )
@@ -50,6 +51,7 @@ var otherWords = map[string][]string{
 	"https": {"http"}, "url": {"http"}, "script": {"exec"}, "command": {"exec"}, "unit": {"systemd"},
 	"healthcheck": {"checks", "check"}, "healthchecks": {"checks"}, "notify": {"on_acquire"},
 	"algorithm": {"scheduler"}, "lbalgo": {"scheduler"}, "proto": {"protocol"}, "servers": {"backends"},
+	"k8s": {"kubernetes"}, "kube": {"kubernetes"}, "loadbalancerclass": {"class"}, "nodename": {"node"},
 	"logging": {"log"}, "domain": {"zone"}, "port": {"listen"}, "bind": {"listen"},
 }
 
