@@ -58,15 +58,16 @@ type daemon struct {
 	inputs   *inputs
 	reloadMu sync.Mutex
 
-	problems *problem.Board
-	checks   *health.Groups
-	unjudged *health.Unjudged
-	hooks    *hook.Runner
-	store    *state.Store
-	ports    *ports
-	metrics  *metrics.Server
-	journal  *journal.Journal
-	operator *operate.Operator
+	problems  *problem.Board
+	checks    *health.Groups
+	unjudged  *health.Unjudged
+	hooks     *hook.Runner
+	store     *state.Store
+	ports     *ports
+	metrics   *metrics.Server
+	journal   *journal.Journal
+	operator  *operate.Operator
+	companion *companion
 
 	// session is nil while this host has no address to gossip from.
 	session atomic.Pointer[session]
@@ -111,6 +112,7 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	d.hooks = hook.New(d.log)
 	d.ports = newPorts(d.log)
 	d.store = state.OpenStore(d.opts.StateDir, d.problems)
+	d.companion = newCompanion(d.opts.StateDir, d.inputs, d.problems)
 	d.metrics = metrics.New(metrics.Source{
 		State: d.measure, Alive: d.alive,
 		Trouble: func(err error) { d.problems.Set(problem.MetricsNotServed, err) },

@@ -6,6 +6,7 @@ import (
 
 	"vipd/internal/config"
 	"vipd/internal/health"
+	"vipd/internal/kube"
 )
 
 // ending is how the daemon has been asked to end.
@@ -21,6 +22,7 @@ const (
 // events, so that each new session finds them all, and no writer waits for the loop.
 type inputs struct {
 	cfg      atomic.Pointer[config.Config]
+	kube     atomic.Pointer[kube.Facts]
 	verdicts *health.Verdicts
 	ending   atomic.Int32
 	// changed has a signal when the loop should read them again.

@@ -9,6 +9,7 @@ import (
 	"vipd/internal/config"
 	"vipd/internal/doctor"
 	"vipd/internal/gossip"
+	"vipd/internal/kube"
 	"vipd/internal/netif"
 	"vipd/internal/settings"
 )
@@ -50,7 +51,7 @@ func Inspect(ctx context.Context, cfg *config.Config) (doctor.Host, error) {
 		host.Gossip = self
 	}
 	listed := gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers)
-	machine := election.New(0, election.Start{Self: self, Instance: 1, Settings: settings.From(cfg, ""), Links: links, Peers: listed})
+	machine := election.New(0, election.Start{Self: self, Instance: 1, Settings: settings.From(cfg, "", kube.Node{}), Links: links, Peers: listed})
 	machine.Step(0)
 	host.Peers, host.Groups = listed.Peers, machine.View().Members[0].Record.Groups
 	return host, nil

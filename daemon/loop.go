@@ -90,12 +90,18 @@ var verdicts = map[health.Verdict]election.Verdict{
 
 // readInputs turns what the rest of the daemon has changed into events.
 func (s *session) readInputs(batch []election.Event) []election.Event {
-	if cfg := s.inputs.cfg.Load(); cfg != s.applied {
+	cfg, told := s.inputs.cfg.Load(), s.inputs.kube.Load()
+	if cfg != s.applied {
 		s.hooks.Configure(cfg, s.machine.HasOrphans())
-		s.applied = cfg
-		batch = append(batch, election.Configured{Settings: settings.From(cfg, s.release)})
 		signal(s.hostChanged)
 	}
+	if cfg != s.applied || cfg.HasPools() && !told.Node.Equal(s.told.Node) {
+		batch = append(batch, election.Configured{Settings: settings.From(cfg, s.release, told.Node)})
+	}
+	if told != s.told {
+		batch = append(batch, told.Endpoints())
+	}
+	s.applied, s.told = cfg, told
 	for group, state := range s.inputs.verdicts.All() {
 		batch = append(batch, election.Checked{Group: group, Verdict: verdicts[state.Verdict], Detail: state.Detail})
 	}

@@ -21,7 +21,12 @@ func (d *daemon) handle(ctx context.Context, req control.Request, update func(co
 		if err != nil {
 			return nil, err
 		}
+		if req.Target != "" {
+			return explain.StatusOf(facts, req.Target)
+		}
 		return explain.Status(facts), nil
+	case control.Kubernetes:
+		return d.answerCompanion(ctx, s, req.Report)
 	case control.Reload:
 		return d.reload(ctx, req.DryRun)
 	case control.Events:
@@ -65,6 +70,7 @@ func (d *daemon) facts(ctx context.Context, s *session) (explain.Facts, error) {
 	}
 	f.Host = explain.HostProblems(f.Snapshot.Config, d.problems, d.hooks.Failures())
 	f.Balancer, f.DNS = d.ports.balancer.Status(), d.ports.dns.Problems()
+	f.Companion = d.companion.state()
 	return f, nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"vipd/internal/hold"
 	"vipd/internal/hook"
 	"vipd/internal/journal"
+	"vipd/internal/kube"
 	"vipd/internal/netif"
 	"vipd/internal/problem"
 	"vipd/internal/settings"
@@ -59,6 +60,7 @@ type session struct {
 	// Only the loop uses the rest.
 	machine *election.Machine
 	applied *config.Config
+	told    *kube.Facts
 	began   time.Time
 	hooks   *hook.Groups
 	stuck   bool // the keeper, as last reported
@@ -68,6 +70,7 @@ type session struct {
 type origin struct {
 	election.Start
 	cfg     *config.Config
+	told    *kube.Facts
 	choice  gossip.Choice
 	mark    netif.Mark
 	monitor *netif.Monitor
@@ -146,8 +149,9 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 		err := cmp.Or(notListed, noAddress)
 		if err == nil {
 			self := netip.AddrPortFrom(choice.Addr, cfg.Cluster.Port)
-			return origin{cfg: cfg, choice: choice, mark: mark, monitor: monitor, Start: election.Start{
-				Self: self, Instance: rand.Uint64()>>32 | 1<<31, Settings: settings.From(cfg, d.opts.Release),
+			told := d.inputs.kube.Load()
+			return origin{cfg: cfg, told: told, choice: choice, mark: mark, monitor: monitor, Start: election.Start{
+				Self: self, Instance: rand.Uint64()>>32 | 1<<31, Settings: settings.From(cfg, d.opts.Release, told.Node),
 				Memory: d.store.Memory(), Links: links, Leases: leases,
 				Peers: gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers),
 			}}, true
@@ -177,10 +181,10 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 		gossip: node, wire: wire,
 		events: make(chan election.Event, 256), calls: make(chan func()), done: make(chan struct{}),
 		neighbours: make(chan int, 16), hostChanged: make(chan struct{}, 1),
-		applied: from.cfg, hooks: hook.NewGroups(d.hooks, from.cfg),
+		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),
 	}
 	s.links.Store(&from.Links)
-	s.feed = snapshot.NewFeed(func() *snapshot.Snapshot { return snapshot.Of(s.machine, s.applied) }, s.call)
+	s.feed = snapshot.NewFeed(func() *snapshot.Snapshot { return snapshot.Of(s.machine, s.applied, *s.told) }, s.call)
 	return s
 }
 
@@ -194,7 +198,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
 
 	// The first step finds the links, which the wire needs before its frames.
-	plan := s.machine.Step(0, election.ChecksBegun{UnjudgedRuns: s.unjudged.Runs()})
+	plan := s.machine.Step(0, election.ChecksBegun{UnjudgedRuns: s.unjudged.Runs()}, from.told.Endpoints())
 	s.tuneWire(s.feed.Take())
 	s.carryOut(&plan)
 	s.gossip.SetPeers(from.Peers.Peers, s.store.Peers())

@@ -41,6 +41,9 @@ type (
 		Verdict Verdict
 		Detail  string
 	}
+	// EndpointsListed gives the addresses of pools that work only on a host with an endpoint:
+	// those for which this host has one, and those for which it has none.
+	EndpointsListed struct{ Ready, Lacking Set }
 
 	// Added says that the kernel has these addresses of Plan.Add.
 	Added struct{ Addrs []netip.Addr }
@@ -108,6 +111,8 @@ func (e Checked) apply(m *Machine) {
 		m.leases.RenewNow() // adopted addresses have been waiting for this
 	}
 }
+
+func (e EndpointsListed) apply(m *Machine) { m.standing.Endpoints(e.Ready, e.Lacking) }
 
 func (e Added) apply(m *Machine)   { m.claims.Added(e.Addrs) }
 func (e Refused) apply(m *Machine) { m.claims.Refused(e.Addrs, e.Error) }

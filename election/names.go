@@ -130,6 +130,7 @@ const (
 	ChecksPending  = record.ChecksPending
 	HeldBack       = record.HeldBack
 	CannotAdd      = record.CannotAdd
+	NoEndpoint     = record.NoEndpoint
 	OwnAddress     = record.OwnAddress
 	OtherProgram   = record.OtherProgram
 	Reserved       = record.Reserved

@@ -100,8 +100,10 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 			addresses += fmt.Sprintf(" (%d)", len(g.Addresses))
 		}
 		selected := "selected"
-		if why := g.Hosts.Explain(cfg.Node); why != "" {
+		if why := g.FileHosts().Explain(cfg.Node); why != "" {
 			selected = "not selected: " + why
+		} else if g.Kubernetes {
+			selected = "selected, if its Node's labels allow"
 		}
 		if width > 0 {
 			fmt.Fprintf(out, "\nGroup %s, mode %s (checks: %d, ports: %d)\n", g.Name, g.Mode, len(g.Checks), len(g.Ports))

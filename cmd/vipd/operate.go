@@ -55,12 +55,12 @@ func newResumeCommand() *cobra.Command {
 
 func newMoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "move ADDRESS|GROUP --to NODE",
-		Short: "Move an address or a group to a host",
+		Use:   "move ADDRESS|GROUP|SERVICE --to NODE",
+		Short: "Move an address, a group or a Service to a host",
 		Long: "Move an address or a whole group to the named host, and wait until it is there.\n" +
 			"It works from any host. A group of mode together always moves whole.",
 		Example: "  vipd move control-plane --to m2\n  vipd move 192.0.2.104 --to w3",
-		Args:    arguments(1, 1, "one address or group"),
+		Args:    arguments(1, 1, "one address, group or Service"),
 	}
 	c := clientFlags(cmd)
 	to := cmd.Flags().String("to", "", "the `name` of the host that is to hold it")

@@ -20,20 +20,22 @@ func init() { register(newStatusCommand) }
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status",
+		Use:   "status [ADDRESS|GROUP|SERVICE]",
 		Short: "Show members, groups, holders, backends and warnings",
 		Long: "Show the cluster as this host sees it. A terminal gets long lists of addresses\n" +
-			"cut short; a pipe and --json get them whole.",
-		Example: "  vipd status --watch\n  vipd status --json | jq -r '.problems[].kind'",
-		Args:    noArguments,
+			"cut short; a pipe and --json get them whole. With an argument, show only that\n" +
+			"address, group or Kubernetes Service.",
+		Example: "  vipd status --watch\n  vipd status default/web\n  vipd status --json | jq -r '.problems[].kind'",
+		Args:    arguments(0, 1, "at most one address, group or Service"),
 	}
 	c := clientFlags(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep showing the status as it changes")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		req := control.Request{Command: control.GetStatus, Target: strings.Join(args, "")}
 		if *watch {
-			return watchStatus(cmd, c)
+			return watchStatus(cmd, c, req)
 		}
-		return ask(cmd, c, control.Request{Command: control.GetStatus}, showStatus)
+		return ask(cmd, c, req, showStatus)
 	}
 	return cmd
 }
@@ -48,6 +50,7 @@ func showStatus(w io.Writer, st control.Status) {
 		}
 		groups.print(w)
 	}
+	showServices(w, st)
 	showPorts(w, st)
 	showFailover(w, st.Failover)
 	if len(st.Warnings) > 0 {

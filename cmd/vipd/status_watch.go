@@ -24,13 +24,13 @@ const (
 
 // watchStatus shows each change until it is interrupted. Once it has had an
 // answer it outlasts the daemon, so that a restart can be watched.
-func watchStatus(cmd *cobra.Command, c *client) error {
+func watchStatus(cmd *cobra.Command, c *client, req control.Request) error {
 	ctx, stop := untilInterrupted(cmd)
 	defer stop()
 	out := cmd.OutOrStdout()
 	var last string
 	for first := true; ; first = false {
-		st, err := control.Call[control.Status](ctx, c.socket, control.Request{Command: control.GetStatus}, nil)
+		st, err := control.Call[control.Status](ctx, c.socket, req, nil)
 		if ctx.Err() != nil {
 			return nil
 		} else if err != nil && first {

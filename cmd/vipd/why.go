@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -9,17 +10,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"vipd/internal/control"
+	"vipd/internal/kube"
 )
 
 func init() { register(newWhyCommand) }
 
 func newWhyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "why ADDRESS|GROUP",
+		Use:     "why ADDRESS|GROUP|SERVICE",
 		Short:   "Explain who holds an address, and why the others do not",
-		Long:    "Say who holds an address or a group, since when and why; and for every other\nhost, why not.",
-		Example: "  vipd why 192.0.2.10\n  vipd why control-plane",
-		Args:    arguments(1, 1, "one address or group"),
+		Long:    "Say who holds an address, a group or a Kubernetes Service, since when and why;\nand for every other host, why not.",
+		Example: "  vipd why 192.0.2.10\n  vipd why control-plane\n  vipd why default/web",
+		Args:    arguments(1, 1, "one address, group or Service"),
 	}
 	c := clientFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -29,6 +31,13 @@ func newWhyCommand() *cobra.Command {
 }
 
 func showWhy(w io.Writer, why control.Why) {
+	if why.Group == "" {
+		for _, s := range why.Services {
+			paragraph(w, "", fmt.Sprintf("Service %s: %s", s.Name, addressesOf(s)))
+			paragraph(w, "  why: ", cmp.Or(s.Trouble, "vipd-kube has not decided yet. If that lasts, see vipd status."))
+		}
+		return
+	}
 	fmt.Fprintf(w, "Group %s, mode %s\n\n", why.Group, why.Mode)
 	for _, h := range why.Holdings {
 		where := "has no holder"
@@ -49,6 +58,12 @@ func showWhy(w io.Writer, why control.Why) {
 		hosts.add(h.Name, strconv.Itoa(h.Holds), h.Text)
 	}
 	hosts.print(w)
+	serviceTable(w, why.Services, []string{"SERVICE", "POLICY", "ADDRESSES"}, func(s kube.Service) []string {
+		if s.Trouble != "" {
+			return []string{s.Name, policyOf(s), addressesOf(s) + ". " + s.Trouble}
+		}
+		return []string{s.Name, policyOf(s), addressesOf(s)}
+	})
 	showFailover(w, why.Failover)
 }
 

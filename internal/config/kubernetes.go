@@ -37,3 +37,12 @@ func (r *reader) checkPool(g Group, f fields) {
 		r.fail(f.get("ports"), "delete them, or move them to another group", "a group with kubernetes: true has no ports, since kube-proxy forwards those of its Services")
 	}
 }
+
+// FileHosts are the hosts that g may select, by the file alone. A pool's selector is left
+// out, since it needs the labels of a Node.
+func (g Group) FileHosts() Hosts {
+	if g.Kubernetes {
+		return Hosts{Roles: g.Hosts.Roles, Nodes: g.Hosts.Nodes}
+	}
+	return g.Hosts
+}

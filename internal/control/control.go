@@ -16,13 +16,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/kube"
 )
 
 // DefaultSocket is where the daemon listens unless told otherwise.
 const DefaultSocket = "/run/vipd/vipd.sock"
 
 const (
-	maxRequest  = 64 << 10
+	maxRequest  = 16 << 20 // a report from vipd-kube lists every Service
 	maxClients  = 64
 	peerTimeout = 10 * time.Second
 )
@@ -32,24 +34,27 @@ type Command string
 
 // The commands, and what each returns.
 const (
-	GetStatus Command = "status"    // Status
-	Explain   Command = "why"       // Why
-	Events    Command = "events"    // []Event; with Follow, each Event as an update
-	Reload    Command = "reload"    // Reloaded
-	Drain     Command = "drain"     // Moved, after Progress updates
-	Resume    Command = "resume"    // Moved
-	MoveTo    Command = "move"      // Moved, after Progress updates
-	Rebalance Command = "rebalance" // Moved, after Progress updates
+	GetStatus  Command = "status"     // Status
+	Explain    Command = "why"        // Why
+	Events     Command = "events"     // []Event; with Follow, each Event as an update
+	Reload     Command = "reload"     // Reloaded
+	Drain      Command = "drain"      // Moved, after Progress updates
+	Resume     Command = "resume"     // Moved
+	MoveTo     Command = "move"       // Moved, after Progress updates
+	Rebalance  Command = "rebalance"  // Moved, after Progress updates
+	Kubernetes Command = "kubernetes" // kube.Reply
 )
 
 // Request is a command and its arguments.
 type Request struct {
 	Command Command `json:"command"`
-	Target  string  `json:"target,omitempty"` // an address or a group
+	Target  string  `json:"target,omitempty"` // an address, a group or a Service
 	To      string  `json:"to,omitempty"`
 	Force   bool    `json:"force,omitempty"`
 	DryRun  bool    `json:"dry_run,omitempty"`
 	Follow  bool    `json:"follow,omitempty"`
+
+	Report *kube.Report `json:"report,omitempty"`
 }
 
 // Update is news from a command that is still running.

@@ -6,6 +6,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/kube"
 	"vipd/internal/problem"
 )
 
@@ -18,6 +19,8 @@ type Status struct {
 	Cluster string   `json:"cluster"`
 	Members []Member `json:"members"`
 	Groups  []Group  `json:"groups"`
+	// Services are those of Kubernetes, as vipd-kube last told this host.
+	Services []kube.Service `json:"services,omitempty"`
 	// Failover is this host's. A daemon of the first release sends none.
 	Failover *Failover `json:"failover,omitempty"`
 	// Warnings are the texts of Problems, in the same order.
@@ -84,14 +87,18 @@ type Address struct {
 	Cause   election.Cause `json:"cause,omitempty"`
 	// Pinned says that an operator moved it to its holder, so pre-emption leaves it.
 	Pinned bool `json:"pinned,omitempty"`
+	// Services are the names of those that have it.
+	Services []string `json:"services,omitempty"`
 }
 
-// Why explains where a group's addresses are, or one of them.
+// Why explains where a group's addresses are, or some of them. For a Service that has
+// no address of a pool, it has only Services.
 type Why struct {
-	Group    string        `json:"group"`
-	Mode     election.Mode `json:"mode"`
-	Holdings []Holding     `json:"holdings"`
-	Hosts    []Standing    `json:"hosts"`
+	Group    string         `json:"group"`
+	Mode     election.Mode  `json:"mode"`
+	Holdings []Holding      `json:"holdings"`
+	Hosts    []Standing     `json:"hosts"`
+	Services []kube.Service `json:"services,omitempty"`
 	// Failover is the longest among the group's hosts.
 	Failover *Failover `json:"failover,omitempty"`
 }

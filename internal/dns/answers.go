@@ -106,14 +106,7 @@ func hostsUp(snap *snapshot.Snapshot) []host {
 		if m.Record == nil || !snap.HostUp(i) {
 			continue
 		}
-		h := host{member: i, gossip: m.ID.Addr()}
-		own := snapshot.Reachable(h.gossip, snap.LinkAddrs(i))
-		for _, inFamily := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
-			if first := slices.IndexFunc(own, inFamily); first >= 0 {
-				h.addrs = append(h.addrs, own[first])
-			}
-		}
-		hosts = append(hosts, h)
+		hosts = append(hosts, host{member: i, gossip: m.ID.Addr(), addrs: snap.OwnAddrs(i)})
 	}
 	return hosts
 }

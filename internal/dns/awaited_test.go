@@ -9,6 +9,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/kube"
 	"vipd/internal/settings"
 	"vipd/internal/snapshot"
 )
@@ -25,7 +26,7 @@ func cluster(all ...config.DNS) *snapshot.Snapshot {
 	for i, d := range all {
 		standing := election.GroupRecord{Name: "web", Offers: []election.Offer{{Addrs: election.NewSet(vips...)}}}
 		if d != (config.DNS{}) {
-			standing.Terms = settings.From(file(d), "").Groups[0].Terms
+			standing.Terms = settings.From(file(d), "", kube.Node{}).Groups[0].Terms
 		}
 		snap.Members = append(snap.Members, election.MemberView{
 			ID: netip.MustParseAddrPort(fmt.Sprintf("192.0.2.%d:7947", i+1)), State: election.Alive,

@@ -43,7 +43,7 @@ func (e *exam) checkCluster() {
 // checkAlone only warns, because hosts that list this one may still join it.
 func (e *exam) checkAlone() {
 	for _, g := range e.cfg.Groups {
-		if why := g.Hosts.Explain(e.cfg.Node); why != "" {
+		if why := g.FileHosts().Explain(e.cfg.Node); why != "" {
 			e.add(Warning, NoCandidate, fmt.Sprintf("Group %s does not select this host (%s), and the file lists no peers.", g.Name, why),
 				"Set node.role or node.labels to match, or list the group's hosts in cluster.peers.")
 		}

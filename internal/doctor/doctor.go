@@ -149,7 +149,7 @@ func (e *exam) checkHost() {
 
 // ownGroups are the groups that select this host.
 func (e *exam) ownGroups() []config.Group {
-	return slices.DeleteFunc(slices.Clone(e.cfg.Groups), func(g config.Group) bool { return !g.Hosts.Match(e.cfg.Node) })
+	return slices.DeleteFunc(slices.Clone(e.cfg.Groups), func(g config.Group) bool { return !g.FileHosts().Match(e.cfg.Node) })
 }
 
 func (e *exam) link(match func(election.Link) bool) (election.Link, bool) {

@@ -90,6 +90,12 @@ var adviceFor = map[problem.Kind]advice{
 	problem.HeldBack:       {Warning, UnfitHost, "This ends by itself once the host stays healthy. To learn why its checks keep failing, see journalctl -u vipd there."},
 	problem.CannotAdd:      {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
 
+	problem.CompanionMissing:    {Warning, Daemon, "Install vipd-kube and run systemctl enable --now vipd-kube. If this host is never to serve Services, give the pool a role that it does not have."},
+	problem.CompanionTrouble:    {Warning, Daemon, "Remove the cause that it names; journalctl -u vipd-kube has more. It tries again by itself, and failover does not need it."},
+	problem.KubernetesNotStored: {Warning, Daemon, "Make room on the disk, or let root write the state folder, and see that vipd-kube runs. The daemon tries again by itself."},
+	problem.ServicePending:      {Warning, Daemon, "Do what it says. vipd-kube then serves the Service by itself."},
+	problem.NoEndpoint:          {Warning, NoBackend, "Run a ready pod of the Service on a host of its pool, and vipd-kube on each such host. Or set externalTrafficPolicy: Cluster."},
+
 	problem.NoLiveBackend:          {Broken, NoBackend, "Start the backends. vipd status shows why each one is out."},
 	problem.IPVSServiceTaken:       {Warning, Daemon, "Stop the program that made the service, such as keepalived or kube-proxy, and delete the service with ipvsadm. vipd then takes the port by itself."},
 	problem.PersistenceUnsupported: {Warning, Daemon, "Set balancer.engine to nftables and restart vipd, or take persistence off the port."},

@@ -26,9 +26,10 @@ type Facts struct {
 	Gossiping      bool
 	GossipTroubles map[netip.Addr]gossip.Drop
 	// Host are the problems that HostProblems returns.
-	Host     []problem.Problem
-	Balancer balance.Status
-	DNS      []problem.Problem
+	Host      []problem.Problem
+	Balancer  balance.Status
+	DNS       []problem.Problem
+	Companion Companion
 }
 
 // HostProblems are those of the daemon's own tasks, its file and its hooks.
@@ -56,7 +57,8 @@ func (f Facts) problems(groups []control.Group) []problem.Problem {
 			for i, g := range groups {
 				out = append(out, groupProblems(snap, i, g)...)
 			}
+			out = append(out, serviceProblems(snap)...)
 		}
 	}
-	return append(out, slices.Concat(f.Balancer.Problems, f.DNS)...)
+	return append(out, slices.Concat(f.Balancer.Problems, f.DNS, f.Companion.problems(f.Snapshot.Config))...)
 }

@@ -50,7 +50,7 @@ func Measure(f Facts, r Readings) metrics.State {
 
 func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, verdict health.Verdict) metrics.Group {
 	out := metrics.Group{
-		Name: g.Name, Addresses: len(g.Addresses),
+		Name: g.Name, Pool: snap.Config.Groups[index].Kubernetes, Addresses: len(g.Addresses),
 		Candidates: len(g.Candidates), Candidate: slices.Contains(g.Candidates, snap.Self().Name),
 		Checked: verdict != health.Pending, Passing: verdict == health.Passing,
 	}

@@ -12,6 +12,7 @@ import (
 	"vipd/election"
 	"vipd/internal/control"
 	"vipd/internal/explain"
+	"vipd/internal/kube"
 	"vipd/internal/settings"
 )
 
@@ -195,7 +196,7 @@ func TestChecksThatDiffer(t *testing.T) {
 	f := webOn("a b c old outside")
 	give := func(host, checks string) {
 		cfg := parse("  web: {addresses: 192.0.2.100, checks: [" + checks + "]}")
-		f.standing(host, "web").Terms = settings.From(cfg, "").Groups[0].Terms
+		f.standing(host, "web").Terms = settings.From(cfg, "", kube.Node{}).Groups[0].Terms
 	}
 	give("a", "{tcp: '192.0.2.1:80'}, {link: eth0}")
 	give("b", "{link: bond0}, {tcp: '192.0.2.2:81', interval: 2s}")

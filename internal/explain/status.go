@@ -22,6 +22,9 @@ func Status(f Facts) control.Status {
 	for i := range snap.Groups {
 		st.Groups = append(st.Groups, groupStatus(snap, i))
 	}
+	if st.Services = snap.Services(); len(st.Services) > 0 {
+		nameServices(st.Groups, st.Services)
+	}
 	st.Problems = f.problems(st.Groups)
 	for _, p := range st.Problems {
 		st.Warnings = append(st.Warnings, p.Text)

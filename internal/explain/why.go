@@ -9,23 +9,28 @@ import (
 
 	"vipd/election"
 	"vipd/internal/control"
+	"vipd/internal/kube"
 	"vipd/internal/prose"
 	"vipd/internal/settings"
 	"vipd/internal/snapshot"
 )
 
-// Why says where the addresses of a group are, or one address, and for each host
-// why it holds them or does not.
+// Why says where the addresses of a group or a Service are, or one address, and for each
+// host why it holds them or does not.
 func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
-	index, only, err := snap.Resolve(target)
+	t, err := snap.Resolve(target)
 	if err != nil {
 		return control.Why{}, err
 	}
-	g := snap.Groups[index]
-	why := control.Why{Group: g.Name, Mode: g.Mode, Failover: groupFailover(snap, g.Name)}
-	addrs := snap.Addresses(index)
-	if only.IsValid() {
-		addrs = slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return a.Addr != only })
+	if t.Group == snapshot.NoGroup {
+		return control.Why{Services: servicesOf(snap, t), Holdings: []control.Holding{}, Hosts: []control.Standing{}}, nil
+	}
+	g := snap.Groups[t.Group]
+	why := control.Why{Group: g.Name, Mode: g.Mode, Failover: groupFailover(snap, g.Name), Services: servicesOf(snap, t)}
+	addrs := snap.Addresses(t.Group)
+	var only netip.Addr // of a Service's two, the first speaks for both
+	if t.Addrs != nil {
+		only, addrs = t.Addrs[0], slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return !t.Covers(a.Addr) })
 	}
 	holds := make([]int, len(snap.Members))
 	for _, a := range addrs {
@@ -34,10 +39,13 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 		}
 	}
 	why.Holdings = holdings(snap, g, addrs)
-	rules := settings.Group(snap.Config.Groups[index], snap.Config.Node)
-	for i := range snap.Members {
-		st := standing(snap, i, index, only)
-		st.Holds = holds[i]
+	rules := settings.Group(snap.Config.Groups[t.Group], snap.Config, snap.Kube.Node)
+	needsEndpoint := only.IsValid() && slices.ContainsFunc(why.Services, func(s kube.Service) bool { return s.Local })
+	for i, m := range snap.Members {
+		st := standing(snap, i, t.Group, only)
+		if st.Holds = holds[i]; needsEndpoint && st.Reason == "" && !hasEndpoint(m, g.Name, only) {
+			st.Reason, st.Text = election.NoEndpoint, election.Reason{Code: election.NoEndpoint}.String()
+		}
 		switch {
 		case holds[i] > 0 && st.Reason == "":
 			st.Text = "holder"
@@ -45,7 +53,7 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 			st.Text = "holder, though " + st.Text
 		case st.Reason == "":
 			st.Text = snap.ExplainPlacement(rules, i, only)
-		case st.Eligible && isDeadLink(st.Reason) && g.Mode == election.Together:
+		case st.Reason == election.NoEndpoint, st.Eligible && isDeadLink(st.Reason) && g.Mode == election.Together:
 			st.Text += ", so it is a last resort"
 		}
 		why.Hosts = append(why.Hosts, st)

@@ -12,7 +12,7 @@ import (
 func ChecksOf(cfg *config.Config) map[string][]config.Check {
 	checks := map[string][]config.Check{}
 	for _, g := range cfg.Groups {
-		if g.Hosts.Match(cfg.Node) && len(g.Checks) > 0 {
+		if g.FileHosts().Match(cfg.Node) && len(g.Checks) > 0 {
 			checks[g.Name] = g.Checks
 		}
 	}

@@ -3,6 +3,7 @@ package metrics
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -106,6 +107,9 @@ func (e *exporter) render(ctx context.Context) ([]byte, error) {
 	state, err := e.source.State(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(state.Groups, func(g Group) bool { return g.Pool }) {
+		e.moves.WithLabelValues(string(election.NoEndpoint)) // starts at 0, as the other causes do
 	}
 	e.series = series{state, e.movesOf(state.Groups)}
 	families, err := e.registry.Gather()

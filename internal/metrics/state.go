@@ -30,6 +30,7 @@ type Failover struct{ InEffect, Configured, RoundTrip float64 }
 // Group is one group of this host's file.
 type Group struct {
 	Name      string
+	Pool      bool // for Kubernetes Services
 	Addresses int
 	Held      []netip.Addr // by this host
 	// Unheld counts the addresses that should have a holder and have none.

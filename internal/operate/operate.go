@@ -135,21 +135,24 @@ func (op *operation) drain(ctx context.Context, force bool) error {
 func (op *operation) relocate(ctx context.Context, snap *snapshot.Snapshot, req control.Request) error {
 	isMove := req.Command == control.MoveTo
 	var group string
-	var only netip.Addr
+	var addrs []netip.Addr
 	if isMove || req.Target != "" {
-		i, addr, err := snap.Resolve(req.Target)
+		t, err := snap.Resolve(req.Target)
 		if err != nil {
 			return err
 		}
-		g := snap.Config.Groups[i]
-		if group, only = g.Name, addr; len(g.Addresses) == 0 {
+		if t.Group == snapshot.NoGroup {
+			return fmt.Errorf("the Service %s has no address of a pool; see vipd why %[1]s", t.Service.Name)
+		}
+		g := snap.Config.Groups[t.Group]
+		if group, addrs = g.Name, t.Addrs; len(g.Addresses) == 0 {
 			return fmt.Errorf("group %s has mode host, and no address to move", group)
 		}
 	}
 	var transfers []election.Transfer
 	snap, err := op.whenSettled(ctx, func(planner Planner, _ *snapshot.Snapshot) (err error) {
 		if isMove {
-			transfers, err = planner.PlanMove(group, only, req.To)
+			transfers, err = planMove(planner, group, addrs, req.To)
 		} else {
 			transfers, err = planner.PlanRebalance(group)
 		}
@@ -162,6 +165,21 @@ func (op *operation) relocate(ctx context.Context, snap *snapshot.Snapshot, req 
 		return op.move(ctx, snap, group, transfers)
 	}
 	return op.rebalance(ctx, snap, group, transfers)
+}
+
+// planMove plans for some addresses of a group or, with none, for all.
+func planMove(planner Planner, group string, addrs []netip.Addr, host string) (all []election.Transfer, err error) {
+	if addrs == nil {
+		return planner.PlanMove(group, netip.Addr{}, host)
+	}
+	for _, a := range addrs {
+		transfers, err := planner.PlanMove(group, a, host)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, transfers...)
+	}
+	return all, nil
 }
 
 func (op *operation) move(ctx context.Context, snap *snapshot.Snapshot, group string, transfers []election.Transfer) error {

@@ -23,6 +23,10 @@ const (
 	DNSNotServed     Kind = "dns-not-served"
 	FileWarning      Kind = "file-warning"
 	PeersUnresolved  Kind = "peers-unresolved"
+
+	CompanionMissing    Kind = "companion-missing"
+	CompanionTrouble    Kind = "companion-trouble"
+	KubernetesNotStored Kind = "kubernetes-not-stored"
 )
 
 // Kinds about a member or a listed peer. The subject is its gossip address.
@@ -83,6 +87,12 @@ const (
 	Unhealthy      Kind = "unhealthy"
 	HeldBack       Kind = "held-back"
 	CannotAdd      Kind = "cannot-add"
+)
+
+// Kinds about Kubernetes Services. The subject is their names, as NAMESPACE/NAME.
+const (
+	ServicePending Kind = "service-pending"
+	NoEndpoint     Kind = "no-endpoint"
 )
 
 // Kinds about a port, with the subject GROUP/PORT/PROTOCOL.

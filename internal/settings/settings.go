@@ -10,17 +10,18 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/kube"
 )
 
-// From is the file as the election needs it.
-func From(cfg *config.Config, release string) election.Settings {
+// From is the file as the election needs it. Only pools depend on the Node.
+func From(cfg *config.Config, release string, node kube.Node) election.Settings {
 	s := election.Settings{
 		Name: cfg.Node.Name, Roles: cfg.Node.Roles, Labels: cfg.Node.Labels, Release: release,
 		Failover: cfg.Cluster.Failover, Lease: cfg.Cluster.Lease,
 		Refresh: cfg.Announce.Refresh, Rate: cfg.Announce.Rate,
 	}
 	for _, g := range cfg.Groups {
-		s.Groups = append(s.Groups, Group(g, cfg.Node))
+		s.Groups = append(s.Groups, Group(g, cfg, node))
 	}
 	if len(s.Groups) > 0 {
 		s.Groups[0].Terms[dnsTerm] = describeDNS(cfg.DNS)
@@ -29,11 +30,16 @@ func From(cfg *config.Config, release string) election.Settings {
 }
 
 // Group is one group of the file, as it applies to a host.
-func Group(g config.Group, node config.Node) election.Group {
+func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 	out := election.Group{
-		Name: g.Name, Mode: election.Mode(g.Mode), Excluded: g.Hosts.Explain(node),
+		Name: g.Name, Mode: election.Mode(g.Mode), Excluded: g.Hosts.Explain(cfg.Node),
 		Priority: g.Priority, Preempts: g.Preempts, Preempt: g.Preempt,
 		Release: g.IfAllFail == config.Release, Terms: terms(g),
+	}
+	if g.Kubernetes {
+		out.Pool, out.Excluded = true, node.Excludes(g, cfg)
+		out.Terms["kubernetes"], out.Terms["kubernetes.class"] = "true", shorten(cfg.Kubernetes.Class)
+		out.Terms[nodeTerm] = cfg.Kubernetes.Node
 	}
 	out.Checked = out.Excluded == "" && len(g.Checks) > 0
 	if out.Checked {
@@ -73,7 +79,7 @@ func terms(g config.Group) map[string]string {
 }
 
 // TermKeys are the keys of a group's Terms that this release compares.
-var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports"}
+var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports", "kubernetes", "kubernetes.class"}
 
 // shorten keeps a long text comparable.
 func shorten(text string) string {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"vipd/internal/config"
+	"vipd/internal/kube"
 )
 
 func TestGroupsAsTheyApplyToThisHost(t *testing.T) {
@@ -20,7 +21,7 @@ groups:
 	if err != nil {
 		t.Fatal(err)
 	}
-	groups := From(cfg, "1.2.3").Groups
+	groups := From(cfg, "1.2.3", kube.Node{}).Groups
 	db, web := groups[0], groups[1]
 	if db.Excluded == "" || db.Checked || web.Excluded != "" || !web.Checked {
 		t.Errorf("only web selects this host, and is checked here: %+v", groups)

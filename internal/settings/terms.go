@@ -17,6 +17,8 @@ const (
 	// no name server, and so tells a host with no checks from one that does not say.
 	dnsTerm = "dns"
 	noDNS   = "off"
+	// nodeTerm is the host's Node, in a pool.
+	nodeTerm = "node"
 )
 
 // checkKinds leaves out targets and timings, which may rightly differ between hosts.
@@ -50,6 +52,11 @@ func Checks(r *election.Record, group string) (kinds string, known bool) {
 		return "", false
 	}
 	return cmp.Or(g.Terms[checksTerm], "none"), true
+}
+
+// NodeName is the name of a member's Node. The member's file must have the pool.
+func NodeName(r *election.Record, pool string) string {
+	return cmp.Or(r.Group(pool).Terms[nodeTerm], strings.ToLower(r.Name))
 }
 
 // DNSListen is a member's dns.listen, or empty if it does not answer for the groups of

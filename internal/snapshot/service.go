@@ -8,7 +8,7 @@ import (
 	"vipd/internal/config"
 )
 
-// The balancer and the name server both send clients to members' own addresses,
+// The balancer, the name server and pools of mode host all send clients to members' own addresses,
 // and must agree on which members can take them.
 
 // Service is the state of a group's service on one member.
@@ -56,6 +56,18 @@ func (s *Snapshot) LinkAddrs(member int) []netip.Prefix {
 	var addrs []netip.Prefix
 	for _, l := range s.Members[member].Record.Links {
 		addrs = append(addrs, l.Addrs...)
+	}
+	return addrs
+}
+
+// OwnAddrs are where clients are sent to a member that has a record: its first reachable
+// address in each family.
+func (s *Snapshot) OwnAddrs(member int) (addrs []netip.Addr) {
+	own := Reachable(s.Members[member].ID.Addr(), s.LinkAddrs(member))
+	for _, inFamily := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
+		if first := slices.IndexFunc(own, inFamily); first >= 0 {
+			addrs = append(addrs, own[first])
+		}
 	}
 	return addrs
 }

@@ -3,17 +3,12 @@
 package snapshot
 
 import (
-	"cmp"
-	"fmt"
 	"iter"
-	"net/netip"
-	"slices"
-	"strings"
 	"time"
 
 	"vipd/election"
 	"vipd/internal/config"
-	"vipd/internal/prose"
+	"vipd/internal/kube"
 )
 
 // Snapshot is the election's state at one moment. It is read-only. A member is
@@ -22,15 +17,16 @@ import (
 type Snapshot struct {
 	election.View
 	Config *config.Config
+	Kube   kube.Facts
 	Links  []election.LinkView
 	Memory election.Memory
 	Counts election.Counts
 	At     time.Time
 }
 
-// Of copies a machine's state. cfg is the file that the machine was last given.
-func Of(m *election.Machine, cfg *config.Config) *Snapshot {
-	return &Snapshot{View: m.View(), Config: cfg, Links: m.Links(), Memory: m.Memory(), Counts: m.Counts(), At: time.Now()}
+// Of copies a machine's state. cfg and facts are what the machine was last given.
+func Of(m *election.Machine, cfg *config.Config, facts kube.Facts) *Snapshot {
+	return &Snapshot{View: m.View(), Config: cfg, Kube: facts, Links: m.Links(), Memory: m.Memory(), Counts: m.Counts(), At: time.Now()}
 }
 
 // OfFile is the snapshot of a host that has no election yet: it is alone, and
@@ -71,6 +67,15 @@ func (s *Snapshot) Standing(member int, group string) *election.GroupRecord {
 	return nil
 }
 
+// Selects reports whether a group selects a member, alive or not.
+func (s *Snapshot) Selects(member int, group string) bool {
+	if s.Members[member].Record == nil {
+		return false
+	}
+	r := s.Members[member].Record.Group(group)
+	return r != nil && r.Reason.Code != election.NotSelected
+}
+
 // Serves reports whether a member is alive, selected for a group, and healthy.
 func (s *Snapshot) Serves(member int, group string) bool {
 	r := s.Standing(member, group)
@@ -85,26 +90,6 @@ func (s *Snapshot) GroupIndex(name string) (int, bool) {
 		}
 	}
 	return 0, false
-}
-
-// Resolve finds the group that a command's argument means, and the address if it is one.
-func (s *Snapshot) Resolve(target string) (group int, addr netip.Addr, err error) {
-	if i, ok := s.GroupIndex(target); ok {
-		return i, addr, nil
-	}
-	text, _, _ := strings.Cut(strings.Trim(target, "[]"), "/")
-	addr, err = netip.ParseAddr(text)
-	var names []string
-	for i, g := range s.Groups {
-		if strings.EqualFold(g.Name, target) || slices.ContainsFunc(g.Addresses, func(a election.AddressView) bool { return a.Addr == addr }) {
-			return i, addr, nil
-		}
-		names = append(names, g.Name)
-	}
-	if err == nil {
-		return 0, addr, fmt.Errorf("%s is in no group of this host's file", addr)
-	}
-	return 0, addr, fmt.Errorf("%q is neither an address nor a group; the groups are %s", target, cmp.Or(prose.List(names), "none"))
 }
 
 // Addresses are those of a group, except for a block's network and broadcast addresses.

@@ -132,7 +132,7 @@ func (g *group) standingOf(p *peers.Member) *record.GroupRecord {
 
 // matches reports whether another host's file has the same group.
 func (g *group) matches(r *record.GroupRecord) bool {
-	return r.Name == g.Name && r.Mode == g.Mode && slices.Equal(r.Addresses(), g.Addrs)
+	return r.Name == g.Name && r.Mode == g.Mode && r.Pool == g.Pool && slices.Equal(r.Addresses(), g.Addrs)
 }
 
 func (g *group) forPlacement() place.Group { return place.Group{Mode: g.Mode, Hash: g.Hash} }

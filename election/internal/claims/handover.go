@@ -72,7 +72,9 @@ func (c *Claims) handOverGroup(g *group, all loads) {
 		switch {
 		case s.state() != record.Held:
 		case s.claim.departure.requested.to != nil:
-			c.nameRequested(s, hosts)
+			c.nameRequested(s, g, hosts)
+		case leave.NeedsEndpoint:
+			c.nameSuccessors(g, []*slot{s}, place.WithEndpoint(hosts, s.addr), leave.Worst)
 		default:
 			unnamed, worst = append(unnamed, s), max(worst, leave.Worst)
 		}
@@ -98,7 +100,7 @@ func (c *Claims) reasonsToLeave(g *group) iter.Seq2[*slot, standing.ReasonToLeav
 			if leave.Why == "" && g.Mode == record.PerNode && keepsOne {
 				leave = standing.ReasonToLeave{Why: record.Regrouped, Forced: true, Worst: record.Unfit}
 			}
-			leave = c.weighRequest(s, g, leave)
+			leave = c.weighRequest(s, g, c.weighEndpoint(s, g, leave))
 			keepsOne = keepsOne || leave.Why == ""
 			if !yield(s, leave) {
 				return
@@ -172,7 +174,8 @@ func (c *Claims) reviewSuccessor(s *slot, g *group, hosts []*place.Candidate, le
 	}
 	if h := c.candidate(hosts, d.successor); h != nil {
 		hasRoom := g.Mode != record.PerNode || len(h.Addrs) == 1
-		suitable := h.Accepts(s.addr) && h.Standing.Tier <= leave.Worst && hasRoom
+		canServe := h.Accepts(s.addr) && (!leave.NeedsEndpoint || h.HasEndpoint(s.addr))
+		suitable := canServe && h.Standing.Tier <= leave.Worst && hasRoom
 		if suitable && !c.Clock.Reached(deadline) {
 			c.schedule.at(deadline)
 			return

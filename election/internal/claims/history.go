@@ -95,10 +95,10 @@ func (c *Claims) movedUnasked(h *history, hold Hold) bool {
 	return !beforeOurStart && !askedFor(hold.Cause) && !h.dismissed && !dismissed(h.holder.Record())
 }
 
-// askedFor reports whether a move with this cause follows a command, or a new file.
+// askedFor reports whether a move with this cause follows a command, a new file, or a pod that has moved.
 func askedFor(cause record.Cause) bool {
 	switch record.Code(cause) {
-	case record.IsDrained, record.IsStopping, record.NotSelected, record.NotConfigured:
+	case record.IsDrained, record.IsStopping, record.NotSelected, record.NotConfigured, record.NoEndpoint:
 		return true
 	}
 	return cause == record.Moved || cause == record.Rebalanced || cause == record.Adopted

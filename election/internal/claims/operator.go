@@ -90,7 +90,7 @@ func (c *Claims) PlanMove(groupName string, only netip.Addr, host string) ([]rec
 			}
 			continue
 		}
-		if why := obstacle(to.Standing, s.addr); !why.IsZero() {
+		if why := c.obstacle(g, to.Standing, s.addr); !why.IsZero() {
 			return nil, fmt.Errorf("%s cannot take %s: %v", host, s.addr, why)
 		}
 		if from != c.Peers.Self() && !from.Present() {
@@ -108,11 +108,15 @@ func (c *Claims) PlanMove(groupName string, only netip.Addr, host string) ([]rec
 }
 
 // obstacle is what keeps a candidate from one address of its group.
-func obstacle(r *record.GroupRecord, a netip.Addr) record.Reason {
-	if o := r.Offer(a); o != nil {
+func (c *Claims) obstacle(g *group, r *record.GroupRecord, a netip.Addr) record.Reason {
+	switch o := r.Offer(a); {
+	case o == nil:
+		return record.Reason{Code: record.NotConfigured}
+	case o.Reason.IsZero() && c.missesEndpoint(g, r, a):
+		return record.Reason{Code: record.NoEndpoint}
+	default:
 		return o.Reason
 	}
-	return record.Reason{Code: record.NotConfigured}
 }
 
 // target finds the named host, and checks that it would keep what it is given.

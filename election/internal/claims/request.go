@@ -84,10 +84,10 @@ func wouldHandOn(r *record.GroupRecord, hosts []*place.Candidate) bool {
 }
 
 // nameRequested names the host that a planned move asks for, or calls the move off.
-func (c *Claims) nameRequested(s *slot, hosts []*place.Candidate) {
+func (c *Claims) nameRequested(s *slot, g *group, hosts []*place.Candidate) {
 	d := &s.claim.departure
 	h := c.candidate(hosts, d.requested.to)
-	suitable := h != nil && h.Accepts(s.addr) && !wouldHandOn(h.Standing, hosts)
+	suitable := h != nil && h.Accepts(s.addr) && !wouldHandOn(h.Standing, hosts) && !c.missesEndpoint(g, h.Standing, s.addr)
 	if suitable && !d.requested.to.Silent() && len(d.passedOver) == 0 {
 		c.name(s, d.requested.to)
 		return

@@ -24,7 +24,7 @@ func (spread) place(_ Group, free []netip.Addr, hosts []*Candidate) []Assignment
 func leastLoaded(a netip.Addr, hosts []*Candidate) (best *Candidate) {
 	key := record.HashAddr(a)
 	worse := func(c *Candidate) bool {
-		order := cmp.Or(byPreference(c, best), byShare(c, best), cmp.Compare(c.Held, best.Held))
+		order := cmp.Or(byEndpoint(a, c, best), byPreference(c, best), byShare(c, best), cmp.Compare(c.Held, best.Held))
 		return order > 0 || order == 0 && byDraw(key, c, best) > 0
 	}
 	for _, c := range hosts {
@@ -42,7 +42,7 @@ func (spread) rebalance(hosts, takers []*Candidate) []Assignment {
 			continue
 		}
 		for _, a := range slices.Clone(from.Addrs) {
-			if to := leastLoaded(a, takers); to != nil && byPriority(to, from) < 0 {
+			if to := leastLoaded(a, takers); to != nil && byPriority(to, from) < 0 && keepsEndpoint(a, from, to) {
 				out = append(out, transfer(a, from, to))
 			}
 		}
@@ -77,7 +77,7 @@ func evenOut(hosts, takers []*Candidate) (Assignment, bool) {
 			}
 			// The last address keeps runs whole, so records and status stay short.
 			for _, a := range slices.Backward(from.Addrs) {
-				if to.Accepts(a) {
+				if to.Accepts(a) && keepsEndpoint(a, from, to) {
 					return transfer(a, from, to), true
 				}
 			}

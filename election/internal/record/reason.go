@@ -18,6 +18,7 @@ const (
 	ChecksPending  Code = "checks-pending"
 	HeldBack       Code = "held-back"
 	CannotAdd      Code = "cannot-add"
+	NoEndpoint     Code = "no-endpoint"
 
 	// These three rule an address out for every host.
 	OwnAddress   Code = "own-address"
@@ -67,6 +68,8 @@ func (r Reason) String() string {
 		return "held back for " + r.Detail
 	case CannotAdd:
 		return "cannot add the address: " + r.Detail
+	case NoEndpoint:
+		return "it has no ready endpoint of the Service"
 	case OwnAddress:
 		return "its own address, on " + r.Detail
 	case OtherProgram:

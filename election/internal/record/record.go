@@ -182,6 +182,10 @@ type GroupRecord struct {
 	Offers []Offer    `cbor:"8,keyasint,omitempty"`
 	// Terms are the group's other settings that should match on all hosts.
 	Terms map[string]string `cbor:"9,keyasint,omitempty"`
+	// Pool says that the host ranks by Endpoints in this group. Earlier releases do not.
+	Pool bool `cbor:"10,keyasint,omitempty"`
+	// Endpoints are the addresses that work only on some hosts, of which this is one.
+	Endpoints Set `cbor:"11,keyasint,omitzero"`
 }
 
 // Offer is the part of a group's addresses that a host would put on one link.

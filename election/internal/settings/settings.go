@@ -32,6 +32,7 @@ type Group struct {
 	Preempt   time.Duration
 	Checked   bool // it has checks, so a Checked event will follow
 	Release   bool // if_all_fail: release
+	Pool      bool // its addresses follow the hosts' endpoints. Its mode is spread, or host.
 	Terms     map[string]string
 }
 

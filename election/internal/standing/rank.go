@@ -55,6 +55,8 @@ type ReasonToLeave struct {
 	Why    record.Cause
 	Forced bool        // it leaves even with no successor
 	Worst  record.Tier // the worst successor that will do
+	// NeedsEndpoint says that only a successor with an endpoint for the address will do.
+	NeedsEndpoint bool
 }
 
 // ReasonToLeave judges an address that this host holds. healthyElsewhere says that
@@ -92,7 +94,7 @@ func (s *Standing) ReasonToLeave(e *catalog.Entry, healthyElsewhere bool) Reason
 	case code == record.Unhealthy && e.Group.Release:
 		return must(code)
 	case code == record.Unhealthy:
-		return ReasonToLeave{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped}
+		return ReasonToLeave{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped, NeedsEndpoint: r.Endpoints.Contains(e.Addr)}
 	}
 	return ReasonToLeave{}
 }

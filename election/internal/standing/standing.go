@@ -43,9 +43,10 @@ type Standing struct {
 	catalog *catalog.Catalog
 	life    *life.Life
 
-	memory   Memory
-	groups   map[string]*group
-	refusals map[*catalog.Entry]*refusal
+	memory    Memory
+	groups    map[string]*group
+	refusals  map[*catalog.Entry]*refusal
+	endpoints endpoints
 
 	// The last assessment, and when it no longer holds.
 	locations catalog.Column[medium.Location]
@@ -168,6 +169,7 @@ func (s *Standing) Assess(locations medium.Locations) (changed bool) {
 		g := s.groups[spec.Name]
 		g.record = &records[i]
 		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Priority: g.Priority, Terms: g.Terms, Last: s.last(g)}
+		g.record.Pool, g.record.Endpoints = g.Pool, s.readyIn(g)
 		for _, e := range g.Entries {
 			s.applyRefusal(e)
 			addOffer(g.record, e.Addr, s.Location(e))

@@ -1,0 +1,92 @@
+package explain
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/config"
+	"vipd/internal/kube"
+	"vipd/internal/settings"
+	"vipd/internal/snapshot"
+)
+
+// restartTime is how long a silent member may be only restarting.
+const restartTime = 2 * time.Second
+
+// Pools is what vipd-kube may give to Services. It is nil while this host starts or stops.
+func Pools(snap *snapshot.Snapshot) *kube.Cluster {
+	if snap.Self().Phase != election.Running {
+		return nil
+	}
+	var own []netip.Addr
+	for i, m := range snap.Members {
+		if m.Record != nil {
+			own = append(own, snapshot.Reachable(m.ID.Addr(), snap.LinkAddrs(i))...)
+		}
+	}
+	c := &kube.Cluster{Own: kube.Addresses{Set: election.NewSet(own...)}, GossipPort: snap.Config.Cluster.Port}
+	for i, g := range snap.Config.Groups {
+		if g.Kubernetes {
+			c.Pools = append(c.Pools, pool(snap, i, g))
+		}
+	}
+	return c
+}
+
+func pool(snap *snapshot.Snapshot, index int, g config.Group) kube.Pool {
+	var all, held []netip.Addr
+	for _, a := range snap.Groups[index].Addresses {
+		// Another program's address stays: that may be the balancer which vipd replaces.
+		if a.Barred.Code != election.Reserved && a.Barred.Code != election.OwnAddress {
+			all = append(all, a.Addr)
+		}
+		if a.Holder >= 0 {
+			held = append(held, a.Addr)
+		}
+	}
+	p := kube.Pool{
+		Name: g.Name, OnHosts: g.Mode == config.Host, NoHost: noHost(snap, index),
+		Addresses: kube.Addresses{Set: election.NewSet(all...)}, Held: kube.Addresses{Set: election.NewSet(held...)},
+	}
+	for i, m := range snap.Members {
+		if p.OnHosts && snap.Selects(i, g.Name) {
+			p.Hosts = append(p.Hosts, kube.Host{
+				Node: settings.NodeName(m.Record, g.Name), Addresses: snap.OwnAddrs(i), State: hostState(snap, i, g),
+			})
+		}
+	}
+	return p
+}
+
+func hostState(snap *snapshot.Snapshot, member int, g config.Group) kube.HostState {
+	m, service := snap.Members[member], snap.Service(member, g)
+	mayBeRestarting := m.State == election.Silent && m.Quiet < restartTime
+	switch {
+	case service == snapshot.ServiceUp && snap.HostUp(member):
+		return kube.Up
+	case service != snapshot.ServiceDown && (snap.HostUp(member) || mayBeRestarting):
+		return kube.Unsure
+	}
+	return kube.Down
+}
+
+// noHost says what is against the members, or returns "" if one can serve the group.
+func noHost(snap *snapshot.Snapshot, index int) string {
+	const most = 5
+	g := snap.Groups[index]
+	var against []string
+	for i := range snap.Members {
+		st := standing(snap, i, index, netip.Addr{})
+		if st.Eligible && (g.Mode != election.OwnHost || snap.Serves(i, g.Name)) {
+			return ""
+		}
+		against = append(against, st.Name+": "+st.Text)
+	}
+	if slices.Sort(against); len(against) > most {
+		against = append(against[:most], "and more")
+	}
+	return strings.Join(against, "; ")
+}

@@ -1,0 +1,76 @@
+package kube
+
+import (
+	"encoding/json"
+	"net/netip"
+
+	"vipd/election"
+)
+
+// Reply answers a Report.
+type Reply struct {
+	// Run tells one run of the daemon from the next, which may have lost its facts.
+	Run uint64 `json:"run"`
+	// Settings changes when a reload changes what vipd-kube takes from the file.
+	Settings string `json:"settings"`
+	// Cluster is nil while the daemon does not know the members yet.
+	Cluster *Cluster `json:"cluster,omitempty"`
+}
+
+// Cluster is what the daemon has to offer.
+type Cluster struct {
+	Pools      []Pool    `json:"pools"` // sorted by name
+	Own        Addresses `json:"own"`   // the members' own addresses
+	GossipPort uint16    `json:"gossip_port"`
+}
+
+// Pool is a group with kubernetes: true.
+type Pool struct {
+	Name string `json:"name"`
+	// Addresses are all that a host could hold, and Held are those that one does.
+	Addresses Addresses `json:"addresses"`
+	Held      Addresses `json:"held"`
+	// OnHosts is mode host, which has Hosts in place of addresses.
+	OnHosts bool   `json:"on_hosts,omitempty"`
+	Hosts   []Host `json:"hosts,omitempty"`
+	// NoHost says what is against each member, if none can serve the pool.
+	NoHost string `json:"no_host,omitempty"`
+}
+
+// Host is a member that a pool of mode host selects.
+type Host struct {
+	Node      string       `json:"node"`
+	Addresses []netip.Addr `json:"addresses"` // at most one of each family
+	State     HostState    `json:"state"`
+}
+
+// HostState says whether clients should be sent to a host.
+type HostState string
+
+// The states.
+const (
+	Up     HostState = "up"
+	Down   HostState = "down"
+	Unsure HostState = "unsure" // as while its daemon restarts: it stays as it was
+)
+
+// Addresses is a set whose JSON is short for a range of any length.
+type Addresses struct{ election.Set }
+
+// MarshalJSON writes the set's binary form in base64.
+func (a Addresses) MarshalJSON() ([]byte, error) {
+	data, err := a.MarshalBinary()
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(data)
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (a *Addresses) UnmarshalJSON(text []byte) error {
+	var data []byte
+	if err := json.Unmarshal(text, &data); err != nil {
+		return err
+	}
+	return a.UnmarshalBinary(data)
+}
