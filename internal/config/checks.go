@@ -58,7 +58,7 @@ func (r *report) check(v *value, port *Port) Check {
 	case c.Kind == CheckLink:
 		c.Target = r.name(target, linkName)
 	}
-	for _, key := range []string{"status", "ca_file", "server_name", "insecure"} {
+	for _, key := range httpKeys {
 		if f.get(key) != nil {
 			r.fail(f.get(key), "delete it", "is only for an http check")
 		}
@@ -100,6 +100,9 @@ func (r *report) httpCheck(c *Check, f fields, ofBackend bool) {
 		r.warn(f.get("ca_file"), "has no effect with insecure: true")
 	}
 	wantsTLS := c.CAFile != "" || c.Insecure
+	r.credentialFiles(c, f)
+	c.Headers = r.headers(f.get("headers"))
+	c.Body = r.body(f.get("body"))
 
 	v := f.get("http")
 	text, ok := r.text(v)
@@ -111,7 +114,7 @@ func (r *report) httpCheck(c *Check, f fields, ofBackend bool) {
 		hint = "leave the host out, as in /healthz, :8080/healthz or https:///healthz"
 		switch {
 		case text[0] != '/' && text[0] != ':':
-		case wantsTLS || c.ServerName != "":
+		case wantsTLS || c.ServerName != "" || c.CertFile != "":
 			text = "https://" + text
 		default:
 			text = "http://" + text
@@ -133,10 +136,26 @@ func (r *report) httpCheck(c *Check, f fields, ofBackend bool) {
 	case u.Scheme == "http" && wantsTLS:
 		r.warn(v, "the URL is not https, so ca_file and insecure have no effect")
 	}
+	r.checkCredentials(c, f, u)
 	if ofBackend && u.Path == "" {
 		u.Path = "/"
 	}
 	c.Target = u.String()
+}
+
+// body keeps spaces and punctuation, which are part of the text to look for.
+func (r *report) body(v *value) string {
+	if !r.is(v, scalarKind, `give one text, and put single quotes around JSON: '"status":"ok"'`) {
+		return ""
+	}
+	text := strings.TrimRight(v.text, "\n") // YAML ends a block of text with one
+	switch {
+	case strings.TrimSpace(text) == "":
+		r.fail(v, "give it a value or delete the line", "is empty")
+	case len(text) > MaxBody:
+		r.fail(v, "give a part of it", "is longer than the %d KiB that a check reads", MaxBody>>10)
+	}
+	return text
 }
 
 var statusCodes = regexp.MustCompile(`^(?:([1-5])[xX]{2}|([1-5][0-9]{2})(?: *- *([1-5][0-9]{2}))?)$`)

@@ -182,7 +182,18 @@ type Check struct {
 	CAFile     string
 	ServerName string
 	Insecure   bool
+
+	// The check reads these files when it runs, so they need not exist yet.
+	CertFile  string
+	KeyFile   string // empty where CertFile has the key too
+	TokenFile string
+
+	Headers map[string]Secret // by canonical name, such as Host or X-Api-Key
+	Body    string            // text that the answer must contain
 }
+
+// MaxBody is how many bytes of an answer's body an http check reads.
+const MaxBody = 64 << 10
 
 // Protocol is a transport protocol.
 type Protocol string

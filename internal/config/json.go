@@ -101,6 +101,12 @@ type (
 		CAFile     string  `json:"ca_file,omitempty"`
 		ServerName string  `json:"server_name,omitempty"`
 		Insecure   bool    `json:"insecure,omitempty"`
+
+		CertFile  string            `json:"cert_file,omitempty"`
+		KeyFile   string            `json:"key_file,omitempty"`
+		TokenFile string            `json:"token_file,omitempty"`
+		Headers   map[string]Secret `json:"headers,omitempty"`
+		Body      string            `json:"body,omitempty"`
 	}
 	portJSON struct {
 		Port        uint16   `json:"port"`
@@ -123,7 +129,7 @@ type (
 )
 
 // JSON returns the settings in effect under the file's own keys, with the
-// cluster's keys hidden.
+// cluster's keys and the values of headers hidden.
 func (c *Config) JSON() ([]byte, error) {
 	var out bytes.Buffer
 	enc := json.NewEncoder(&out)
@@ -225,6 +231,7 @@ func (c Check) view() checkJSON {
 		Exec:     c.Command,
 		Interval: formatDuration(c.Interval), Timeout: formatDuration(c.Timeout), Rise: c.Rise, Fall: c.Fall,
 		Status: c.Status, CAFile: c.CAFile, ServerName: c.ServerName, Insecure: c.Insecure,
+		CertFile: c.CertFile, KeyFile: c.KeyFile, TokenFile: c.TokenFile, Headers: c.Headers, Body: c.Body,
 	}
 	switch c.Kind {
 	case CheckTCP:

@@ -103,7 +103,7 @@ func loadExample(t *testing.T, text string) {
 		return
 	}
 	must(t, schemaError(t, text))
-	hasKey := regexp.MustCompile(`\bkey(_file)?:`).MatchString(text)
+	hasKey := regexp.MustCompile(`(?s)\bcluster:.*\bkey(_file)?:`).MatchString(text)
 	if hasKey && strings.Contains(text, "groups:") {
 		mustParse(t, text)
 		return

@@ -26,10 +26,10 @@ var (
 		"checks", "if_all_fail", "on_acquire", "on_release", "egress", "ports", "kubernetes",
 	}}
 	addressShape = shape{"in an entry of addresses", []string{"address", "interface"}}
-	checkShape   = shape{"in a check", []string{
+	httpKeys     = []string{"status", "ca_file", "server_name", "insecure", "cert_file", "key_file", "token_file", "headers", "body"}
+	checkShape   = shape{"in a check", append([]string{
 		"tcp", "http", "exec", "systemd", "link", "interval", "timeout", "rise", "fall",
-		"status", "ca_file", "server_name", "insecure",
-	}}
+	}, httpKeys...)}
 	portShape    = shape{"in an entry of ports", []string{"port", "protocol", "backends", "scheduler", "check", "persistence", "forward"}}
 	membersShape = shape{"under backends", []string{"role", "nodes", "selector", "port"}}
 	backendShape = shape{"in an entry of backends", []string{"address", "port", "weight"}}
@@ -44,11 +44,14 @@ var (
 var otherWords = map[string][]string{
 	"vip": {"addresses"}, "vips": {"addresses"}, "ip": {"addresses", "address"}, "ips": {"addresses"},
 	"virtualipaddress": {"addresses"}, "cidr": {"addresses"}, "range": {"addresses"}, "address": {"addresses", "bind", "listen"},
-	"secret": {"key"}, "password": {"key"}, "token": {"key"}, "encrypt": {"key"},
+	"secret": {"key"}, "password": {"key"}, "token": {"key", "token_file"}, "encrypt": {"key"},
 	"join": {"peers"}, "seeds": {"peers"}, "members": {"peers", "nodes"}, "hosts": {"peers", "nodes"},
 	"hostname": {"name"}, "tags": {"labels"}, "labels": {"selector"}, "nodeselector": {"selector"},
 	"dev": {"interface"}, "device": {"interface"}, "iface": {"interface"}, "interface": {"bind"},
 	"https": {"http"}, "url": {"http"}, "script": {"exec"}, "command": {"exec"}, "unit": {"systemd"},
+	"cert": {"cert_file"}, "certificate": {"cert_file"}, "clientcert": {"cert_file"}, "clientcertificate": {"cert_file"},
+	"key": {"key_file"}, "clientkey": {"key_file"}, "bearertoken": {"token_file"}, "bearertokenfile": {"token_file"},
+	"httpheaders": {"headers"}, "expect": {"body"}, "contains": {"body"},
 	"healthcheck": {"checks", "check"}, "healthchecks": {"checks"}, "notify": {"on_acquire"},
 	"algorithm": {"scheduler"}, "lbalgo": {"scheduler"}, "proto": {"protocol"}, "servers": {"backends"},
 	"k8s": {"kubernetes"}, "kube": {"kubernetes"}, "loadbalancerclass": {"class"}, "nodename": {"node"},

@@ -107,7 +107,11 @@ func (b *builder) build(n *yaml.Node, path string, depth int) *value {
 		v = b.build(n.Alias, path, depth+1)
 		v.line = n.Line
 	case !slices.Contains(standardTags, n.Tag):
-		b.fail(v, `put quotes around a value that starts with "!"`, "YAML reads %s as a tag, and vipd has none", quote(n.Tag))
+		tag := quote(n.Tag)
+		if strings.Contains(strings.ToLower(path), ".headers.") {
+			tag = "the value" // which may be a secret
+		}
+		b.fail(v, `put quotes around a value that starts with "!"`, "YAML reads %s as a tag, and vipd has none", tag)
 	case n.Kind == yaml.SequenceNode:
 		v.kind = listKind
 		for _, item := range n.Content {

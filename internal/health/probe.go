@@ -31,15 +31,16 @@ type probe func(context.Context) error
 
 // newProbe returns the check's probe. What it keeps between runs ends with life.
 func newProbe(life context.Context, check config.Check) probe {
-	if check.Kind == config.CheckSystemd {
+	switch check.Kind {
+	case config.CheckSystemd:
 		return newUnitProbe(life, check.Target, dialSystemd)
+	case config.CheckHTTP:
+		return (&httpProbe{check: check}).run
 	}
 	return func(ctx context.Context) error {
 		switch check.Kind {
 		case config.CheckTCP:
 			return probeTCP(ctx, check.Target)
-		case config.CheckHTTP:
-			return probeHTTP(ctx, check)
 		case config.CheckExec:
 			return probeExec(ctx, check)
 		case config.CheckLink:
