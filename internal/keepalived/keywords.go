@@ -97,10 +97,10 @@ var instead = func() map[string]string {
 		{"uthreshold lthreshold", "vipd sets no connection limits. Limit them on the backend."},
 		{"ops flag-1 flag-2 flag-3 sh-port sh-fallback mh-port mh-fallback persistence_engine persistence_granularity",
 			"vipd has no such setting. Check that the plain scheduler, with `persistence` by client address, is enough."},
-		{"digest regex", "vipd looks only at the status code. To test the body, use an exec check with curl and $VIPD_BACKEND_ADDRESS."},
+		{"digest regex", "vipd has no digest or pattern. Give the check a `body`: plain text that the answer must contain. For more, use an exec check with curl and $VIPD_BACKEND_ADDRESS."},
 		{"bindto bind_if bind_port fwmark", "Checks leave by the host's ordinary route. For anything else, use an exec check."},
 		{"misc_dynamic", "Weights are fixed, and any exit status but 0 is a failure. Make the script exit 0 when the backend is healthy."},
-		{"SSL", "Give each https check a ca_file. For a client certificate, use an exec check with curl."},
+		{"SSL", "Give each https check a ca_file. For a client certificate, give it cert_file and key_file, with a key that has no password."},
 	} {
 		for key := range strings.FieldsSeq(row[0]) {
 			m[key] = row[1]
