@@ -16,9 +16,14 @@ import (
 // restartTime is how long a silent member may be only restarting.
 const restartTime = 2 * time.Second
 
-// Pools is what vipd-kube may give to Services. It is nil while this host starts or stops.
+// Pools is what vipd-kube may give to Services. It is nil where vipd-kube should leave that
+// to another host: while this one starts or stops, or is yet to get a file with the pools.
 func Pools(snap *snapshot.Snapshot) *kube.Cluster {
-	if snap.Self().Phase != election.Running {
+	hasPool := func(m election.MemberView) bool {
+		return m.State == election.Alive && slices.ContainsFunc(m.Record.Groups, func(g election.GroupRecord) bool { return g.Pool })
+	}
+	behind := !snap.Config.HasPools() && slices.ContainsFunc(snap.Members, hasPool)
+	if snap.Self().Phase != election.Running || behind {
 		return nil
 	}
 	var own []netip.Addr

@@ -13,7 +13,7 @@ type Reply struct {
 	Run uint64 `json:"run"`
 	// Settings changes when a reload changes what vipd-kube takes from the file.
 	Settings string `json:"settings"`
-	// Cluster is nil while the daemon does not know the members yet.
+	// Cluster is nil while another host knows the pools better.
 	Cluster *Cluster `json:"cluster,omitempty"`
 }
 

@@ -36,6 +36,11 @@ groups:
 	if !maps.Equal(db.Terms, want) || len(web.Terms) > 0 {
 		t.Errorf("got the terms %v and %v", db.Terms, web.Terms)
 	}
+	want["kubernetes"], want["kubernetes.class"] = "true", "example.com/a"
+	cfg.Groups[0].Kubernetes, cfg.Kubernetes.Class = true, "example.com/a"
+	if pool := From(cfg, "", kube.Node{}).Groups[0].Terms; pool["kubernetes"] != "true" || pool["kubernetes.class"] != "example.com/a" {
+		t.Errorf("a pool has the terms %v", pool)
+	}
 	if !slices.Equal(slices.Sorted(maps.Keys(want)), slices.Sorted(slices.Values(TermKeys))) {
 		t.Errorf("the keys that are compared are %v", TermKeys)
 	}
