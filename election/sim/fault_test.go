@@ -28,6 +28,8 @@ func (w *world) schedule(f *fault) {
 			w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
 		} else if f.kind == "power" || f.kind == "crash" || f.kind == "stop" {
 			w.start(h)
+		} else if f.kind == "pods" {
+			w.podsMoved()
 		}
 	})
 }
@@ -52,6 +54,8 @@ func (w *world) strike(f *fault) {
 		w.deliver(h, election.Stop{})
 	case "drain":
 		w.deliver(h, election.Drain{On: true})
+	case "pods":
+		w.podsMoved()
 	case "remove":
 		a := w.vips[f.b%len(w.vips)]
 		w.drop(h, a, "is removed by an operator")

@@ -325,7 +325,7 @@ func (w *world) wrong() string {
 	case w.mode == election.PerNode && (total != len(count) || total != min(candidates, w.addresses)):
 		return fmt.Sprintf("%d of %d hosts have %d per-node addresses", len(count), candidates, total)
 	}
-	return ""
+	return w.offItsPods()
 }
 
 // gossips reports whether no fault of h's own keeps messages from it.

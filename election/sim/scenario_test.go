@@ -29,6 +29,7 @@ type scenario struct {
 	release bool // if_all_fail: release, in the main group
 	wiring  wiring
 	talks   bool // a client uses the addresses, so their holders know it
+	pool    bool // the main group follows its endpoints
 }
 
 // layout says which addresses are on a second link. With none, there is no such link.
@@ -174,6 +175,7 @@ func (s scenario) file(h, variant int) election.Settings {
 			main.Mode = election.Together
 		}
 	}
+	main.Pool = s.pool && main.Mode == election.Spread
 	return election.Settings{
 		Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Rate: s.rate,
 		Groups: []election.Group{extra, main},

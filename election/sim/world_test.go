@@ -177,7 +177,7 @@ func (w *world) start(h *node) {
 	h.daemon, h.born, h.inbox, h.seen = election.New(0, s), w.now, nil, make([]time.Duration, w.hosts)
 	h.keeper, h.transport = keeper{}, transport{}
 	w.started(h)
-	w.deliver(h, election.ChecksBegun{UnjudgedRuns: h.unjudgedRuns}, election.Drain{On: w.suffers(h, "drain")})
+	w.deliver(h, election.ChecksBegun{UnjudgedRuns: h.unjudgedRuns}, election.Drain{On: w.suffers(h, "drain")}, w.endpoints(h))
 	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
 	w.later(h, 5*time.Millisecond, nil, func() { w.gossipTick(h) })
 }
