@@ -179,7 +179,7 @@ func (l *leader) setStatus(ctx context.Context, s *api.Service, status assign.St
 	case err != nil:
 	case status.Reason.Troubled():
 		l.log.Warn("cannot serve", "service", s.Name, "reason", status.Reason, "cause", status.Message)
-	default:
+	case status.Reason.Served():
 		l.log.Info("assigned", "service", s.Name, "addresses", status.Addresses)
 	}
 	return version, err

@@ -43,6 +43,8 @@ func Pools(snap *snapshot.Snapshot) *kube.Cluster {
 
 func pool(snap *snapshot.Snapshot, index int, g config.Group) kube.Pool {
 	var all, held []netip.Addr
+	var placing bool
+	vacant, limit := vacanciesOf(snap, snap.Groups[index]), placingTime(snap)
 	for _, a := range snap.Groups[index].Addresses {
 		// Another program's address stays: that may be the balancer which vipd replaces.
 		if a.Barred.Code != election.Reserved && a.Barred.Code != election.OwnAddress {
@@ -50,10 +52,12 @@ func pool(snap *snapshot.Snapshot, index int, g config.Group) kube.Pool {
 		}
 		if a.Holder >= 0 {
 			held = append(held, a.Addr)
+		} else if _, blocked := obstacleTo(snap, a); !blocked && a.Vacant <= limit {
+			placing = placing || vacant.hasTaker(a.Addr)
 		}
 	}
 	p := kube.Pool{
-		Name: g.Name, OnHosts: g.Mode == config.Host, NoHost: noHost(snap, index),
+		Name: g.Name, OnHosts: g.Mode == config.Host, NoHost: noHost(snap, index), Placing: placing,
 		Addresses: kube.Addresses{Set: election.NewSet(all...)}, Held: kube.Addresses{Set: election.NewSet(held...)},
 	}
 	for i, m := range snap.Members {

@@ -30,6 +30,8 @@ type Pool struct {
 	// Addresses are all that a host could hold, and Held are those that one does.
 	Addresses Addresses `json:"addresses"`
 	Held      Addresses `json:"held"`
+	// Placing says that a host is about to take some of the others.
+	Placing bool `json:"placing,omitempty"`
 	// OnHosts is mode host, which has Hosts in place of addresses.
 	OnHosts bool   `json:"on_hosts,omitempty"`
 	Hosts   []Host `json:"hosts,omitempty"`

@@ -69,7 +69,7 @@ func (c *Client) SetStatus(ctx context.Context, s *Service, status assign.Status
 func (c *Client) Touch(ctx context.Context, s *Service) (Version, error) {
 	status := s.Status
 	if status.Reason == "" {
-		status.Reason, status.Message = assign.Assigning, "vipd-kube is choosing its address."
+		status = assign.Undecided()
 	}
 	// The API server drops a write that changes nothing, and keeps this time in whole seconds.
 	since := time.Now()

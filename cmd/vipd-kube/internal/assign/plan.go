@@ -122,7 +122,7 @@ func (p *planner) decide(s *Service) Status {
 	default:
 		status = p.fromPools(s, pools)
 	}
-	if status.Reason.Troubled() {
+	if !status.Reason.Served() {
 		status.Addresses = p.kept[s]
 	}
 	return status

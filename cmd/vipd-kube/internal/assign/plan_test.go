@@ -88,6 +88,7 @@ func TestPlan(t *testing.T) {
 	a, b, dual := poolOf("a", "100 101"), poolOf("b", "110 111"), poolOf("dual", "120 ::120")
 	hostless, strangers := poolOf("a", "100"), poolOf("a", "100 101")
 	hostless.Held, hostless.NoHost, strangers.Held = set(""), "w1: drained", set("101")
+	placing := kube.Pool{Name: "a", Addresses: set("100 101 ::100"), Held: set("100"), Placing: true}
 	up, kubeVIP := hostPool(kube.Up, kube.Up), note("kube-vip.io/loadbalancerIPs", "192.0.2.101")
 	byIP := note("loadBalancerIP", "192.0.2.101")
 
@@ -108,6 +109,7 @@ func TestPlan(t *testing.T) {
 		{"no host takes nothing away", pools{hostless}, services{service(has("100"))}, "100"},
 		{"a pool with no host is passed over", pools{hostless, b}, services{service(), service(), service()}, "110; 111; NoHost"},
 		{"an address that nobody holds", pools{strangers}, services{service(), service()}, "101; NoHost"},
+		{"a pool that is being placed", pools{placing}, services{service(both, has("100")), service()}, "100; "},
 
 		{"fixed before any", pools{a}, services{service(), service(fixed("100"))}, "101; 100"},
 		{"fixed and taken", pools{a}, services{service(fixed("100"), port(81)), service(has("100"))}, "AddressTaken; 100"},

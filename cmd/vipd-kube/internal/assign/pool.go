@@ -97,6 +97,8 @@ func (p *planner) pick(s *Service, o *pool, f Family) (netip.Addr, Status) {
 		return netip.Addr{}, trouble(PoolFull, "The pool %s is full: it does not have %s. Add addresses to that group in vipd's file, or delete a Service.", o.Name, s.needs())
 	case o.NoHost != "":
 		return netip.Addr{}, o.noHost()
+	case i < 0 && o.Placing:
+		return netip.Addr{}, Undecided()
 	case i < 0:
 		return netip.Addr{}, trouble(NoHost, "No host holds a free %s address of the pool %s. See vipd why %[2]s for the cause.", f, o.Name)
 	default:

@@ -114,6 +114,11 @@ func (r Reason) Served() bool { return r == Assigned || r == HostAddresses }
 // Troubled reports whether the Service needs the user's help.
 func (r Reason) Troubled() bool { return r != "" && r != Assigning && !r.Served() }
 
+// Undecided is the status of a Service that must wait a moment.
+func Undecided() Status {
+	return Status{Reason: Assigning, Message: "vipd-kube is choosing its address."}
+}
+
 // trouble is a status with only a cause, and its cure.
 func trouble(reason Reason, format string, args ...any) Status {
 	return Status{Reason: reason, Message: fmt.Sprintf(format, args...)}
