@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"sync"
@@ -25,11 +24,10 @@ type companion struct {
 	run      uint64
 	inputs   *inputs
 	problems *problem.Board
-
-	// factsMu is held while the facts are replaced and stored.
-	factsMu sync.Mutex
+	unsaved  chan struct{} // has a signal when the facts are to be stored
 
 	mu       sync.Mutex
+	newest   time.Duration // of the reports
 	calledAt time.Time
 	troubles []string
 }
@@ -38,26 +36,40 @@ func newCompanion(dir string, in *inputs, problems *problem.Board) *companion {
 	facts, err := state.LoadFacts(dir)
 	problems.Set(problem.KubernetesNotStored, err)
 	in.kube.Store(&facts)
-	return &companion{dir: dir, run: rand.Uint64(), inputs: in, problems: problems, calledAt: time.Now()}
+	return &companion{dir: dir, run: rand.Uint64(), inputs: in, problems: problems, unsaved: make(chan struct{}, 1), calledAt: time.Now()}
 }
 
 func (c *companion) hear(report kube.Report) {
 	c.mu.Lock()
-	c.calledAt, c.troubles = time.Now(), report.Troubles
-	c.mu.Unlock()
-
-	c.factsMu.Lock()
-	defer c.factsMu.Unlock()
+	defer c.mu.Unlock()
+	if report.Sent < c.newest {
+		return
+	}
+	c.newest, c.calledAt, c.troubles = report.Sent, time.Now(), report.Troubles
 	old := c.inputs.kube.Load()
 	next := old.After(report)
-	changed := !reflect.DeepEqual(next, *old)
-	if changed {
+	if !reflect.DeepEqual(next, *old) {
 		c.inputs.kube.Store(&next)
 		c.inputs.wakeLoop()
+		signal(c.unsaved)
+	} else if next.Node.Name != "" && c.problems.Err(problem.KubernetesNotStored) != nil {
+		signal(c.unsaved)
 	}
-	unsaved := next.Node.Name != "" && c.problems.Err(problem.KubernetesNotStored) != nil
-	if changed || unsaved {
-		c.problems.Set(problem.KubernetesNotStored, state.SaveFacts(c.dir, next))
+}
+
+// store runs beside the calls, so that a slow disk delays no move.
+func (c *companion) store(ctx context.Context) error {
+	save := func() { c.problems.Set(problem.KubernetesNotStored, state.SaveFacts(c.dir, *c.inputs.kube.Load())) }
+	for {
+		select {
+		case <-c.unsaved:
+			save()
+		case <-ctx.Done():
+			if len(c.unsaved) > 0 {
+				save()
+			}
+			return nil
+		}
 	}
 }
 
@@ -76,8 +88,7 @@ func (d *daemon) answerCompanion(ctx context.Context, s *session, report *kube.R
 		return kube.Reply{}, errors.New("the request has no report")
 	}
 	d.companion.hear(*report)
-	cfg := d.inputs.cfg.Load()
-	reply := kube.Reply{Run: d.companion.run, Settings: fmt.Sprint(cfg.Kubernetes, cfg.LogLevel)}
+	reply := kube.Reply{Run: d.companion.run, Settings: kube.SettingsOf(d.inputs.cfg.Load())}
 	if s == nil {
 		return reply, nil
 	}
@@ -85,6 +96,6 @@ func (d *daemon) answerCompanion(ctx context.Context, s *session, report *kube.R
 	if err != nil {
 		return reply, err
 	}
-	reply.Cluster = explain.Pools(snap)
+	reply.Cluster, reply.Conflict = explain.Pools(snap)
 	return reply, nil
 }

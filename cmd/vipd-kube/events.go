@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"vipd/cmd/vipd-kube/internal/api"
+	"vipd/cmd/vipd-kube/internal/assign"
 )
 
 const (
@@ -41,7 +42,8 @@ func (s *session) announceOnce(ctx context.Context, view *api.View, before map[s
 		if !service.Ours || !wasTroubled && !status.Reason.Troubled() {
 			continue
 		}
-		if due := status.Message != last.message || time.Since(last.at) > repeatAfter; !due {
+		due := status.Message != last.message || time.Since(last.at) > repeatAfter
+		if !due || status.Reason == assign.Assigning {
 			warned[service.ID()] = last
 		} else if err := s.api.Announce(ctx, service); err != nil {
 			s.log.Debug("cannot make an Event", "service", service.Name, "error", err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"vipd/cmd/vipd-kube/internal/api"
 	"vipd/cmd/vipd-kube/internal/assign"
+	"vipd/internal/kube"
 )
 
 // No two Services may get one address, but a leader can be paused for any time between its
@@ -18,14 +20,15 @@ import (
 //  1. A write names the version of the Service that was read.
 //  2. A leader sees that it still has the Lease after it has read, and before it writes.
 //     So all its writes name versions from before the next leader's time.
-//  3. A new leader first changes each Service that could still be given an address, and then
+//  3. A new leader first changes each Service that is open to a new address, and then
 //     reads again. So an old write has either been seen, or will fail.
 //
 // A write of its own that ends in doubt is just like an old leader's, so it starts over.
 
 const (
-	writers    = 8 // at once
-	retryPause = time.Second
+	writers      = 8 // at once
+	retryPause   = time.Second
+	longestPause = 8 * time.Second // taking over lists all Services
 	// watchLag is how long the watch may take to show what has been written.
 	watchLag = 10 * time.Second
 )
@@ -44,15 +47,15 @@ type leader struct {
 type write func(context.Context) (api.Version, error)
 
 func (l *leader) run(ctx context.Context) {
-	for ctx.Err() == nil {
+	for pause := retryPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		err := l.takeOver(ctx)
 		for err == nil {
-			err = l.serve(ctx)
+			pause, err = retryPause, l.serve(ctx)
 		}
 		if ctx.Err() == nil && !errors.Is(err, api.ErrDeposed) {
 			l.leaderTrouble.Store(new(err.Error()))
 		}
-		await(ctx, nil, retryPause)
+		await(ctx, nil, pause)
 	}
 }
 
@@ -64,22 +67,21 @@ func (l *leader) takeOver(ctx context.Context) (err error) {
 	if l.floor, err = l.api.Latest(ctx); err != nil {
 		return err
 	}
-	services, decisions, err := l.plan(ctx)
+	view, err := l.view(ctx)
 	if err != nil {
 		return err
 	}
 	var writes []write
-	for _, d := range decisions {
-		if d.Open() {
-			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.api.Touch(ctx, services[d.Service]) })
+	for _, s := range view.Services {
+		if s.Ours && s.Open() {
+			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.api.Touch(ctx, s) })
 		}
 	}
 	if writes == nil {
 		return nil
 	}
-	// The old leader's write to a Service that we may not write to is refused as well.
-	if _, err := l.write(ctx, writes); err != nil {
-		return err
+	if refusal, err := l.write(ctx, writes); err != nil || refusal != nil {
+		return cmp.Or(err, refusal)
 	}
 	l.floor, err = l.api.Latest(ctx) // a Service that had changed may show the old leader's write
 	return err
@@ -88,22 +90,15 @@ func (l *leader) takeOver(ctx context.Context) (err error) {
 // serve makes the writes that are due, and waits until more may be.
 func (l *leader) serve(ctx context.Context) error {
 	changed := l.changes.next()
-	services, decisions, err := l.plan(ctx)
+	view, err := l.view(ctx)
 	if err != nil {
 		return err
 	}
-	var writes []write
-	for _, d := range decisions {
-		if !d.Status.Equal(d.Service.Status) {
-			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.setStatus(ctx, services[d.Service], d.Status) })
-		}
+	cluster := l.cluster.Load()
+	if cluster == nil {
+		return api.ErrDeposed // it is about to resign
 	}
-	for _, s := range services {
-		if s.Untidy {
-			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.api.Tidy(ctx, s) })
-		}
-	}
-	refusal, err := l.write(ctx, writes)
+	refusal, err := l.write(ctx, l.plan(cluster, view))
 	if err != nil {
 		return err
 	}
@@ -117,25 +112,32 @@ func (l *leader) serve(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// plan waits until the watch has reached the floor, and decides on every Service.
-func (l *leader) plan(ctx context.Context) (map[*assign.Service]*api.Service, []assign.Decision, error) {
+// view waits until the watch has reached the floor.
+func (l *leader) view(ctx context.Context) (*api.View, error) {
 	view := l.api.View()
 	// Not by l.changes, which is silent about the Services that do not concern us.
 	for deadline := time.Now().Add(watchLag); view.Version.Before(l.floor); view = l.api.View() {
 		if await(ctx, nil, gatherTime); ctx.Err() != nil || time.Now().After(deadline) {
-			return nil, nil, errWatchBehind
+			return nil, errWatchBehind
 		}
 	}
-	cluster := l.cluster.Load()
-	if cluster == nil {
-		return nil, nil, api.ErrDeposed // it is about to resign
-	}
+	return view, nil
+}
+
+func (l *leader) plan(cluster *kube.Cluster, view *api.View) (writes []write) {
 	sources := make(map[*assign.Service]*api.Service, len(view.Services))
 	services := make([]*assign.Service, len(view.Services))
 	for i, s := range view.Services {
-		services[i], sources[&s.Service] = &s.Service, s
+		if services[i], sources[&s.Service] = &s.Service, s; s.Untidy {
+			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.api.Tidy(ctx, s) })
+		}
 	}
-	return sources, assign.Plan(cluster, services, view.HasEndpoint), nil
+	for _, d := range assign.Plan(cluster, services, view.HasEndpoint) {
+		if !d.Status.Equal(d.Service.Status) {
+			writes = append(writes, func(ctx context.Context) (api.Version, error) { return l.setStatus(ctx, sources[d.Service], d.Status) })
+		}
+	}
+	return writes
 }
 
 // write is rule 2. It returns one of the refusals, if there were any. With err, some write

@@ -2,7 +2,7 @@
 // vipd's pools. It runs beside the daemon on each node, and holds no address itself.
 //
 // Each instance tells its own daemon what the API server says (reporter.go). The one that
-// has the Lease also gives out addresses (leader.go), and makes Events (events.go).
+// has the Lease also gives out addresses (campaign.go, leader.go), and makes Events (events.go).
 // docs/kubernetes.md has the rules.
 package main
 
@@ -21,6 +21,7 @@ import (
 
 	"vipd/internal/config"
 	"vipd/internal/control"
+	"vipd/internal/kube"
 	"vipd/systemd"
 )
 
@@ -103,10 +104,11 @@ func serve(cfg *config.Config, path, socket string) {
 	lastTasks.Go(func() { _ = notifier.Run(last) })
 	notifier.Ready()
 
+	daemons := kube.SettingsOf(cfg)
 	for {
 		level.Set(cfg.LogLevel)
 		log.Info("started", "node", cfg.Kubernetes.Node, "class", cfg.Kubernetes.Class, "version", version)
-		s := &session{settings: cfg.Kubernetes, socket: socket, log: log, notifier: notifier}
+		s := &session{settings: cfg.Kubernetes, daemons: &daemons, socket: socket, log: log, notifier: notifier}
 		if s.run(ctx, hangUps); ctx.Err() != nil {
 			log.Info("stopped; addresses stay as they are")
 			return

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"vipd/internal/control"
 	"vipd/internal/kube"
 	"vipd/internal/prose"
@@ -43,10 +45,14 @@ func (r *reporter) run(ctx context.Context) {
 		}
 		r.show(troubles)
 		if err == nil {
-			before := r.lastReply
-			if r.lastReply = reply; before.Settings != "" && before.Settings != reply.Settings {
+			if reply.Settings != *r.daemons {
+				*r.daemons = reply.Settings
 				return
 			}
+			if reply.Settings.Class != r.settings.Class {
+				reply.Cluster, reply.Conflict = nil, "the daemon has another kubernetes.class than the file. Run vipd reload"
+			}
+			r.lastReply = reply
 		}
 		if old := r.cluster.Swap(reply.Cluster); !reflect.DeepEqual(old, reply.Cluster) {
 			r.changes.send()
@@ -57,7 +63,7 @@ func (r *reporter) run(ctx context.Context) {
 
 // call sends only what the daemon does not have.
 func (r *reporter) call(ctx context.Context, known kube.Report, troubles []string) (kube.Reply, error) {
-	report := kube.Report{Troubles: troubles}
+	report := kube.Report{Sent: sinceBoot(), Troubles: troubles}
 	if !reflect.DeepEqual(known.Node, r.told.Node) {
 		report.Node = known.Node
 	}
@@ -71,6 +77,13 @@ func (r *reporter) call(ctx context.Context, known kube.Report, troubles []strin
 		r.told = kube.Report{}
 	}
 	return reply, err
+}
+
+// sinceBoot is a clock that all processes of the host share, and that never goes back.
+func sinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
+	return time.Duration(now.Nano())
 }
 
 // facts leaves out what the API server has not said yet, so that the daemon keeps what it has.
@@ -103,6 +116,9 @@ func (r *reporter) troubles() []string {
 		return []string{r.unusable.Error()}
 	}
 	troubles := r.api.Troubles()
+	if r.lastReply.Conflict != "" {
+		troubles = append(troubles, r.lastReply.Conflict)
+	}
 	// Any other trouble is likely to be the cause of the leader's.
 	if own := r.leaderTrouble.Load(); own != nil && troubles == nil {
 		return []string{*own}

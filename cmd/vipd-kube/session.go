@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"os"
@@ -15,12 +14,14 @@ import (
 	"vipd/systemd"
 )
 
-// kubeconfigPoll is how often the kubeconfig is read to see whether it has changed.
+// kubeconfigPoll is how often the kubeconfig is looked at for a change.
 const kubeconfigPoll = 2 * time.Second
 
 // session is vipd-kube's life with one set of settings, and one kubeconfig.
 type session struct {
 	settings config.Kubernetes
+	// daemons are the settings that the daemon last had. When they change, the file is read again.
+	daemons  *kube.Settings
 	socket   string
 	log      *slog.Logger
 	notifier *systemd.Notifier
@@ -44,7 +45,7 @@ func (s *session) run(ctx context.Context, hangUps <-chan os.Signal) {
 	defer tasks.Wait()
 	defer end()
 
-	kubeconfig, _ := os.ReadFile(s.settings.Kubeconfig) // api.New reports the error
+	kubeconfig, _ := os.Stat(s.settings.Kubeconfig) // api.New reports the error
 	if s.api, s.unusable = api.New(s.settings, "vipd-kube/"+version, s.changes.send); s.api != nil {
 		tasks.Go(func() { s.api.Run(ctx) })
 		tasks.Go(func() { s.campaign(ctx) })
@@ -67,39 +68,14 @@ func (s *session) run(ctx context.Context, hangUps <-chan os.Signal) {
 	}
 }
 
-func (s *session) kubeconfigChanged(old []byte) bool {
+func (s *session) kubeconfigChanged(old os.FileInfo) bool {
 	if s.api == nil { // a file that it names may have come
 		_, err := api.New(s.settings, "", func() {})
 		return err == nil || err.Error() != s.unusable.Error()
 	}
-	now, err := os.ReadFile(s.settings.Kubeconfig)
-	return err == nil && !bytes.Equal(now, old)
-}
-
-// campaign tries for the Lease whenever this instance could do a leader's work.
-func (s *session) campaign(ctx context.Context) {
-	able := func() bool { return s.cluster.Load() != nil }
-	for s.changes.waitFor(ctx, func() bool { return able() && s.api.View() != nil }) {
-		ctx, resign := context.WithCancel(ctx)
-		var watcher sync.WaitGroup
-		watcher.Go(func() {
-			defer resign()
-			s.changes.waitFor(ctx, func() bool { return !able() })
-		})
-		s.api.Campaign(ctx, s.lead)
-		resign()
-		watcher.Wait()
+	now, err := os.Stat(s.settings.Kubeconfig)
+	if err != nil {
+		return false // the one in use may still work
 	}
-}
-
-func (s *session) lead(ctx context.Context) {
-	s.log.Info("leading")
-	s.leading.Store(true)
-	var events sync.WaitGroup
-	events.Go(func() { s.announce(ctx) })
-	(&leader{session: s}).run(ctx)
-	events.Wait()
-	s.leading.Store(false)
-	s.leaderTrouble.Store(nil)
-	s.log.Info("no longer leading")
+	return !os.SameFile(now, old) || !now.ModTime().Equal(old.ModTime())
 }

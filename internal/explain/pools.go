@@ -18,13 +18,23 @@ const restartTime = 2 * time.Second
 
 // Pools is what vipd-kube may give to Services. It is nil where vipd-kube should leave that
 // to another host: while this one starts or stops, or is yet to get a file with the pools.
-func Pools(snap *snapshot.Snapshot) *kube.Cluster {
-	hasPool := func(m election.MemberView) bool {
-		return m.State == election.Alive && slices.ContainsFunc(m.Record.Groups, func(g election.GroupRecord) bool { return g.Pool })
+// With a conflict, no host may give anything.
+func Pools(snap *snapshot.Snapshot) (_ *kube.Cluster, conflict string) {
+	ourClass, wePool := settings.Class(snap.Self())
+	var behind, heard, missed bool
+	for _, m := range snap.Members[1:] {
+		if m.State != election.Alive {
+			missed = missed || m.State != election.Departed && (m.Record == nil || m.Quiet >= restartTime)
+			continue
+		}
+		class, pools := settings.Class(m.Record)
+		if pools && wePool && class != ourClass { // each class has a leader, and the two would share the pools
+			return nil, "no Service gets an address while kubernetes.class differs on " + m.Record.Name + ". Give all hosts the same, and run vipd reload"
+		}
+		heard, behind = true, behind || pools && !wePool
 	}
-	behind := !snap.Config.HasPools() && slices.ContainsFunc(snap.Members, hasPool)
 	if snap.Self().Phase != election.Running || behind {
-		return nil
+		return nil, ""
 	}
 	var own []netip.Addr
 	for i, m := range snap.Members {
@@ -32,13 +42,13 @@ func Pools(snap *snapshot.Snapshot) *kube.Cluster {
 			own = append(own, snapshot.Reachable(m.ID.Addr(), snap.LinkAddrs(i))...)
 		}
 	}
-	c := &kube.Cluster{Own: kube.Addresses{Set: election.NewSet(own...)}, GossipPort: snap.Config.Cluster.Port}
+	c := &kube.Cluster{Own: kube.Addresses{Set: election.NewSet(own...)}, GossipPort: snap.Config.Cluster.Port, Isolated: missed && !heard}
 	for i, g := range snap.Config.Groups {
 		if g.Kubernetes {
 			c.Pools = append(c.Pools, pool(snap, i, g))
 		}
 	}
-	return c
+	return c, ""
 }
 
 func pool(snap *snapshot.Snapshot, index int, g config.Group) kube.Pool {

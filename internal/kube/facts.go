@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"vipd/election"
 	"vipd/internal/config"
@@ -47,8 +48,10 @@ type Service struct {
 
 // Report is one call from vipd-kube. A part that is nil is unknown or has not changed.
 type Report struct {
-	Node     *Node      `json:"node,omitempty"`
-	Services *[]Service `json:"services,omitempty"`
+	// Sent is by the host's monotonic clock. Calls that a stalled daemon has left waiting come in any order.
+	Sent     time.Duration `json:"sent"`
+	Node     *Node         `json:"node,omitempty"`
+	Services *[]Service    `json:"services,omitempty"`
 	// Troubles are vipd-kube's own, as sentences.
 	Troubles []string `json:"troubles,omitempty"`
 }

@@ -2,19 +2,35 @@ package kube
 
 import (
 	"encoding/json"
+	"log/slog"
 	"net/netip"
 
 	"vipd/election"
+	"vipd/internal/config"
 )
 
 // Reply answers a Report.
 type Reply struct {
 	// Run tells one run of the daemon from the next, which may have lost its facts.
-	Run uint64 `json:"run"`
-	// Settings changes when a reload changes what vipd-kube takes from the file.
-	Settings string `json:"settings"`
+	Run      uint64   `json:"run"`
+	Settings Settings `json:"settings"`
 	// Cluster is nil while another host knows the pools better.
 	Cluster *Cluster `json:"cluster,omitempty"`
+	// Conflict says why no host may give out addresses now, if that is so.
+	Conflict string `json:"conflict,omitempty"`
+}
+
+// Settings are what vipd-kube takes from the file. It reads that again when the daemon's change.
+type Settings struct {
+	Kubeconfig string     `json:"kubeconfig"`
+	Node       string     `json:"node"`
+	Class      string     `json:"class"`
+	LogLevel   slog.Level `json:"log_level"`
+}
+
+// SettingsOf picks them from a file.
+func SettingsOf(cfg *config.Config) Settings {
+	return Settings{cfg.Kubernetes.Kubeconfig, cfg.Kubernetes.Node, cfg.Kubernetes.Class, cfg.LogLevel}
 }
 
 // Cluster is what the daemon has to offer.
@@ -22,6 +38,8 @@ type Cluster struct {
 	Pools      []Pool    `json:"pools"` // sorted by name
 	Own        Addresses `json:"own"`   // the members' own addresses
 	GossipPort uint16    `json:"gossip_port"`
+	// Isolated says that there are other members, and that none answers. The fault may be this host's.
+	Isolated bool `json:"isolated,omitempty"`
 }
 
 // Pool is a group with kubernetes: true.

@@ -38,7 +38,7 @@ func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 	}
 	if g.Kubernetes {
 		out.Pool, out.Excluded = true, node.Excludes(g, cfg)
-		out.Terms["kubernetes"], out.Terms["kubernetes.class"] = "true", shorten(cfg.Kubernetes.Class)
+		out.Terms["kubernetes"], out.Terms[classTerm] = "true", shorten(cfg.Kubernetes.Class)
 		out.Terms[nodeTerm] = cfg.Kubernetes.Node
 	}
 	out.Checked = out.Excluded == "" && len(g.Checks) > 0
@@ -79,7 +79,9 @@ func terms(g config.Group) map[string]string {
 }
 
 // TermKeys are the keys of a group's Terms that this release compares.
-var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports", "kubernetes", "kubernetes.class"}
+var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports", "kubernetes", classTerm}
+
+const classTerm = "kubernetes.class"
 
 // shorten keeps a long text comparable.
 func shorten(text string) string {

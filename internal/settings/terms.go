@@ -59,6 +59,14 @@ func NodeName(r *election.Record, pool string) string {
 	return cmp.Or(r.Group(pool).Terms[nodeTerm], strings.ToLower(r.Name))
 }
 
+// Class is a member's kubernetes.class, in a form for comparing, if its file has a pool.
+func Class(r *election.Record) (class string, hasPool bool) {
+	if i := slices.IndexFunc(r.Groups, func(g election.GroupRecord) bool { return g.Pool }); i >= 0 {
+		return r.Groups[i].Terms[classTerm], true
+	}
+	return "", false
+}
+
 // DNSListen is a member's dns.listen, or empty if it does not answer for the groups of
 // our zone. One whose release does not say is taken to have our settings.
 func DNSListen(r *election.Record, ours config.DNS) string {

@@ -1,6 +1,8 @@
 package standing
 
 import (
+	"slices"
+
 	"vipd/election/internal/catalog"
 	"vipd/election/internal/record"
 )
@@ -14,8 +16,10 @@ type endpoints struct {
 
 // Endpoints replaces what this host knows of its endpoints.
 func (s *Standing) Endpoints(ready, lacking record.Set) {
-	s.endpoints = endpoints{ready, lacking}
-	s.Reassess()
+	if !slices.Equal(ready, s.endpoints.ready) || !slices.Equal(lacking, s.endpoints.lacking) {
+		s.endpoints = endpoints{ready, lacking}
+		s.Reassess()
+	}
 }
 
 // LacksEndpoint reports whether this host knows that it cannot serve e.

@@ -16,7 +16,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"vipd/internal/config"
 	"vipd/internal/kube"
@@ -40,16 +39,8 @@ type Client struct {
 // New reads the kubeconfig, and sends nothing yet. changed is called, and must not block,
 // when something that the client watches has changed.
 func New(settings config.Kubernetes, userAgent string, changed func()) (*Client, error) {
-	// Not the usual loader, which would fall back to other files and to localhost.
-	file, err := clientcmd.LoadFromFile(settings.Kubeconfig)
-	if err == nil {
-		err = clientcmd.ResolveLocalPaths(file)
-	}
-	var cfg *rest.Config
-	if err == nil {
-		cfg, err = clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
-	}
 	c := &Client{settings: settings}
+	cfg, err := readKubeconfig(settings.Kubeconfig)
 	if err == nil {
 		err = c.connect(cfg, userAgent)
 	}
@@ -58,6 +49,10 @@ func New(settings config.Kubernetes, userAgent string, changed func()) (*Client,
 	}
 	c.services = newMirror(changed, func(s *corev1.Service) (*Service, bool) { return readService(s, settings.Class) })
 	c.slices = newMirror(changed, readSlice)
+	c.slices.matters = func(s slice) bool {
+		service := c.services.find(s.service)
+		return service != nil && service.Local
+	}
 	c.nodes = newMirror(changed, func(n *corev1.Node) (map[string]string, bool) { return n.Labels, true })
 	return c, nil
 }

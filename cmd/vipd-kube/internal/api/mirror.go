@@ -22,6 +22,8 @@ var rewatch = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 
 type mirror[Object metav1.Object, Digest any] struct {
 	digest  func(Object) (d Digest, keep bool)
 	changed func()
+	// matters, if it is set, picks the digests whose changes are news.
+	matters func(Digest) bool
 
 	mu      sync.Mutex
 	items   map[cache.ObjectName]Digest
@@ -42,6 +44,12 @@ func (m *mirror[Object, Digest]) list() (items []Digest, version string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Collect(maps.Values(m.items)), m.version
+}
+
+func (m *mirror[Object, Digest]) find(name cache.ObjectName) Digest {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.items[name]
 }
 
 // The rest is cache.ReflectorStore.
@@ -71,7 +79,8 @@ func (m *mirror[Object, Digest]) set(obj Object, d Digest, keep bool) {
 	} else {
 		delete(m.items, name)
 	}
-	if had != keep || keep && !reflect.DeepEqual(old, d) {
+	differs := had != keep || keep && !reflect.DeepEqual(old, d)
+	if differs && (m.matters == nil || m.matters(old) || m.matters(d)) {
 		m.changed()
 	}
 }

@@ -14,13 +14,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
 	"vipd/cmd/vipd-kube/internal/assign"
 )
 
 const (
-	conditionType = "vipd/Addressed"
+	addressedType = "vipd/Addressed"
+	onHostsType   = "vipd/OnHosts"
 	// cleanupFinalizer is put on Services by k3s's balancer and by kube-vip's cloud provider.
 	// Once those are gone, it would keep a deleted Service, and its address, for ever.
 	cleanupFinalizer = "service.kubernetes.io/load-balancer-cleanup"
@@ -29,7 +31,7 @@ const (
 // Service is one version of a Service. It is never changed.
 type Service struct {
 	assign.Service
-	// Untidy says that it has stopped being ours, and still has our condition or that finalizer.
+	// Untidy says that it has stopped being ours, and still has our conditions or that finalizer.
 	Untidy bool
 
 	ref     corev1.ObjectReference
@@ -87,7 +89,8 @@ func (s *Service) readStatus(status *corev1.ServiceStatus) {
 			}
 		}
 	}
-	if c := meta.FindStatusCondition(status.Conditions, conditionType); c != nil {
+	s.Status.OnHosts = meta.IsStatusConditionTrue(status.Conditions, onHostsType)
+	if c := meta.FindStatusCondition(status.Conditions, addressedType); c != nil {
 		s.Status.Reason, s.Status.Message, s.decided = assign.Reason(c.Reason), c.Message, c.LastTransitionTime.Time
 	}
 }
@@ -104,12 +107,12 @@ func parseAddrs(texts ...string) (addrs []netip.Addr) {
 
 // slice is an EndpointSlice.
 type slice struct {
-	service string
+	service cache.ObjectName
 	ready   []string // the Nodes that have a ready endpoint
 }
 
 func readSlice(obj *discoveryv1.EndpointSlice) (slice, bool) {
-	s := slice{service: obj.Namespace + "/" + obj.Labels[discoveryv1.LabelServiceName]}
+	s := slice{service: cache.NewObjectName(obj.Namespace, obj.Labels[discoveryv1.LabelServiceName])}
 	for _, e := range obj.Endpoints {
 		if e.NodeName != nil && ptr.Deref(e.Conditions.Ready, true) {
 			s.ready = append(s.ready, *e.NodeName)
@@ -150,7 +153,8 @@ func (c *Client) View() *View {
 	slices.SortFunc(services, func(a, b *Service) int { return cmp.Compare(a.Name, b.Name) })
 	v := &View{Services: services, Version: Version(version), ready: map[string][]string{}}
 	for _, s := range endpoints {
-		v.ready[s.service] = append(v.ready[s.service], s.ready...)
+		name := s.service.String()
+		v.ready[name] = append(v.ready[name], s.ready...)
 	}
 	return v
 }

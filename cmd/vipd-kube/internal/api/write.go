@@ -62,7 +62,11 @@ func (c *Client) SetStatus(ctx context.Context, s *Service, status assign.Status
 	if since.IsZero() || status.Reason.Served() != s.Status.Reason.Served() {
 		since = time.Now()
 	}
-	return c.patch(ctx, s, patch{Status: patchStatus{LoadBalancer: balancer, Conditions: condition(status, since)}})
+	conditions := []patchCondition{addressed(status, since)}
+	if status.OnHosts != s.Status.OnHosts {
+		conditions = append(conditions, onHosts(status.OnHosts))
+	}
+	return c.patch(ctx, s, patch{Status: patchStatus{LoadBalancer: balancer, Conditions: conditions}})
 }
 
 // Touch gives s a new version, so that each write that was based on an earlier one fails.
@@ -76,27 +80,41 @@ func (c *Client) Touch(ctx context.Context, s *Service) (Version, error) {
 	if since.Unix() == s.decided.Unix() {
 		since = since.Add(time.Second)
 	}
-	return c.patch(ctx, s, patch{Status: patchStatus{Conditions: condition(status, since)}})
+	return c.patch(ctx, s, patch{Status: patchStatus{Conditions: []patchCondition{addressed(status, since)}}})
 }
 
 // Tidy removes what makes s Untidy.
 func (c *Client) Tidy(ctx context.Context, s *Service) (Version, error) {
 	p := patch{Metadata: patchMetadata{DropFinalizers: []string{cleanupFinalizer}}}
 	if s.Status.Reason != "" {
-		p.Status.Conditions = []patchCondition{{Condition: metav1.Condition{Type: conditionType}, Directive: "delete"}}
+		p.Status.Conditions = []patchCondition{deleted(addressedType), deleted(onHostsType)}
 	}
 	return c.patch(ctx, s, p)
 }
 
-func condition(status assign.Status, since time.Time) []patchCondition {
+func addressed(status assign.Status, since time.Time) patchCondition {
 	c := metav1.Condition{
-		Type: conditionType, Status: metav1.ConditionFalse, LastTransitionTime: metav1.NewTime(since),
+		Type: addressedType, Status: metav1.ConditionFalse, LastTransitionTime: metav1.NewTime(since),
 		Reason: string(status.Reason), Message: status.Message,
 	}
 	if status.Reason.Served() {
 		c.Status = metav1.ConditionTrue
 	}
-	return []patchCondition{{Condition: c}}
+	return patchCondition{Condition: c}
+}
+
+func onHosts(on bool) patchCondition {
+	if !on {
+		return deleted(onHostsType)
+	}
+	return patchCondition{Condition: metav1.Condition{
+		Type: onHostsType, Status: metav1.ConditionTrue, LastTransitionTime: metav1.Now(),
+		Reason: "HostMode", Message: "It has its ports on the own addresses of a pool's hosts.",
+	}}
+}
+
+func deleted(conditionType string) patchCondition {
+	return patchCondition{Condition: metav1.Condition{Type: conditionType}, Directive: "delete"}
 }
 
 func (c *Client) patch(ctx context.Context, s *Service, p patch) (Version, error) {
@@ -107,7 +125,10 @@ func (c *Client) patch(ctx context.Context, s *Service, p patch) (Version, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	written, err := c.api.CoreV1().Services(s.ref.Namespace).Patch(ctx, s.ref.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	// The library's second try would meet its own first one, and call that a conflict.
+	var written corev1.Service
+	err = c.api.CoreV1().RESTClient().Patch(types.StrategicMergePatchType).MaxRetries(0).
+		Namespace(s.ref.Namespace).Resource("services").Name(s.ref.Name).SubResource("status").Body(body).Do(ctx).Into(&written)
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case err == nil:

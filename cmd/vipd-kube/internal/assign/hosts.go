@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"vipd/election"
 	"vipd/internal/kube"
 )
 
@@ -15,7 +16,7 @@ func (o *pool) hasHost(a netip.Addr) bool {
 
 func (p *planner) onHosts(s *Service, o *pool) Status {
 	status := p.listHosts(s, o)
-	if status.Reason.Troubled() {
+	if status.OnHosts = status.Reason != AddressTaken; status.Reason.Troubled() {
 		// It loses hosts that cannot serve it, but not the address of a pool that it wants to leave.
 		status.Addresses = slices.DeleteFunc(p.virtual(s), func(a netip.Addr) bool { return p.poolOf(a) == nil })
 	}
@@ -28,9 +29,10 @@ func (p *planner) listHosts(s *Service, o *pool) Status {
 		return trouble(AddressTaken, "vipd itself uses port %d on the hosts of the pool %s. Choose another port.", p.cluster.GossipPort, o.Name)
 	}
 	var live, addrs []netip.Addr
+	kept := election.NewSet(p.kept[s]...)
 	for _, h := range o.Hosts {
 		for _, a := range h.Addresses {
-			has := slices.Contains(p.kept[s], a)
+			has := kept.Contains(a)
 			serves := h.State == kube.Up || h.State == kube.Unsure && has
 			if !serves || !s.hasFamilyOf(a) {
 				continue
@@ -46,6 +48,7 @@ func (p *planner) listHosts(s *Service, o *pool) Status {
 			}
 		}
 	}
+	p.users.add(s, live...) // its ports stay its own while it has no endpoint there
 	lacking := slices.IndexFunc(s.Families, func(f Family) bool { return !slices.ContainsFunc(live, f.has) })
 	switch {
 	case live == nil && o.NoHost != "":
@@ -56,5 +59,5 @@ func (p *planner) listHosts(s *Service, o *pool) Status {
 		return trouble(NoHost, "externalTrafficPolicy is Local, and no live host of the pool %s has a ready endpoint. Run a pod on one of them.", o.Name)
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
-	return Status{Addresses: addrs, Reason: HostAddresses, Message: "It has the addresses of the hosts of the pool " + o.Name + "."}
+	return Status{Addresses: addrs, Reason: Assigned, Message: "It has the addresses of the hosts of the pool " + o.Name + "."}
 }

@@ -19,12 +19,6 @@ type Decision struct {
 	Status  Status
 }
 
-// Open reports whether another leader, at another moment, might give the Service an address.
-func (d Decision) Open() bool {
-	complete := d.Status.Reason == Assigned && len(d.Status.Addresses) == len(d.Service.Families)
-	return !complete || !slices.Equal(d.Status.Addresses, d.Service.Status.Addresses)
-}
-
 // Endpoints reports whether a Node has a ready endpoint of a Service.
 type Endpoints func(service, node string) bool
 
@@ -40,7 +34,7 @@ type planner struct {
 func Plan(cluster *kube.Cluster, services []*Service, endpoints Endpoints) []Decision {
 	p := &planner{cluster: cluster, endpoints: endpoints, users: ledger{}, kept: map[*Service][]netip.Addr{}}
 	for _, offered := range cluster.Pools {
-		p.pools = append(p.pools, &pool{Pool: offered})
+		p.pools = append(p.pools, &pool{Pool: offered, unused: map[Family][]netip.Addr{}})
 	}
 	ours := slices.DeleteFunc(slices.Clone(services), func(s *Service) bool { return !s.Ours })
 	slices.SortFunc(ours, bySeniority)
@@ -53,12 +47,17 @@ func Plan(cluster *kube.Cluster, services []*Service, endpoints Endpoints) []Dec
 		p.users.add(s, s.External...)
 	}
 
-	// A Service that can use only one address goes before those that can use any.
-	slices.SortFunc(ours, func(a, b *Service) int { return cmp.Or(trueFirst(a.Fixed != nil, b.Fixed != nil), byAge(a, b)) })
+	slices.SortFunc(ours, byNeed)
 	decisions := make([]Decision, len(ours))
 	for i, s := range ours {
 		status := p.decide(s)
-		if p.users.add(s, status.Addresses...); len(status.Addresses) > 0 {
+		p.users.add(s, status.Addresses...)
+		isNew := func(a netip.Addr) bool { return !slices.Contains(s.Status.Addresses, a) }
+		if !s.Open() && slices.ContainsFunc(status.Addresses, isNew) {
+			status = Undecided()
+			status.Addresses = p.kept[s]
+		}
+		if len(status.Addresses) > 0 {
 			status.Ports = s.Ports
 		}
 		decisions[i] = Decision{s, status}
@@ -72,6 +71,11 @@ func bySeniority(a, b *Service) int {
 	return cmp.Or(
 		trueFirst(samePorts(a), samePorts(b)), trueFirst(a.Fixed != nil, b.Fixed != nil),
 		trueFirst(a.ShareKey != "", b.ShareKey != ""), byAge(a, b))
+}
+
+// byNeed puts first the Services that can use only one address, then those that have a port on the hosts.
+func byNeed(a, b *Service) int {
+	return cmp.Or(trueFirst(a.Fixed != nil, b.Fixed != nil), trueFirst(a.Status.OnHosts, b.Status.OnHosts), byAge(a, b))
 }
 
 func byAge(a, b *Service) int {
@@ -103,9 +107,12 @@ func (p *planner) keep(s *Service) {
 }
 
 // ofHost reports whether a, in the status of s, is a host's own address. The daemon may
-// have forgotten that host.
+// have forgotten that host, and k3s's balancer lists nodes that it has never known.
 func (p *planner) ofHost(s *Service, a netip.Addr) bool {
-	return s.Status.Reason == HostAddresses || p.cluster.Own.Contains(a)
+	if p.poolOf(a) != nil {
+		return false
+	}
+	return s.Status.OnHosts || slices.ContainsFunc(s.Status.Addresses, p.cluster.Own.Contains)
 }
 
 // virtual lists the addresses that s keeps, and that are not hosts' own.
@@ -123,7 +130,7 @@ func (p *planner) decide(s *Service) Status {
 		status = p.fromPools(s, pools)
 	}
 	if !status.Reason.Served() {
-		status.Addresses = p.kept[s]
+		status.Addresses, status.OnHosts = p.kept[s], s.Status.OnHosts
 	}
 	return status
 }
@@ -170,10 +177,13 @@ func (p *planner) poolsFor(s *Service) ([]*pool, Status) {
 
 // usualPools are for a Service that asks for nothing, and has no address of a pool.
 func (p *planner) usualPools(s *Service) []*pool {
-	present := p.pool(func(o *pool) bool { return slices.ContainsFunc(p.kept[s], o.hasHost) })
 	usual := p.pool(func(o *pool) bool { return o.Name == defaultPool })
-	if present != nil && s.Status.Reason == HostAddresses {
-		return []*pool{present} // a new pool in the file renumbers nothing
+	if s.Status.OnHosts { // a new pool in the file renumbers nothing
+		present := p.pool(func(o *pool) bool { return slices.ContainsFunc(p.kept[s], o.hasHost) })
+		if usual == nil || !usual.OnHosts {
+			present = cmp.Or(present, p.pool(func(o *pool) bool { return o.OnHosts }))
+		}
+		usual = cmp.Or(present, usual)
 	}
 	if usual != nil {
 		return []*pool{usual}

@@ -67,7 +67,8 @@ var (
 	both    = edit(func(s *Service) { s.Families = []Family{IPv4, IPv6} })
 	either  = edit(func(s *Service) { s.Families, s.AnyFamily = []Family{IPv4, IPv6}, true })
 	foreign = edit(func(s *Service) { s.Ours = false })
-	onHosts = edit(func(s *Service) { s.Status.Reason = HostAddresses })
+	settled = edit(func(s *Service) { s.Status.Reason = Assigned })
+	onHosts = edit(func(s *Service) { s.Status.OnHosts = true })
 )
 
 func service(options ...option) *Service {
@@ -115,11 +116,12 @@ func TestPlan(t *testing.T) {
 		{"fixed and taken", pools{a}, services{service(fixed("100"), port(81)), service(has("100"))}, "AddressTaken; 100"},
 		{"fixed in no pool", pools{a, b}, services{service(fixed("50")), service(fixed("100"), group("b"))}, "AddressInNoPool; AddressInNoPool"},
 		{"a new request", pools{a, b}, services{service(has("100"), fixed("111")), service(has("101"), group("b"))}, "111; 110"},
+		{"a settled Service is opened first", pools{a}, services{service(has("100"), fixed("101"), settled), service()}, "100; PoolFull"},
 		{"a request that fails loses nothing", pools{a}, services{service(has("100"), fixed("101")), service(has("101"), note("vipd/addresses", "x"))}, "100 AddressTaken; 101 BadRequest"},
 		{"an address is free only once its status says so", pools{poolOf("a", "100"), b}, services{service(has("100"), group("b")), service(group("a"))}, "110; PoolFull"},
 		{"an address outside the file stays", pools{a}, services{service(has("50")), service(has("51"), group("a")), service(has("52"), fixed("100"))}, "50 AddressInNoPool; 51 AddressInNoPool; 100"},
 		{"another class, and externalIPs", pools{a, b}, services{service(foreign, has("100")), service(foreign, edit(func(s *Service) { s.External = addrs("101") })), service()}, "110"},
-		{"k3s's addresses are replaced", pools{a}, services{service(has("11 12")), service(has("11 12"), port(81))}, "100; 101"},
+		{"k3s's addresses are replaced", pools{a}, services{service(has("11 12")), service(has("11 14"), port(81))}, "100; 101"},
 
 		{"sharing", pools{a}, services{service(share), service(share, port(81)), service(share)}, "100; 100; 101"},
 		{"sharing needs the key", pools{a}, services{service(byIP), service(byIP, port(81))}, "101; AddressTaken"},
@@ -142,6 +144,8 @@ func TestPlan(t *testing.T) {
 		{"hosts have each port once", pools{up}, services{service(), service(), service(port(81)), service(port(7947))}, "11 12; AddressTaken; 11 12; AddressTaken"},
 		{"a new host goes to the Service that has the port", pools{up}, services{service(), service(onHosts, has("11"))}, "AddressTaken; 11 12"},
 		{"Local hosts", pools{up}, services{service(local("x"))}, "12"},
+		{"a port stays reserved with no endpoint", pools{hostPool(kube.Up)}, services{service(), service(onHosts, local("x"))}, "AddressTaken; NoHost"},
+		{"and so does the pool", pools{a, up}, services{service(onHosts, local("x"))}, "12"},
 		{"hosts lack a family", pools{up}, services{service(both), service(either, port(81))}, "NoHost; 11 12"},
 		{"hosts are the last choice", pools{poolOf("a", "100"), up}, services{service(), service(), service(onHosts, has("11"))}, "100; PoolFull; 11 12"},
 		{"from a pool to the hosts", pools{a, up}, services{service(has("100"), group("edge")), service(has("101"), group("edge"))}, "11 12; 101 AddressTaken"},
@@ -209,7 +213,7 @@ func TestNoWriteMakesAClash(t *testing.T) {
 			applyPlan(t, cluster, services, func() bool { return r.IntN(3) > 0 })
 		}
 		for round := 0; applyPlan(t, cluster, services, func() bool { return true }); round++ {
-			if round == len(services) {
+			if round == 2*len(services) {
 				t.Fatalf("seed %d does not come to rest", seed)
 			}
 		}
@@ -224,12 +228,15 @@ func applyPlan(t *testing.T, cluster *kube.Cluster, slots []*Service, succeeds f
 			continue
 		}
 		for _, a := range d.Status.Addresses {
+			if !slices.Contains(s.Status.Addresses, a) && !s.Open() {
+				t.Fatalf("%s is given to %+v, which a new leader would not fence", a, s)
+			}
 			for _, o := range services {
 				if slices.Contains(s.Status.Addresses, a) || !slices.Contains(o.Status.Addresses, a) {
 					continue
 				}
 				agreed := cluster.Own.Contains(a) || s.ShareKey != "" && s.ShareKey == o.ShareKey
-				if !agreed || s.Ports[0] == o.Ports[0] || !d.Open() {
+				if !agreed || s.Ports[0] == o.Ports[0] {
 					t.Fatalf("%s is given to %+v, and %+v has it", a, s, o)
 				}
 			}

@@ -10,21 +10,21 @@ import (
 // pool is a pool during one plan.
 type pool struct {
 	kube.Pool
-	// unused has, for each family that was asked for, the addresses that had no user then.
+	// unused has, for each family, the addresses that had no user when it was first asked for.
 	unused map[Family][]netip.Addr
 }
 
-// free lists, lowest first, the addresses of a family that no Service uses.
+// free lists, lowest first, the addresses of a family that were unused. The first still is.
 func (o *pool) free(f Family, users ledger) []netip.Addr {
 	addrs, listed := o.unused[f]
 	if !listed {
-		addrs = slices.DeleteFunc(slices.Collect(o.Addresses.All()), func(a netip.Addr) bool { return !f.has(a) })
+		addrs = slices.DeleteFunc(slices.Collect(o.Addresses.All()), func(a netip.Addr) bool { return !f.has(a) || len(users[a]) > 0 })
 	}
-	if o.unused == nil {
-		o.unused = map[Family][]netip.Addr{}
+	for len(addrs) > 0 && len(users[addrs[0]]) > 0 {
+		addrs = addrs[1:]
 	}
-	o.unused[f] = slices.DeleteFunc(addrs, func(a netip.Addr) bool { return len(users[a]) > 0 })
-	return o.unused[f]
+	o.unused[f] = addrs
+	return addrs
 }
 
 func (o *pool) noHost() Status {
@@ -90,10 +90,13 @@ func (p *planner) pick(s *Service, o *pool, f Family) (netip.Addr, Status) {
 	if a, has := f.among(p.virtual(s)); has && (s.Group == "" || o.Addresses.Contains(a)) {
 		return a, Status{}
 	}
-	options := slices.Concat(p.shared(s, o, f), o.free(f, p.users))
+	if a, found := p.shared(s, o, f); found {
+		return a, Status{}
+	}
 	// An address that nobody holds may be a stranger's, or on a link that no host has.
-	switch i := slices.IndexFunc(options, o.Held.Contains); {
-	case len(options) == 0:
+	free := o.free(f, p.users)
+	switch i := slices.IndexFunc(free, func(a netip.Addr) bool { return o.Held.Contains(a) && len(p.users[a]) == 0 }); {
+	case len(free) == 0:
 		return netip.Addr{}, trouble(PoolFull, "The pool %s is full: it does not have %s. Add addresses to that group in vipd's file, or delete a Service.", o.Name, s.needs())
 	case o.NoHost != "":
 		return netip.Addr{}, o.noHost()
@@ -102,7 +105,7 @@ func (p *planner) pick(s *Service, o *pool, f Family) (netip.Addr, Status) {
 	case i < 0:
 		return netip.Addr{}, trouble(NoHost, "No host holds a free %s address of the pool %s. See vipd why %[2]s for the cause.", f, o.Name)
 	default:
-		return options[i], Status{}
+		return free[i], Status{}
 	}
 }
 
@@ -119,18 +122,18 @@ func (p *planner) pickFixed(s *Service, a netip.Addr) (netip.Addr, Status) {
 	return a, Status{}
 }
 
-// shared lists the addresses of a pool that are in use, and that s may join.
-func (p *planner) shared(s *Service, o *pool, f Family) (addrs []netip.Addr) {
+// shared finds a held address of a pool that is in use, and that s may join.
+func (p *planner) shared(s *Service, o *pool, f Family) (_ netip.Addr, found bool) {
 	if s.ShareKey == "" {
-		return nil
+		return netip.Addr{}, false
 	}
-	for a := range o.Addresses.All() {
-		if !f.has(a) || len(p.users[a]) == 0 {
+	for a := range o.Held.All() {
+		if !f.has(a) || len(p.users[a]) == 0 || !o.Addresses.Contains(a) {
 			continue
 		}
 		if other, _ := p.users.obstacle(s, a, cannotJoin); other == nil {
-			addrs = append(addrs, a)
+			return a, true
 		}
 	}
-	return addrs
+	return netip.Addr{}, false
 }

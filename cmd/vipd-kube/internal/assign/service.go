@@ -24,6 +24,12 @@ type Service struct {
 	Status   Status
 }
 
+// Open reports whether a write may give the Service an address. That follows from the stored
+// Service alone, so all leaders agree on it. Any other Service is first made Undecided.
+func (s *Service) Open() bool {
+	return s.Status.Reason != Assigned || s.Status.OnHosts || len(s.Status.Addresses) < len(s.Families)
+}
+
 // Request is what a Service asks for.
 type Request struct {
 	Families []Family
@@ -77,14 +83,16 @@ type Status struct {
 	Addresses []netip.Addr
 	// Ports are those that the Service had when its status was written. So it shows which of
 	// two Services on one address has changed its ports since.
-	Ports   []Port
+	Ports []Port
+	// OnHosts says that it has its ports on the hosts of a pool of mode host, even while it lists none.
+	OnHosts bool
 	Reason  Reason
 	Message string
 }
 
 // Equal reports whether writing s in place of o would change nothing.
 func (s Status) Equal(o Status) bool {
-	sameWords := s.Reason == o.Reason && s.Message == o.Message
+	sameWords := s.Reason == o.Reason && s.Message == o.Message && s.OnHosts == o.OnHosts
 	return sameWords && slices.Equal(s.Addresses, o.Addresses) && slices.Equal(s.Ports, o.Ports)
 }
 
@@ -93,9 +101,8 @@ type Reason string
 
 // The reasons that need nothing from the user.
 const (
-	Assigning     Reason = "Assigning"
-	Assigned      Reason = "Assigned"
-	HostAddresses Reason = "HostAddresses" // it has the hosts' own addresses
+	Assigning Reason = "Assigning"
+	Assigned  Reason = "Assigned"
 )
 
 // The reasons for a Service to lack what it asks for.
@@ -109,7 +116,7 @@ const (
 )
 
 // Served reports whether the Service has what it asks for.
-func (r Reason) Served() bool { return r == Assigned || r == HostAddresses }
+func (r Reason) Served() bool { return r == Assigned }
 
 // Troubled reports whether the Service needs the user's help.
 func (r Reason) Troubled() bool { return r != "" && r != Assigning && !r.Served() }
