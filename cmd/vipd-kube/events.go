@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"vipd/cmd/vipd-kube/internal/api"
-	"vipd/cmd/vipd-kube/internal/assign"
 )
 
 const (
@@ -14,43 +13,46 @@ const (
 	eventRetry  = 5 * time.Second
 )
 
-// warning is the last Event of a Service that needs help.
-type warning struct {
+// told is what the Events last said of a Service.
+type told struct {
 	message string
 	at      time.Time
 }
 
-// announce makes an Event for each Service that needs help, and one more when that is over.
-// It runs beside the leader, so that no address waits for an Event.
+// announce makes an Event when a Service gets addresses, and when it needs help. It runs
+// beside the leader, so that no address waits for an Event.
 func (s *session) announce(ctx context.Context) {
-	warned := map[string]warning{}
+	history := map[string]told{}
+	for _, service := range s.api.View().Services {
+		if service.Status.Reason.Served() {
+			history[service.ID()] = told{message: service.Status.Message}
+		}
+	}
 	for ctx.Err() == nil {
 		changed, limit := s.changes.next(), time.Minute
 		var failed bool
-		if warned, failed = s.announceOnce(ctx, s.api.View(), warned); failed {
+		if history, failed = s.announceOnce(ctx, s.api.View(), history); failed {
 			changed, limit = nil, eventRetry
 		}
 		await(ctx, changed, limit)
 	}
 }
 
-func (s *session) announceOnce(ctx context.Context, view *api.View, before map[string]warning) (warned map[string]warning, failed bool) {
-	warned = map[string]warning{}
+func (s *session) announceOnce(ctx context.Context, view *api.View, before map[string]told) (after map[string]told, failed bool) {
+	after = map[string]told{}
 	for _, service := range view.Services {
-		status := service.Status
-		last, wasTroubled := before[service.ID()]
-		if !service.Ours || !wasTroubled && !status.Reason.Troubled() {
-			continue
+		status, last := service.Status, before[service.ID()]
+		decided := service.Ours && (status.Reason.Served() || status.Reason.Troubled())
+		expiring := status.Reason.Troubled() && time.Since(last.at) > repeatAfter
+		if decided && (status.Message != last.message || expiring) {
+			if err := s.api.Announce(ctx, service); err != nil {
+				s.log.Debug("cannot make an Event", "service", service.Name, "error", err)
+				failed = true
+			} else {
+				last = told{status.Message, time.Now()}
+			}
 		}
-		due := status.Message != last.message || time.Since(last.at) > repeatAfter
-		if !due || status.Reason == assign.Assigning {
-			warned[service.ID()] = last
-		} else if err := s.api.Announce(ctx, service); err != nil {
-			s.log.Debug("cannot make an Event", "service", service.Name, "error", err)
-			warned[service.ID()], failed = last, true
-		} else if status.Reason.Troubled() {
-			warned[service.ID()] = warning{status.Message, time.Now()}
-		}
+		after[service.ID()] = last
 	}
-	return warned, failed
+	return after, failed
 }

@@ -105,17 +105,17 @@ func serve(cfg *config.Config, path, socket string) {
 	notifier.Ready()
 
 	daemons := kube.SettingsOf(cfg)
+	var badFile error
 	for {
 		level.Set(cfg.LogLevel)
 		log.Info("started", "node", cfg.Kubernetes.Node, "class", cfg.Kubernetes.Class, "version", version)
-		s := &session{settings: cfg.Kubernetes, daemons: &daemons, socket: socket, log: log, notifier: notifier}
+		s := &session{settings: cfg.Kubernetes, daemons: &daemons, badFile: badFile, socket: socket, log: log, notifier: notifier}
 		if s.run(ctx, hangUps); ctx.Err() != nil {
 			log.Info("stopped; addresses stay as they are")
 			return
 		}
-		if next, err := load(path); err != nil {
-			log.Error("the file cannot be used, so the earlier settings stay", "error", err)
-		} else {
+		next, err := load(path)
+		if badFile = err; err == nil {
 			cfg = next
 		}
 	}

@@ -49,8 +49,8 @@ func (r *reporter) run(ctx context.Context) {
 				*r.daemons = reply.Settings
 				return
 			}
-			if reply.Settings.Class != r.settings.Class {
-				reply.Cluster, reply.Conflict = nil, "the daemon has another kubernetes.class than the file. Run vipd reload"
+			if reply.Settings.Class != r.settings.Class || reply.Settings.Node != r.settings.Node {
+				reply.Cluster, reply.Conflict = nil, "the daemon has another kubernetes.class or kubernetes.node. Run vipd reload"
 			}
 			r.lastReply = reply
 		}
@@ -116,6 +116,10 @@ func (r *reporter) troubles() []string {
 		return []string{r.unusable.Error()}
 	}
 	troubles := r.api.Troubles()
+	if r.badFile != nil {
+		first, _, _ := strings.Cut(r.badFile.Error(), "\n")
+		troubles = append(troubles, "its earlier settings are in use: "+first)
+	}
 	if r.lastReply.Conflict != "" {
 		troubles = append(troubles, r.lastReply.Conflict)
 	}

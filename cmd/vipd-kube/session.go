@@ -21,7 +21,9 @@ const kubeconfigPoll = 2 * time.Second
 type session struct {
 	settings config.Kubernetes
 	// daemons are the settings that the daemon last had. When they change, the file is read again.
-	daemons  *kube.Settings
+	daemons *kube.Settings
+	// badFile is why the settings are not those of the file, if they are not.
+	badFile  error
 	socket   string
 	log      *slog.Logger
 	notifier *systemd.Notifier

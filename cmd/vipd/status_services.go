@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,7 +13,7 @@ import (
 	"vipd/internal/kube"
 )
 
-// showServices has a row for each Kubernetes Service. The warnings say why one is pending.
+// showServices has a row for each Kubernetes Service and holder. The warnings say why one is pending.
 func showServices(w io.Writer, st control.Status) {
 	holders := map[netip.Addr]string{}
 	for _, m := range st.Members {
@@ -23,19 +24,23 @@ func showServices(w io.Writer, st control.Status) {
 			holders[a.Address] = hostOr(a.Holder, "(nobody)")
 		}
 	}
-	serviceTable(w, st.Services, []string{"SERVICE", "POLICY", "HOLDER", "ADDRESSES"}, func(s kube.Service) []string {
-		var names []string
+	serviceTable(w, st.Services, newTable("SERVICE", "POLICY", "HOLDER", "ADDRESSES"), func(t *table, s kube.Service) {
+		held := map[string][]netip.Addr{}
 		for _, a := range s.Addresses {
-			if name := holders[a]; name != "" && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
+			holder := cmp.Or(holders[a], "-")
+			held[holder] = append(held[holder], a)
 		}
-		return []string{s.Name, policyOf(s), cmp.Or(strings.Join(names, ","), "-"), addressesOf(s)}
+		for _, holder := range slices.Sorted(maps.Keys(held)) {
+			t.addAddresses(held[holder], s.Name, policyOf(s), holder)
+		}
+		if len(held) == 0 {
+			t.add(s.Name, policyOf(s), "-", addressesOf(s))
+		}
 	})
 }
 
 // serviceTable prints a blank line and a table, which a terminal gets cut short.
-func serviceTable(w io.Writer, services []kube.Service, headings []string, cells func(kube.Service) []string) {
+func serviceTable(w io.Writer, services []kube.Service, t *table, add func(*table, kube.Service)) {
 	const mostOnATerminal = 20
 	if len(services) == 0 {
 		return
@@ -44,9 +49,8 @@ func serviceTable(w io.Writer, services []kube.Service, headings []string, cells
 	if width, _ := terminalSize(w); width > 0 {
 		shown = services[:min(len(services), mostOnATerminal)]
 	}
-	t := newTable(headings...)
 	for _, s := range shown {
-		t.add(cells(s)...)
+		add(t, s)
 	}
 	fmt.Fprintln(w)
 	t.print(w)

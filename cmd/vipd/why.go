@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,11 +59,8 @@ func showWhy(w io.Writer, why control.Why) {
 		hosts.add(h.Name, strconv.Itoa(h.Holds), h.Text)
 	}
 	hosts.print(w)
-	serviceTable(w, why.Services, []string{"SERVICE", "POLICY", "ADDRESSES"}, func(s kube.Service) []string {
-		if s.Trouble != "" {
-			return []string{s.Name, policyOf(s), addressesOf(s) + ". " + s.Trouble}
-		}
-		return []string{s.Name, policyOf(s), addressesOf(s)}
+	serviceTable(w, why.Services, newTable("SERVICE", "POLICY", "ADDRESSES"), func(t *table, s kube.Service) {
+		t.add(s.Name, policyOf(s), strings.TrimSuffix(addressesOf(s)+". "+s.Trouble, ". "))
 	})
 	showFailover(w, why.Failover)
 }

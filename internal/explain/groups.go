@@ -64,6 +64,8 @@ func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []proble
 		return a.Holder < 0 && !blocked
 	}
 	switch {
+	case !anySelected && snap.Config.Groups[index].Kubernetes: // the file is not all that counts
+		out = append(out, problem.New(problem.NoHostSelected, g.Name, "Group %s matches no host (%s).", g.Name, noHost(snap, index)))
 	case !anySelected:
 		out = append(out, problem.New(problem.NoHostSelected, g.Name, "Group %s matches no host (it wants %v). See vipd why %[1]s.", g.Name, snap.Config.Groups[index].Hosts))
 	case len(g.Candidates) == 0:

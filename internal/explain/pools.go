@@ -24,7 +24,7 @@ func Pools(snap *snapshot.Snapshot) (_ *kube.Cluster, conflict string) {
 	var behind, heard, missed bool
 	for _, m := range snap.Members[1:] {
 		if m.State != election.Alive {
-			missed = missed || m.State != election.Departed && (m.Record == nil || m.Quiet >= restartTime)
+			heard, missed = heard || mayBeRestarting(m), missed || m.State != election.Departed
 			continue
 		}
 		class, pools := settings.Class(m.Record)
@@ -80,13 +80,16 @@ func pool(snap *snapshot.Snapshot, index int, g config.Group) kube.Pool {
 	return p
 }
 
+func mayBeRestarting(m election.MemberView) bool {
+	return m.Record != nil && m.State == election.Silent && m.Quiet < restartTime
+}
+
 func hostState(snap *snapshot.Snapshot, member int, g config.Group) kube.HostState {
 	m, service := snap.Members[member], snap.Service(member, g)
-	mayBeRestarting := m.State == election.Silent && m.Quiet < restartTime
 	switch {
 	case service == snapshot.ServiceUp && snap.HostUp(member):
 		return kube.Up
-	case service != snapshot.ServiceDown && (snap.HostUp(member) || mayBeRestarting):
+	case service != snapshot.ServiceDown && (snap.HostUp(member) || mayBeRestarting(m)):
 		return kube.Unsure
 	}
 	return kube.Down

@@ -95,7 +95,7 @@ func (n Node) Excludes(pool config.Group, cfg *config.Config) string {
 	told := n.Name == cfg.Kubernetes.Node
 	switch value, labelled := n.Labels[excludeLabel]; {
 	case !told && len(pool.Hosts.Selector) > 0: // with no labels, a master would match !control-plane
-		return "vipd-kube has not told it the labels of Node " + cfg.Kubernetes.Node
+		return "vipd-kube has not told it the labels of Node " + cfg.Kubernetes.Node + ", so check vipd-kube and kubernetes.node there"
 	case !told:
 		return ""
 	case n.Missing:

@@ -53,7 +53,8 @@ func (s *Snapshot) Resolve(target string) (Target, error) {
 	}
 	switch found := s.servicesNamed(target); len(found) {
 	case 0:
-		return Target{}, fmt.Errorf("%q is not an address, a group, or a Service that vipd-kube has told this host of; the groups are %s", target, groups)
+		return Target{}, fmt.Errorf("%q is not an address, a group, or a Service that vipd-kube has told this host of; the groups are %s\n"+
+			"  It tells only of Services of type LoadBalancer whose loadBalancerClass is kubernetes.class", target, groups)
 	case 1:
 		return s.targetOf(found[0]), nil
 	default:

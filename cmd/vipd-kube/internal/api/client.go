@@ -58,7 +58,7 @@ func New(settings config.Kubernetes, userAgent string, changed func()) (*Client,
 }
 
 func (c *Client) connect(cfg *rest.Config, userAgent string) error {
-	c.health = newHealth(cfg.Host)
+	c.health = newHealth(cfg.Host, c.settings.Kubeconfig)
 	cfg.UserAgent, cfg.ContentType = userAgent, runtime.ContentTypeProtobuf
 	cfg.QPS = -1 // the callers limit how many requests are open at once
 	cfg.Wrap(c.health.observe)

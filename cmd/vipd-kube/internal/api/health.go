@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -37,17 +38,18 @@ var needed = []struct {
 // health follows how the API server answers. It needs no requests of its own for that,
 // since each instance reads the Lease about once a second.
 type health struct {
-	server  string
-	refused chan struct{} // has a signal after a request was forbidden
+	server, kubeconfig string
+	refused            chan struct{} // has a signal after a request was forbidden
 
 	mu           sync.Mutex
 	failure      string // of the last request
 	failingSince time.Time
 	missing      []string // permissions
+	unchecked    error    // why they could not be checked
 }
 
-func newHealth(server string) *health {
-	return &health{server: server, refused: make(chan struct{}, 1)}
+func newHealth(server, kubeconfig string) *health {
+	return &health{server: server, kubeconfig: kubeconfig, refused: make(chan struct{}, 1)}
 }
 
 type transportFunc func(*http.Request) (*http.Response, error)
@@ -59,10 +61,12 @@ func (h *health) observe(next http.RoundTripper) http.RoundTripper {
 		resp, err := next.RoundTrip(req)
 		switch {
 		case errors.Is(req.Context().Err(), context.Canceled):
+		case errors.As(err, new(*tls.CertificateVerificationError)):
+			h.note(fmt.Sprintf("cannot trust the API server at %s: %v. Use a name or address that its certificate has, and make %s again", h.server, err, h.kubeconfig))
 		case err != nil:
 			h.note(fmt.Sprintf("cannot reach the API server at %s: %s", h.server, cause(req, err)))
 		case resp.StatusCode == http.StatusUnauthorized:
-			h.note(fmt.Sprintf("the API server at %s does not accept the kubeconfig's credentials. Make the file again", h.server))
+			h.note(fmt.Sprintf("the API server at %s does not accept the credentials in %s. Make that file again with kubeconfig.sh", h.server, h.kubeconfig))
 		case resp.StatusCode >= http.StatusInternalServerError:
 			h.note(fmt.Sprintf("the API server at %s answers %s", h.server, resp.Status))
 		default:
@@ -94,6 +98,16 @@ func (h *health) note(failure string) {
 	h.failure = failure
 }
 
+func (h *health) noteCheck(missing []string, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.unchecked = nil; err == nil {
+		h.missing = missing
+	} else if h.failure == "" { // something has answered, but not with what was asked for
+		h.unchecked = err
+	}
+}
+
 func (h *health) suspectPermissions() {
 	select {
 	case h.refused <- struct{}{}:
@@ -107,6 +121,9 @@ func (h *health) troubles() (troubles []string) {
 	if h.failure != "" && time.Since(h.failingSince) >= outageShown {
 		troubles = append(troubles, h.failure)
 	}
+	if h.failure == "" && h.unchecked != nil {
+		troubles = append(troubles, fmt.Sprintf("%s does not answer as an API server does: %.200v. Check the URL in %s", h.server, h.unchecked, h.kubeconfig))
+	}
 	if h.missing != nil {
 		troubles = append(troubles, fmt.Sprintf("its account lacks the permission to %s. Apply vipd-kube's rbac.yaml", strings.Join(h.missing, ", ")))
 	}
@@ -117,11 +134,7 @@ func (h *health) troubles() (troubles []string) {
 func (c *Client) checkPermissions(ctx context.Context) {
 	for h := c.health; ; {
 		missing, err := c.missingPermissions(ctx)
-		if err == nil {
-			h.mu.Lock()
-			h.missing = missing
-			h.mu.Unlock()
-		}
+		h.noteCheck(missing, err)
 		if err != nil || missing != nil {
 			h.suspectPermissions()
 		}

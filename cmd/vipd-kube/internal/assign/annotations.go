@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"vipd/internal/prose"
 )
 
 const (
@@ -39,6 +41,24 @@ func (r *Request) Read(annotations, labels map[string]string, loadBalancerIP str
 	if r.Fixed, err = r.parseAddresses(text); err != nil {
 		r.Unreadable = fmt.Sprintf("%s is %.100q: %v.", source, text, err)
 	}
+	known := []string{groupAnnotations[0], addressAnnotations[0], shareAnnotations[0]}
+	if key := mistyped(annotations, known); key != "" {
+		r.Unreadable = fmt.Sprintf("vipd has no annotation %s. Use one of %s.", key, prose.List(known))
+	} else if key := mistyped(labels, nil); key != "" {
+		r.Unreadable = fmt.Sprintf("vipd reads no label %s. Delete it, and use one of the annotations %s.", key, prose.List(known))
+	}
+}
+
+// mistyped finds the first key that is meant for vipd, and is not known. To ignore it could put
+// the Service at the wrong site.
+func mistyped(keys map[string]string, known []string) (first string) {
+	for key := range keys {
+		ours := strings.HasPrefix(key, "vipd/") || strings.HasPrefix(key, "vipd.io/")
+		if ours && !slices.Contains(known, key) && (first == "" || key < first) {
+			first = key
+		}
+	}
+	return first
 }
 
 func firstOf(annotations map[string]string, keys []string) (key, value string) {

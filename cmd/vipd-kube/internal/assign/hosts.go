@@ -56,8 +56,8 @@ func (p *planner) listHosts(s *Service, o *pool) Status {
 	case live == nil || lacking >= 0 && !s.AnyFamily:
 		return trouble(NoHost, "No live host of the pool %s has an %s address. Give them one, or change spec.ipFamilies. See vipd why %[1]s.", o.Name, s.Families[lacking])
 	case addrs == nil:
-		return trouble(NoHost, "externalTrafficPolicy is Local, and no live host of the pool %s has a ready endpoint. Run a pod on one of them.", o.Name)
+		return trouble(NoHost, "externalTrafficPolicy is Local, and no live host of the pool %s has a ready endpoint. Run a pod on one of them. vipd why %[1]s shows which they are.", o.Name)
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
-	return Status{Addresses: addrs, Reason: Assigned, Message: "It has the addresses of the hosts of the pool " + o.Name + "."}
+	return Status{Addresses: addrs, Reason: Assigned, Message: describe(addrs, "on the hosts of the pool "+o.Name)}
 }

@@ -77,7 +77,7 @@ func service(options ...option) *Service {
 	for _, o := range options {
 		o(s, annotations)
 	}
-	s.Read(annotations, annotations, annotations["loadBalancerIP"])
+	s.Read(annotations, map[string]string{k3sPoolLabel: annotations[k3sPoolLabel]}, annotations["loadBalancerIP"])
 	return s
 }
 
@@ -104,6 +104,7 @@ func TestPlan(t *testing.T) {
 		{"the default pool alone", pools{a, poolOf("default", "130")}, services{service(), service()}, "130; PoolFull"},
 		{"k3s's label", pools{a, b}, services{service(note(k3sPoolLabel, "b"))}, "110"},
 		{"MetalLB's pool", pools{a, b}, services{service(note("metallb.io/address-pool", "b")), service(note("metallb.universe.tf/address-pool", "b"))}, "110; 111"},
+		{"a mistyped annotation", pools{a}, services{service(note("vipd/pool", "a")), service(note("vipd.io/group", "a"), has("100"))}, "BadRequest; 100 BadRequest"},
 		{"no pool", nil, services{service(), service(has("100"))}, "NoSuchGroup; 100 NoSuchGroup"},
 		{"an unknown group", pools{a}, services{service(group("x")), service(group("x"), has("100"))}, "NoSuchGroup; 100 NoSuchGroup"},
 		{"no host", pools{hostless}, services{service(), service(fixed("100"))}, "NoHost; NoHost"},

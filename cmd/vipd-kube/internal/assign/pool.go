@@ -27,6 +27,15 @@ func (o *pool) free(f Family, users ledger) []netip.Addr {
 	return addrs
 }
 
+func (o *pool) hasFamily(f Family) bool {
+	for a := range o.Addresses.All() {
+		if f.has(a) {
+			return true
+		}
+	}
+	return false
+}
+
 func (o *pool) noHost() Status {
 	return trouble(NoHost, "No host can serve the pool %s (%s). Label or start a host, or change the group's role or selector. See vipd why %[1]s.", o.Name, o.NoHost)
 }
@@ -46,7 +55,7 @@ func (p *planner) fromPools(s *Service, pools []*pool) Status {
 		}
 	}
 	if best.Reason == PoolFull && len(pools) > 1 {
-		return trouble(PoolFull, "None of the pools %s has %s. Add addresses to one of those groups in vipd's file, or delete a Service.", names(pools), s.needs())
+		return trouble(PoolFull, "None of the pools %s has %s. Add addresses to one of those groups in vipd's file.", names(pools), s.needs())
 	}
 	return best
 }
@@ -79,7 +88,7 @@ func (p *planner) fromPool(s *Service, o *pool) Status {
 	if addrs == nil {
 		return failure
 	}
-	return Status{Addresses: addrs, Reason: Assigned, Message: "Its address is from the pool " + p.poolOf(addrs[0]).Name + "."}
+	return Status{Addresses: addrs, Reason: Assigned, Message: describe(addrs, "from the pool "+p.poolOf(addrs[0]).Name)}
 }
 
 // pick chooses the address of one family for s, or says why there is none.
@@ -96,6 +105,8 @@ func (p *planner) pick(s *Service, o *pool, f Family) (netip.Addr, Status) {
 	// An address that nobody holds may be a stranger's, or on a link that no host has.
 	free := o.free(f, p.users)
 	switch i := slices.IndexFunc(free, func(a netip.Addr) bool { return o.Held.Contains(a) && len(p.users[a]) == 0 }); {
+	case len(free) == 0 && !o.hasFamily(f):
+		return netip.Addr{}, trouble(PoolFull, "The pool %s has no %s address. Add some to that group in vipd's file, or change spec.ipFamilies.", o.Name, f)
 	case len(free) == 0:
 		return netip.Addr{}, trouble(PoolFull, "The pool %s is full: it does not have %s. Add addresses to that group in vipd's file, or delete a Service.", o.Name, s.needs())
 	case o.NoHost != "":

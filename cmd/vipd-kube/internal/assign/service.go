@@ -10,6 +10,9 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"vipd/election"
+	"vipd/internal/prose"
 )
 
 // Service is what matters here of a Service. It is never changed.
@@ -124,6 +127,11 @@ func (r Reason) Troubled() bool { return r != "" && r != Assigning && !r.Served(
 // Undecided is the status of a Service that must wait a moment.
 func Undecided() Status {
 	return Status{Reason: Assigning, Message: "vipd-kube is choosing its address."}
+}
+
+// describe is the message of a Service that has what it asks for.
+func describe(addrs []netip.Addr, where string) string {
+	return fmt.Sprintf("It has %s, %s.", prose.Addresses(election.NewSet(addrs...)), where)
 }
 
 // trouble is a status with only a cause, and its cure.
