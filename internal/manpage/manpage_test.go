@@ -54,3 +54,17 @@ func TestEveryCommandAndFlagIsDescribed(t *testing.T) {
 		".SH SIGNALS\n.TP\n",
 	}, []string{"secret"})
 }
+
+func TestTheCompanionsPageIsTheGuide(t *testing.T) {
+	page := Companion("# The title\n\nIt gives out addresses.\n\n"+
+		"1. Run:\n\n   ```sh\n   kubectl apply\n   ```\n\n   Copy the file.\n2. Reload.\n\n"+
+		"| To get | Write | Or |\n|---|---|---|\n| a pool | this | that |\n", release)
+	wantPage(t, page, []string{
+		`.TH VIPD-KUBE 8 2020-02-03 "vipd 1.2.3"`,
+		"It gives out addresses.",
+		".EX\nkubectl apply\n.EE\n",
+		".IP \"  2.\" 5\nReload.",
+		"\\&a pool\n\\&Write: this\n.br\n\\&Or: that\n",
+		".SH EXIT STATUS\n",
+	}, []string{"The title"})
+}

@@ -5,6 +5,7 @@ package manpage
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"time"
 
@@ -20,22 +21,40 @@ type Release struct {
 
 // Configuration returns vipd.yaml(5), given the text of docs/configuration.md.
 func Configuration(reference string, release Release) []byte {
-	if strings.HasPrefix(reference, "# ") {
-		_, reference, _ = strings.Cut(reference, "\n")
-	}
 	return render("VIPD.YAML", 5, release,
 		"## NAME\n\nvipd.yaml - configuration of vipd, the virtual IP daemon\n\n"+
-			"## DESCRIPTION\n"+reference+"\n## SEE ALSO\n\n**vipd**(8)\n")
+			"## DESCRIPTION\n"+withoutTitle(reference)+"\n## SEE ALSO\n\n**vipd**(8)\n")
+}
+
+func withoutTitle(markdown string) string {
+	if strings.HasPrefix(markdown, "# ") {
+		_, markdown, _ = strings.Cut(markdown, "\n")
+	}
+	return markdown
 }
 
 func render(title string, section int, release Release, markdown string) []byte {
 	roff := md2man.NewRoffRenderer()
 	head := fmt.Sprintf(".TH %s %d %s \"vipd %s\"\n.ad l\n",
 		title, section, release.Date.UTC().Format(time.DateOnly), release.Version)
-	body := blackfriday.Run([]byte(markdown),
+	body := blackfriday.Run([]byte(adaptSteps(markdown)),
 		blackfriday.WithRenderer(renderer{roff}), blackfriday.WithExtensions(roff.GetExtensions()))
 	return append([]byte(head), body...)
 }
+
+// adaptSteps rewrites numbered steps for blackfriday. It needs a step's body indented by four
+// spaces, not CommonMark's three, and it misses a fence there that names a language.
+func adaptSteps(markdown string) string {
+	return numberedStep.ReplaceAllStringFunc(markdown, func(step string) string {
+		step = fenceWithLanguage.ReplaceAllString(step, "```")
+		return strings.ReplaceAll(step, "\n   ", "\n    ")
+	})
+}
+
+var (
+	numberedStep      = regexp.MustCompile(`(?m)^\d\. .*(\n+   .*)+`)
+	fenceWithLanguage = regexp.MustCompile("```[a-z]+")
+)
 
 // renderer is md2man's, except for what does not suit a terminal: tables, whose
 // long cells do not fit 80 columns, and links, which lead nowhere.
@@ -57,22 +76,26 @@ func (r renderer) RenderNode(w io.Writer, node *blackfriday.Node, entering bool)
 	}
 }
 
-// table writes each row as a tagged paragraph. The first cell is the tag, the
-// last is the text, and any between follow it under their column's name.
+// table writes each row as a tagged paragraph. The first cell is the tag. The last is
+// the text, if it is the only other or a meaning. The rest follow under their column's name.
 func (r renderer) table(w io.Writer, table *blackfriday.Node) {
 	if table.Prev != nil && table.Prev.Type == blackfriday.Heading {
 		fmt.Fprintln(w) // md2man leaves a heading's line open
 	}
 	columns := r.cells(table.FirstChild.FirstChild)
+	last := len(columns) - 1
+	lastIsText := last == 1 || columns[last] == "Meaning"
+	if lastIsText {
+		columns = columns[:last]
+	}
 	for row := table.LastChild.FirstChild; row != nil; row = row.Next {
 		cells := r.cells(row)
-		last := len(cells) - 1
 		// \& keeps a cell that starts with a dot from being read as a request.
 		fmt.Fprintf(w, ".TP\n\\&%s\n", cells[0])
-		if last > 0 && cells[last] != "" {
+		if lastIsText && cells[last] != "" {
 			fmt.Fprintf(w, "\\&%s\n.br\n", cells[last])
 		}
-		for i := 1; i < last; i++ {
+		for i := 1; i < len(columns); i++ {
 			if cells[i] != "" {
 				fmt.Fprintf(w, "\\&%s: %s\n.br\n", columns[i], cells[i])
 			}
