@@ -6,13 +6,23 @@ import (
 	"testing"
 )
 
-// ProtectHostname= gives the daemon a copy of the name, which no rename reaches.
-func TestTheUnitLetsAReloadSeeANewHostName(t *testing.T) {
-	unit, err := os.ReadFile("vipd.service")
+func wantNoSetting(t *testing.T, file, names string) {
+	t.Helper()
+	unit, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if line := regexp.MustCompile(`(?m)^ProtectHostname=.*`).Find(unit); line != nil {
-		t.Errorf("the unit has %s", line)
+	if line := regexp.MustCompile(`(?m)^(` + names + `)=.*`).Find(unit); line != nil {
+		t.Errorf("%s has %s", file, line)
 	}
+}
+
+// ProtectHostname= gives the daemon a copy of the name, which no rename reaches.
+func TestTheUnitLetsAReloadSeeANewHostName(t *testing.T) {
+	wantNoSetting(t, "vipd.service", "ProtectHostname")
+	wantNoSetting(t, "vipd-kube.service", "ProtectHostname")
+}
+
+func TestTheCompanionDoesNotStopWithTheDaemon(t *testing.T) {
+	wantNoSetting(t, "vipd-kube.service", "Requires|Requisite|BindsTo|PartOf")
 }
