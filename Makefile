@@ -1,13 +1,20 @@
 .DEFAULT_GOAL := build
-.PHONY: build test test-race test-tools test-compat test-undone lint soak help
+.PHONY: build build-kube test test-race test-kube test-tools test-compat test-undone lint soak help
 
 GOLANGCI := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+MODULES = $(dir $(shell find . -name go.mod -not -path './.*' -not -path '*/testdata/*'))
+
+# Compiling client-go takes minutes for each set of flags, so every use of it has these.
+SHARED_FLAGS = env CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
 include packaging/packaging.mk
 include internal/lab/lab.mk
 
 build: ## Build bin/vipd, a static binary
 	CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)" -o bin/vipd ./cmd/vipd
+
+build-kube: ## Build bin/vipd-kube, the companion for Kubernetes
+	$(SHARED_FLAGS) go build -C cmd/vipd-kube -ldflags "-s -w -X main.version=$(VERSION)" -o ../../bin/vipd-kube
 
 # Lab tests mostly wait, so many run at once.
 test: ## Run the unit and lab tests
@@ -18,6 +25,10 @@ test: ## Run the unit and lab tests
 test-race: ## Run the unit tests under the race detector
 	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e -e /election/sim)
 	go test -race -count=1 -short -timeout 20m ./election/sim -run '^TestSeeds$$'
+
+test-kube: ## Test vipd-kube: its unit tests, then with a real API server and kube-proxy
+	$(SHARED_FLAGS) go test -C cmd/vipd-kube -count=1 -timeout 10m ./...
+	internal/lab/kube/test.sh
 
 # One package at a time: some of these keep every CPU busy on purpose.
 test-tools: ## Run the tests that need keepalived or promtool, or a machine to themselves
@@ -33,9 +44,13 @@ soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons
 	go test -count=1 -v -timeout 60m ./election/sim -run TestSeeds -seeds 100000
 	go test -count=1 -v -timeout 60m -tags soak ./internal/lab/chaos
 
-lint: ## Run go vet and golangci-lint, on the tests too
-	go vet -tags vm,tools,soak,manual,compat,undone ./...
-	go run $(GOLANGCI) run
+# With -exec, the flags apply to what the linter reads, and not to its own build.
+lint: ## Check go.mod, and run go vet and golangci-lint, in every module and on the tests too
+	set -e; for module in $(MODULES); do \
+		go mod tidy -C $$module -diff || { echo "run: go mod tidy -C $$module" >&2; exit 1; }; \
+		$(SHARED_FLAGS) go vet -C $$module -tags vm,tools,soak,manual,compat,undone,kube ./...; \
+		go run -C $$module -exec "$(SHARED_FLAGS)" $(GOLANGCI) run; \
+	done
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 14
