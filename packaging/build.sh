@@ -1,12 +1,19 @@
 #!/bin/bash
-# build.sh OUTDIR VERSION ARCH...: write a deb, an rpm and a tarball for each
-# architecture, and SHA256SUMS. The same source, version and Go release give the
-# same bytes, whoever builds them, wherever and whenever.
+# build.sh PACKAGE OUTDIR VERSION ARCH...: write a deb, an rpm and a tarball of vipd
+# or vipd-kube for each architecture, and SHA256SUMS for all that OUTDIR then holds.
+# The same source, version and Go release give the same bytes, whoever builds them,
+# wherever and whenever.
 set -euo pipefail
-[ $# -ge 3 ] || { echo "usage: build.sh OUTDIR VERSION ARCH..." >&2; exit 2; }
-mkdir -p "$1"
-out=$(realpath "$1") version=$2
-shift 2
+usage() { echo "usage: build.sh vipd|vipd-kube OUTDIR VERSION ARCH..." >&2; exit 2; }
+[ $# -ge 4 ] || usage
+case $1 in
+vipd) recipe=packaging/nfpm.yaml ;;
+vipd-kube) recipe=packaging/nfpm-kube.yaml ;;
+*) usage ;;
+esac
+mkdir -p "$2"
+package=$1 out=$(realpath "$2") version=$3
+shift 3
 cd "$(dirname "$0")/.."
 tmp=$(mktemp -d)
 trap 'rm -rf "$tmp"' EXIT
@@ -18,30 +25,33 @@ nfpm=$(GOOS='' GOARCH='' go tool -modfile=packaging/nfpm.mod -n nfpm)
 # packages ARCH WORKDIR
 packages() {
 	local arch=$1 work=$2
-	DESTDIR=$work/root PREFIX=/usr packaging/install.sh "$work/vipd" "$version"
+	DESTDIR=$work/root PREFIX=/usr packaging/install.sh "$package" "$work/$package" "$version"
 	ln -s "$PWD/packaging" "$work/packaging"
+	for script in postinstall preremove postremove; do
+		sed "s/^package=.*/package=$package/" "packaging/scripts/$script.sh" >"$work/$script.sh"
+	done
 	# Debian's policy asks for a changelog.
-	printf 'vipd (%s) unstable; urgency=medium\n\n  * The git log of the source lists the changes.\n\n -- unset <>  %s\n' \
-		"$version" "$(date -R -d "@$SOURCE_DATE_EPOCH")" | gzip -9n >"$work/changelog.gz"
+	printf '%s (%s) unstable; urgency=medium\n\n  * The git log of the source lists the changes.\n\n -- unset <>  %s\n' \
+		"$package" "$version" "$(date -R -d "@$SOURCE_DATE_EPOCH")" | gzip -9n >"$work/changelog.gz"
 	find "$work" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
 	for format in deb rpm; do
-		(cd "$work" && ARCH=$arch VERSION=$version "$nfpm" package -f packaging/nfpm.yaml -p $format -t "$out") >/dev/null
+		(cd "$work" && ARCH=$arch VERSION=$version "$nfpm" package -f "$recipe" -p $format -t "$out") >/dev/null
 	done
 }
 
 # tarball ARCH WORKDIR makes one to unpack in /usr/local. It leaves out /etc, so
 # that unpacking a newer one cannot overwrite the user's file.
 tarball() {
-	local name=vipd_${version}_linux_$1 work=$2
-	DESTDIR=$work/local PREFIX=/usr/local packaging/install.sh "$work/vipd" "$version"
+	local name=${package}_${version}_linux_$1 work=$2
+	DESTDIR=$work/local PREFIX=/usr/local packaging/install.sh "$package" "$work/$package" "$version"
 	mv "$work/local/usr/local" "$work/$name"
 	tar -C "$work" --format=ustar --sort=name --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX,a-s \
 		--mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" | gzip -n >"$out/$name.tar.gz"
 }
 
 for arch; do
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch GOAMD64=v1 GOARM64=v8.0 go build -trimpath -buildvcs=false \
-		-ldflags "-s -w -X main.version=$version" -o "$tmp/$arch/vipd" ./cmd/vipd
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch GOAMD64=v1 GOARM64=v8.0 go build -C "cmd/$package" -trimpath -buildvcs=false \
+		-ldflags "-s -w -X main.version=$version" -o "$tmp/$arch/$package"
 	packages "$arch" "$tmp/$arch"
 	tarball "$arch" "$tmp/$arch"
 done

@@ -20,7 +20,9 @@ cd "$tmp/one"
 diff -r dist "$tmp/another/clone/dist" || fail "two builds of one commit differ"
 (cd dist && sha256sum --check --quiet SHA256SUMS)
 for name in _amd64.deb _arm64.deb .x86_64.rpm .aarch64.rpm _amd64.tar.gz _arm64.tar.gz; do
-	grep -q "$name\$" dist/SHA256SUMS || fail "there is no *$name"
+	for package in vipd vipd-kube; do
+		grep -q " ${package}[-_][0-9].*$name\$" dist/SHA256SUMS || fail "$package has no *$name"
+	done
 done
 echo "ok: two builds are identical"
 
@@ -29,8 +31,16 @@ lintian --fail-on error --suppress-tags no-copyright-file,malformed-contact,bogu
 echo "ok: lintian finds no other error"
 
 version=$(packaging/version.sh)
-tar -xzf dist/*"_$(go env GOHOSTARCH).tar.gz" --one-top-level="$tmp/tarball" --strip-components=1
+arch=$(go env GOHOSTARCH)
+[ "$(dpkg-deb --field dist/vipd-kube_*"_$arch.deb" Depends)" = "vipd (>= $version)" ] ||
+	fail "vipd-kube does not depend on vipd $version"
+
+for package in vipd vipd-kube; do
+	tar -xzf "dist/${package}_${version}_linux_$arch.tar.gz" --one-top-level="$tmp/tarball" --strip-components=1
+done
 [ "$("$tmp/tarball/bin/vipd" version)" = "vipd $version" ] || fail "the tarball's vipd is not $version"
+[ "$("$tmp/tarball/bin/vipd-kube" --version)" = "vipd-kube $version" ] || fail "the tarball's vipd-kube is not $version"
+[ -x "$tmp/tarball/share/vipd-kube/kubeconfig.sh" ] || fail "the tarball's kubeconfig.sh is not executable"
 
 stage="$tmp/a stage"
 make -s install DESTDIR="$stage" PREFIX=/opt/vipd
@@ -41,4 +51,10 @@ grep -qx 'ExecStart=/opt/vipd/bin/vipd run' "$stage/opt/vipd/lib/systemd/system/
 echo edited >"$stage/etc/vipd.yaml"
 make -s install DESTDIR="$stage" PREFIX=/opt/vipd
 [ "$(cat "$stage/etc/vipd.yaml")" = edited ] || fail "make install overwrote vipd.yaml"
-echo "ok: the tarball and make install"
+[ -z "$(find "$stage" -name '*kube*')" ] || fail "make install installed a part of vipd-kube"
+
+make -s install-kube DESTDIR="$stage" PREFIX=/opt/vipd
+[ "$("$stage/opt/vipd/bin/vipd-kube" --version)" = "vipd-kube $version" ] || fail "the installed vipd-kube is not $version"
+grep -qx 'ExecStart=/opt/vipd/bin/vipd-kube' "$stage/opt/vipd/lib/systemd/system/vipd-kube.service" ||
+	fail "vipd-kube's unit ignores PREFIX"
+echo "ok: the tarballs, make install and make install-kube"

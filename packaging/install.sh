@@ -1,8 +1,9 @@
 #!/bin/bash
-# install.sh BINARY VERSION: install vipd under $DESTDIR$PREFIX. The packages are
-# made from what this lays out. Run it from the top of the source tree.
+# install.sh PACKAGE BINARY VERSION: install vipd or vipd-kube under $DESTDIR$PREFIX.
+# The packages are made from what this lays out. Run it from the top of the source tree.
 set -euo pipefail
-binary=${1:?usage: install.sh BINARY VERSION} version=${2:?usage: install.sh BINARY VERSION}
+[ $# -eq 3 ] || { echo "usage: install.sh vipd|vipd-kube BINARY VERSION" >&2; exit 2; }
+package=$1 binary=$2 version=$3
 destdir=${DESTDIR:-} prefix=${PREFIX:-/usr/local}
 prefix=${prefix%/}
 root=$destdir$prefix
@@ -15,15 +16,22 @@ put() { install -D -m "$1" "$2" "$3"; }
 keep() { [ -e "$3" ] || put "$@"; }
 
 # The generator runs here, whatever machine the binary is for.
-CGO_ENABLED=0 GOOS='' GOARCH='' go run -tags manual ./cmd/vipd generate "$tmp" "$version" "$(packaging/source-date.sh)"
-gzip -9n "$tmp/vipd.8" "$tmp/vipd.yaml.5"
-unit=$(<systemd/vipd.service)
-printf '%s\n' "${unit//=\/usr\/bin\//"=$prefix/bin/"}" >"$tmp/vipd.service"
+CGO_ENABLED=0 GOOS='' GOARCH='' go run -trimpath -tags manual ./cmd/vipd generate "$tmp" "$version" "$(packaging/source-date.sh)"
+gzip -9n "$tmp/$package.8" "$tmp/vipd.yaml.5"
+unit=$(<"systemd/$package.service")
+printf '%s\n' "${unit//=\/usr\/bin\//"=$prefix/bin/"}" >"$tmp/unit"
 
-put 755 "$binary" "$root/bin/vipd"
-put 644 "$tmp/vipd.service" "$root/lib/systemd/system/vipd.service"
+put 755 "$binary" "$root/bin/$package"
+put 644 "$tmp/unit" "$root/lib/systemd/system/$package.service"
+put 644 "$tmp/$package.8.gz" "$root/share/man/man8/$package.8.gz"
+
+if [ "$package" = vipd-kube ]; then
+	put 644 packaging/kube/rbac.yaml "$root/share/vipd-kube/rbac.yaml"
+	put 755 packaging/kube/kubeconfig.sh "$root/share/vipd-kube/kubeconfig.sh"
+	exit
+fi
+
 put 644 packaging/firewalld.xml "$root/lib/firewalld/services/vipd.xml"
-put 644 "$tmp/vipd.8.gz" "$root/share/man/man8/vipd.8.gz"
 put 644 "$tmp/vipd.yaml.5.gz" "$root/share/man/man5/vipd.yaml.5.gz"
 put 644 "$tmp/vipd.bash" "$root/share/bash-completion/completions/vipd"
 put 644 "$tmp/vipd.zsh" "$root/share/zsh/site-functions/_vipd"

@@ -1,5 +1,5 @@
 # The deb and the rpm. build.sh runs nfpm in a folder that holds what install.sh
-# laid out, under root/, and this folder, as packaging/.
+# laid out, under root/, the scripts, and this folder, as packaging/.
 name: vipd
 arch: ${ARCH}
 version: ${VERSION}
@@ -20,9 +20,9 @@ rpm:
 deb:
   compression: gzip
 scripts:
-  postinstall: packaging/scripts/postinstall.sh
-  preremove: packaging/scripts/preremove.sh
-  postremove: packaging/scripts/postremove.sh
+  postinstall: postinstall.sh
+  preremove: preremove.sh
+  postremove: postremove.sh
 contents:
   - {src: root/usr/bin/vipd, dst: /usr/bin/}
   - {src: root/usr/lib/systemd/system/vipd.service, dst: /usr/lib/systemd/system/}

@@ -4,15 +4,19 @@ ifndef VERSION
 VERSION := $(shell packaging/version.sh)
 endif
 PREFIX ?= /usr/local
+PACKAGES := vipd vipd-kube
 
-.PHONY: package install test-package test-vm
+.PHONY: package install install-kube test-package test-vm
 
-package: ## Write deb, rpm and tar.gz for amd64 and arm64 to dist/
+package: ## Write deb, rpm and tar.gz for amd64 and arm64 to dist/; PACKAGES=vipd leaves out vipd-kube
 	rm -rf dist
-	packaging/build.sh dist '$(VERSION)' amd64 arm64
+	for package in $(PACKAGES); do packaging/build.sh $$package dist '$(VERSION)' amd64 arm64 || exit; done
 
 install: build ## Install under DESTDIR and PREFIX
-	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install.sh bin/vipd '$(VERSION)'
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install.sh vipd bin/vipd '$(VERSION)'
+
+install-kube: build-kube ## Install vipd-kube under DESTDIR and PREFIX
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install.sh vipd-kube bin/vipd-kube '$(VERSION)'
 
 test-package: ## Build the packages from two clones, compare them and run lintian
 	packaging/check.sh

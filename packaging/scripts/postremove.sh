@@ -1,8 +1,9 @@
 #!/bin/sh
-# Removes the state on a purge. rpm has no purge, so there removal does it.
+# Removes vipd's state on a purge. rpm has no purge, so there removal does it.
 set -e
+package=vipd # build.sh writes each package's name here
 case $1 in
-purge | 0) rm -rf "${DPKG_ROOT:-}/var/lib/vipd" ;;
+purge | 0) [ "$package" != vipd ] || rm -rf "${DPKG_ROOT:-}/var/lib/vipd" ;;
 remove) ;;
 *) exit 0 ;;
 esac

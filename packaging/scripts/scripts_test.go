@@ -16,12 +16,13 @@ func TestMain(m *testing.M) { lab.Main(m) }
 // system is a host on which systemd says that vipd is running.
 type system struct {
 	*lab.Host
-	t *testing.T
+	t   *testing.T
+	pkg string // whose scripts run
 }
 
 func newSystem(t *testing.T) system {
 	t.Parallel()
-	s := system{lab.Single(t), t}
+	s := system{lab.Single(t), t, "vipd"}
 	s.Configure(lab.Config{Body: lab.Group("web", s.Lab().Addr(10))})
 	s.program("systemctl", `echo "systemctl $*" >>"$DIR/calls"
 		[ "$1" != show ] || echo "{ path=vipd ; argv[]=vipd run --config `+s.ConfigPath+` ; ignore_errors=no }"`)
@@ -51,7 +52,8 @@ func (s system) run(script string, args ...string) (calls, said string) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	moved := strings.NewReplacer("/usr/bin/", s.Dir+"/bin/", "/run/", s.Dir+"/run/", "/var/", s.Dir+"/var/", "/etc/", s.Dir+"/etc/")
+	moved := strings.NewReplacer("\npackage=vipd ", "\npackage="+s.pkg+" ",
+		"/usr/bin/", s.Dir+"/bin/", "/run/", s.Dir+"/run/", "/var/", s.Dir+"/var/", "/etc/", s.Dir+"/etc/")
 	log := s.WriteFile("calls", "")
 	result := s.Run("sh", append([]string{s.WriteFile("script", moved.Replace(string(text)))}, args...)...)
 	if text, err = os.ReadFile(log); err != nil || result.Code != 0 {
@@ -106,6 +108,33 @@ func TestOnlyRemovalStopsAndOnlyPurgeForgets(t *testing.T) {
 	}
 	if s.run("postremove", "purge"); exists(s.Dir, "var/lib/vipd") {
 		t.Error("a purge left the state")
+	}
+}
+
+func TestTheCompanionsUpgradeRestartsOnlyTheCompanion(t *testing.T) {
+	s := newSystem(t)
+	s.pkg = "vipd-kube"
+	if calls, said := s.run("postinstall", "2"); !strings.Contains(calls, "try-restart vipd-kube.service") || strings.Contains(calls, "vipd.service") || said != "" {
+		t.Errorf("with a good file it called\n%sand said\n%s", calls, said)
+	}
+	s.WriteConfig("no_such_key: 1\n")
+	if calls, said := s.run("postinstall", "2"); strings.Contains(calls, "restart") || !strings.Contains(said, "the old vipd-kube keeps running") {
+		t.Errorf("with a bad file it called\n%sand said\n%s", calls, said)
+	}
+}
+
+func TestTheCompanionsRemovalLeavesTheDaemonAlone(t *testing.T) {
+	s := newSystem(t)
+	s.pkg = "vipd-kube"
+	const want = "systemctl stop vipd-kube.service\nsystemctl reset-failed vipd-kube.service\n" +
+		"systemctl --quiet --no-reload disable vipd-kube.service\n"
+	if calls, _ := s.run("preremove", "remove"); calls != want {
+		t.Errorf("removal called\n%s", calls)
+	}
+	for _, purge := range []string{"purge", "0"} {
+		if s.run("postremove", purge); !exists(s.Dir, "var/lib/vipd/state.json") {
+			t.Errorf("postremove %s took the daemon's state", purge)
+		}
 	}
 }
 

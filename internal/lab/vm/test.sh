@@ -33,8 +33,12 @@ run_package() {
 	go_for_guest test -c -tags vm -ldflags '-s -w' -o "$share/vm.test" "$dir" || return
 	[ ! -d "$dir/testdata" ] || cp -rL "$dir/testdata" "$share/" || return
 	if grep -q '^TestVMPackage' <<<"$tests"; then
-		packaging/build.sh "$share/old" 1.0.0 amd64 || return
-		packaging/build.sh "$share/new" 1.0.1 amd64 || return
+		packaging/build.sh vipd "$share/old" 1.0.0 amd64 || return
+		packaging/build.sh vipd "$share/new" 1.0.1 amd64 || return
+	fi
+	if grep -qx TestVMPackageKube <<<"$tests"; then
+		packaging/build.sh vipd-kube "$tmp/kube" 1.0.1 amd64 || return
+		mv "$tmp"/kube/*.deb "$share/vipd-kube.deb" || return
 	fi
 	# The tests time out before the guest does, so that Go says which one hung.
 	printf 'VIPD_BINARY=/share/vipd ./vm.test -test.v -test.timeout %ds -test.run %q\n' \
