@@ -38,6 +38,7 @@ func report(b *testing.B, measure, figure, target string, met bool) {
 		verdict = "MISSED"
 		b.Fail()
 	}
+	b.ReportMetric(0, "ns/op") // hides that figure, which would be the time to build a lab
 	fmt.Printf("%-44s %-42s target %-12s %s\n", measure, figure, target, verdict)
 }
 
@@ -76,7 +77,7 @@ func BenchmarkManyServices(b *testing.B) {
 	working := c.createAddressed("working")
 	c.waitReached("working", working)
 	c.waitEligible("services", workers...)
-	c.lab.WaitPlacement(addrs...)
+	c.waitPlaced(addrs...)
 	ledger, observer, stream := c.watchServices(), c.lab.Observe(addrs...), c.client.StreamTo(web(working), gentleRate)
 
 	start := time.Now()

@@ -35,6 +35,7 @@ func TestExplanations(t *testing.T) {
 	c.waitLeader()
 	c.startCompanions(workers[0])
 	c.waitCompanionWell(workers[0])
+	c.waitPlaced(c.lab.Addrs(100, 3)...)
 
 	testReasons(c, workers[0])
 	c.run("commands name and take a Service", func(t *testing.T) { testCommands(t, c, workers[0]) })
@@ -127,7 +128,7 @@ func testCommands(t *testing.T, c *cluster, asked *lab.Host) {
 
 	c.waitEligible("tiny", c.nodes...)
 	next := c.nodes.Without(c.lab.WaitHolder(other))[0]
-	asked.MustVipd("move", "default/mail", next.Name)
+	asked.MustVipd("move", "default/mail", "--to", next.Name)
 	lab.Eventually(t, "the address to move", func() bool { return slices.Equal(c.lab.Holders(other), lab.Hosts{next}) })
 
 	// A bare name that two namespaces have is refused.
@@ -139,5 +140,5 @@ func testCommands(t *testing.T, c *cluster, asked *lab.Host) {
 	if result.Code == 0 {
 		t.Errorf("want vipd why mail to fail: %v", result)
 	}
-	wantWords(t, "the error", result.Stderr, "default/mail", "vipd/mail")
+	wantWords(t, "the error", result.Stderr, "namespace")
 }

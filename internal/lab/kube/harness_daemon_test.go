@@ -85,6 +85,30 @@ func (c *cluster) waitCompanionWell(h *lab.Host) {
 	})
 }
 
+// waitHeld waits until the kernels have the addresses, and every daemon knows that.
+func (c *cluster) waitHeld(addrs ...netip.Addr) {
+	c.t.Helper()
+	c.lab.WaitPlacement(addrs...)
+	for _, h := range c.nodes {
+		h.WaitStatus("a holder for each address", func(s lab.Status) bool {
+			return !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return s.Holder(addr) == "" })
+		})
+	}
+}
+
+// waitPlaced is waitHeld, until every vipd-kube knows too. Before that, it may pass over
+// the lowest free address.
+func (c *cluster) waitPlaced(addrs ...netip.Addr) {
+	c.t.Helper()
+	c.waitHeld(addrs...)
+	// A vipd-kube that has told its daemon of this Service has had the daemon's news in return.
+	c.create("probe", inGroup("nowhere"))
+	for _, h := range c.nodes {
+		c.waitStatus(h, "the probe", func(s status) bool { return s.service("probe").Trouble != "" })
+	}
+	c.deleteService("probe")
+}
+
 // why is the output of vipd why --json.
 type why struct{ Hosts []verdict }
 

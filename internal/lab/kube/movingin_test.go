@@ -4,6 +4,7 @@ package kube
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 )
 
@@ -47,7 +48,7 @@ func TestMovingIn(t *testing.T) {
 	speaker.Link(0).AddAddr(netip.PrefixFrom(spokenFor, 24))
 	observer := c.lab.Observe(spokenFor)
 	c.startDaemons()
-	c.lab.WaitPlacement(first...)
+	c.waitHeld(slices.Concat(first[:7], named)...)
 	c.startCompanions(workers...)
 
 	c.waitAddrs("a-pending", first[1])

@@ -10,6 +10,10 @@ import (
 	"vipd/internal/lab"
 )
 
+// justStarted covers the second after a candidate's start, in which docs/promises.md
+// allows a slower failover. No status shows the end of it.
+const justStarted = 1500 * time.Millisecond
+
 // failoverSite serves one Service from two workers, beside a master that the pool
 // would prefer if its selector did not forbid that.
 type failoverSite struct {
@@ -50,6 +54,7 @@ func (s failoverSite) loseHolder(every, after time.Duration) lab.Traffic {
 	s.t.Helper()
 	s.nodes.WaitJoined()
 	s.waitEligible("services", s.workers...)
+	time.Sleep(justStarted)
 	old := s.lab.WaitHolder(s.addr)
 	stream := s.client.StreamTo(web(s.addr), every)
 	time.Sleep(after)

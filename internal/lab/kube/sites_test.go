@@ -4,6 +4,7 @@ package kube
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -20,6 +21,8 @@ func TestOneSite(t *testing.T) {
 	torObserver, fraObserver := c.lab.Observe(torPool...), c.lab.Observe(fraPool...)
 	c.startKubeProxy(c.nodes...)
 	c.start()
+	c.waitEligible("tor1", tor1...)
+	c.waitPlaced(slices.Concat(torPool, fraPool)...)
 
 	// fra1 is the first pool by name, so only a Service that asks gets tor1.
 	c.create("annotated", inGroup("tor1"))

@@ -24,6 +24,11 @@ build=$(mktemp -d /tmp/vipd-kube.XXXXXX)
 trap 'rm -rf "$build"' EXIT
 # Here, because the lab has no network from which to fetch its modules.
 CGO_ENABLED=0 go build -C cmd/vipd-kube -trimpath -o "$build/vipd-kube"
+# The lab could build this one, but would do so on the first tests' time.
+if [ -z "${VIPD_BINARY:-}" ]; then
+	export VIPD_BINARY=$build/vipd
+	CGO_ENABLED=0 go build -trimpath -o "$VIPD_BINARY" ./cmd/vipd
+fi
 
 # Each test has its own API server, whose start keeps a core busy for seconds.
 flags=(-parallel 3)

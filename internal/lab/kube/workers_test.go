@@ -61,7 +61,7 @@ func (s workerSite) addrs() []netip.Addr { return slices.Concat(s.pool4, s.pool6
 func (s workerSite) waitSettled() {
 	s.t.Helper()
 	s.waitEligible("services", s.workers...)
-	s.lab.WaitPlacement(s.addrs()...)
+	s.waitPlaced(s.addrs()...)
 }
 
 // waitAllOn waits until the one worker has the whole pool, and the other has none of it.
