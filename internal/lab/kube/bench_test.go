@@ -72,12 +72,13 @@ func BenchmarkManyServices(b *testing.B) {
 	c := newClusterIn(b, lab.NewWide)
 	workers, addrs := c.addWorkers("w1", "w2", "w3"), c.lab.Addrs(1024, *serviceCount+1)
 	c.configure(fmt.Sprintf("services: {kubernetes: true, selector: %s, addresses: [%s-%s]}", notMaster, addrs[0], addrs[len(addrs)-1]))
-	c.startKubeProxy(workers...)
 	c.start()
-	working := c.createAddressed("working")
-	c.waitReached("working", working)
 	c.waitEligible("services", workers...)
 	c.waitPlaced(addrs...)
+	working := c.createAddressed("working")
+	// Only where it is needed: here all nodes take their CPU from the API server.
+	c.startKubeProxy(c.lab.WaitHolder(working))
+	c.waitReached("working", working)
 	ledger, observer, stream := c.watchServices(), c.lab.Observe(addrs...), c.client.StreamTo(web(working), gentleRate)
 
 	start := time.Now()

@@ -16,9 +16,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"vipd/internal/lab"
 )
+
+// writeLag slows each write of a status. So one that is sent together with the caught
+// write counts as later, and only one whose answer was awaited comes before it.
+const writeLag = 500 * time.Millisecond
 
 // gate is a proxy between one vipd-kube and the API server. It catches the first
 // write that gives a Service a certain address, and delays all later writes of a
@@ -77,6 +82,7 @@ func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the answer was lost", http.StatusBadGateway)
 		return
 	}
+	time.Sleep(writeLag)
 	if g.caught.Load() != nil {
 		<-g.opened
 	}
