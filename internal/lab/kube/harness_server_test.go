@@ -92,12 +92,12 @@ func (s *apiServer) start() {
 		"--authorization-mode=RBAC")
 	admin := s.admin()
 	for _, path := range []string{"/readyz", "/api/v1/namespaces/default/services/kubernetes"} {
-		waitFor(s.t, fmt.Sprintf("%s to serve %s", s.process, path), func() error {
+		retry(s.t, fmt.Sprintf("%s to serve %s", s.process, path), func() error {
 			if !s.process.Running() {
 				s.t.Fatalf("%s has ended", s.process)
 			}
 			return admin.try(http.MethodGet, path, nil, nil)
-		}, func(err error) bool { return err == nil })
+		})
 	}
 }
 

@@ -77,4 +77,10 @@ func waitFor[V any](t lab.T, what string, look func() V, ok func(V) bool) V {
 	}
 }
 
+// retry waits until try succeeds.
+func retry(t lab.T, what string, try func() error) {
+	t.Helper()
+	_ = waitFor(t, what, try, func(err error) bool { return err == nil })
+}
+
 func since(start time.Time) time.Duration { return time.Since(start).Round(time.Millisecond) }

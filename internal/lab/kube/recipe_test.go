@@ -73,9 +73,9 @@ func TestKubeadmRecipe(t *testing.T) {
 	through.timeout = 2 * time.Second
 	waitWrite := func() {
 		t.Helper()
-		waitFor(t, "a write through the address", func() error {
+		retry(t, "a write through the address", func() error {
 			return through.try(http.MethodPost, "/api/v1/namespaces/default/configmaps", mergePatch("test-", "metadata", "generateName"), nil)
-		}, func(err error) bool { return err == nil })
+		})
 	}
 	waitWrite()
 
