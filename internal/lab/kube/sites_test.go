@@ -89,6 +89,15 @@ func TestNoSpareAddress(t *testing.T) {
 				c.waitAnswer(web(h.Addr()), h)
 			}
 		}
+
+		// Its port stays its own while its pod restarts.
+		c.create("same-port")
+		c.waitPending("same-port", "AddressTaken")
+		c.setEndpoints("web", nil, edge...)
+		c.waitPending("web", "NoHost")
+		c.setEndpoints("web", edge)
+		c.waitAddrs("web", ownAddrs(edge)...)
+		c.waitPending("same-port", "AddressTaken")
 	})
 	c.run("lost hosts are dropped", func(t *testing.T) {
 		c.create("web")
