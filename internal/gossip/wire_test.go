@@ -32,7 +32,7 @@ func set(addrs ...string) election.Set {
 
 // samples are what testdata/message-N.hex hold. Once released, neither changes. A
 // release that adds a field appends a sample.
-var samples = []func() election.Message{firstSample, secondSample}
+var samples = []func() election.Message{firstSample, secondSample, thirdSample}
 
 func sample() election.Message { return samples[len(samples)-1]() }
 
@@ -74,6 +74,12 @@ func secondSample() election.Message {
 	r.Groups[0].Reason.Partly, r.Groups[0].Offers[0].Reason.Partly = true, true
 	r.Links[0].Neighbours = []election.Neighbour{{Addr: netip.MustParseAddr("192.0.2.200"), MAC: election.MAC{2, 0, 0, 0, 0, 200}}}
 	r.Claims[0].Pinned = true
+	return msg
+}
+
+func thirdSample() election.Message {
+	msg := secondSample()
+	msg.Record.Groups[0].Pool, msg.Record.Groups[0].Endpoints = true, set("192.0.2.100", "2001:db8::10")
 	return msg
 }
 
