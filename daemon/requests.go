@@ -3,7 +3,9 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"vipd/internal/control"
 	"vipd/internal/explain"
@@ -36,7 +38,7 @@ func (d *daemon) handle(ctx context.Context, req control.Request, update func(co
 		}
 		return d.journal.Recent(), nil
 	}
-	if s == nil {
+	if s = d.startedSession(ctx); s == nil {
 		return nil, fmt.Errorf("this host is not in the cluster now: %w", d.whyNoSession())
 	}
 	switch req.Command {
@@ -50,6 +52,21 @@ func (d *daemon) handle(ctx context.Context, req control.Request, update func(co
 		return d.operator.Run(ctx, s, req, func(p control.Progress) { update(control.Update{Progress: &p}) })
 	}
 	return nil, fmt.Errorf("the running daemon (%s) has no command %q; restart it after an upgrade", d.opts.Release, req.Command)
+}
+
+// startedSession waits for a session that is about to begin, since the socket opens before
+// that. It returns nil if something keeps the host out of the cluster.
+func (d *daemon) startedSession(ctx context.Context) *session {
+	const longest, step = 5 * time.Second, 10 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	for {
+		comingSoon := errors.Is(d.whyNoSession(), errStarting) && d.inputs.wanted() == keepRunning
+		if s := d.session.Load(); s != nil || !comingSoon || ctx.Err() != nil {
+			return s
+		}
+		time.Sleep(step)
+	}
 }
 
 func (d *daemon) whyNoSession() error {
