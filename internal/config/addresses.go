@@ -19,10 +19,10 @@ type claim struct {
 	entry *value
 }
 
-func (r *reader) addresses(list *value, g Group) []Address {
+func (r *reader) addresses(list *value, g Group, groupMAC macChoice) []Address {
 	var all []Address
 	for _, v := range list.entries() {
-		link := g.Interface
+		link, mac := g.Interface, groupMAC
 		if v.kind == mapKind {
 			f := r.fields(v, addressShape)
 			if f.lacks("address") {
@@ -31,12 +31,17 @@ func (r *reader) addresses(list *value, g Group) []Address {
 			if f.get("interface") != nil {
 				link = r.name(f.get("interface"), linkName)
 			}
-			v = f.get("address")
+			mac, v = r.macChoice(f.get("mac"), groupMAC), f.get("address")
 		}
-		for _, a := range r.addressEntry(v, g.Name) {
-			a.Interface = link
-			all = append(all, a)
+		entry := r.addressEntry(v, g.Name)
+		for i := range entry {
+			entry[i].Interface, entry[i].MAC = link, mac.of(entry[i].Addr)
 		}
+		if len(entry) > 0 && link == "" && entry[0].Addr.IsLinkLocalUnicast() {
+			r.fail(v, "name the link in interface", "%s is a link-local address, so any link could have it", entry[0].Addr)
+		}
+		r.claimMACs(entry, g, mac)
+		all = append(all, entry...)
 	}
 	return all
 }
@@ -54,6 +59,8 @@ func (r *reader) addressEntry(v *value, group string) []Address {
 		switch {
 		case errors.Is(err, errTooMany):
 			hint = "use a smaller range or block, or for one address on a subnet set its host bits, as in 192.0.2.10/24"
+		case strings.Contains(text, "%"):
+			hint = "write it like {address: fe80::1, interface: eth1}"
 		case strings.Contains(text, " dev "):
 			hint = "write it like {address: 192.0.2.10/24, interface: eth1}"
 		case twoAddresses.MatchString(text):
@@ -118,7 +125,7 @@ func parseAddresses(text string) ([]Address, error) {
 
 	var all []Address
 	for a := first; ; a = a.Next() {
-		if why := unusable(a); why != "" {
+		if why := unusable(a); why != "" && !a.IsLinkLocalUnicast() {
 			return nil, fmt.Errorf("%s is %s, so it cannot be a virtual address", a, why)
 		}
 		if a.Is4() && like.Bits > 0 && like.Bits < 31 && (a == subnet.Addr() || a == lastAddr(subnet)) {

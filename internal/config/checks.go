@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"net/url"
 	"regexp"
@@ -15,7 +16,7 @@ func defaultCheck() Check {
 }
 
 // check reads a group's check, or with a port the check of that port's backends.
-func (r *report) check(v *value, port *Port) Check {
+func (r *report) check(v *value, g Group, port *Port) Check {
 	const hint = "a check is one of tcp: HOST:PORT, http: URL, exec: COMMAND, systemd: UNIT or link: NAME"
 	c := defaultCheck()
 	if !r.is(v, mapKind, hint) {
@@ -32,6 +33,12 @@ func (r *report) check(v *value, port *Port) Check {
 		if f.get(string(kind)) != nil {
 			c.Kind, kinds = kind, append(kinds, string(kind))
 		}
+	}
+	r.readEffect(&c, f, g.Mode, port != nil)
+	if user := r.user(f.get("user")); c.Kind == CheckExec {
+		c.User = cmp.Or(user, g.User)
+	} else if f.get("user") != nil && len(kinds) > 0 {
+		r.fail(f.get("user"), "delete it", "is only for an exec check")
 	}
 	target := f.get(string(c.Kind))
 	switch {
@@ -64,6 +71,44 @@ func (r *report) check(v *value, port *Port) Check {
 		}
 	}
 	return c
+}
+
+const (
+	maxWeight    = 1_000_000
+	defaultGrace = 10 * time.Second
+)
+
+// readEffect reads when a check runs, and what its failure does to the host.
+func (r *report) readEffect(c *Check, f fields, mode Mode, ofBackend bool) {
+	weight, when, grace := f.get("weight"), f.get("when"), f.get("grace")
+	if ofBackend {
+		for _, v := range []*value{weight, when, grace} {
+			if v != nil {
+				r.fail(v, "delete it", "is only for a group's check, not a port's")
+			}
+		}
+		return
+	}
+	if weight != nil && weight.kind == scalarKind && strings.HasPrefix(weight.text, "-") {
+		r.fail(weight, "write it with no minus sign", "is what the host's priority loses while the check fails")
+	} else {
+		c.Weight = r.integer(weight, 0, 1, maxWeight)
+	}
+	before := r.failures
+	if c.Holding = keyword(r, when, "always", "always", "holding") == "holding"; c.Holding {
+		c.Grace = r.duration(grace, defaultGrace, 0, day)
+	}
+	switch {
+	case r.failures > before:
+	case grace != nil && !c.Holding:
+		r.fail(grace, "add when: holding, or delete it", "is only for a check with when: holding")
+	case c.Holding && c.Weight > 0:
+		r.fail(weight, "delete one of the two", "a check with when: holding cannot have a weight, since no standby runs it")
+	case mode == Host && c.Holding:
+		r.fail(when, "delete it, or choose another mode", noHolderInModeHost)
+	case mode == Host && c.Weight > 0:
+		r.fail(weight, "delete it, or choose another mode", "a group in mode host does not rank its hosts")
+	}
 }
 
 func (r *report) tcpTarget(v *value, ofBackend bool) string {

@@ -35,6 +35,7 @@ type Cluster struct {
 	Name     string
 	Keys     []Key // the first encrypts, all decrypt
 	Peers    []Peer
+	Discover bool // look for members on the local segment too
 	Bind     Bind
 	Port     uint16
 	Failover time.Duration
@@ -130,6 +131,11 @@ type Group struct {
 	IfAllFail IfAllFail
 	OnAcquire []Command
 	OnRelease []Command
+	OnStandby []Command
+	User      User // runs the hooks; each check has its own in effect
+	Routes    []Route
+	Rules     []Rule
+	MAC       string // "auto" or a MAC, as the file gave it; each address has its own in effect
 	Egress    bool
 	Ports     []Port
 	// Kubernetes makes the group a pool for Services of type LoadBalancer.
@@ -149,6 +155,8 @@ type Address struct {
 	// FromBlock marks an address that came from a CIDR block. Only a host knows
 	// its link's network and broadcast addresses, so it leaves those out.
 	FromBlock bool
+	// MAC moves with the address. It is zero where the address has its link's own.
+	MAC MAC
 }
 
 // Command is a program and its arguments. A shell line is sh, -c and the line.
@@ -174,9 +182,17 @@ type Check struct {
 	// for a TCP connection to the backend's own port.
 	Target  string
 	Command Command // for CheckExec
+	User    User    // for CheckExec: the check's own, else its group's
 
 	Interval, Timeout time.Duration
 	Rise, Fall        int
+
+	// Weight makes a group's check a minor one. While it fails, the host stays healthy,
+	// and its priority is lower by this much.
+	Weight int
+	// Holding runs a group's check only on a holder, from Grace after it acquires.
+	Holding bool
+	Grace   time.Duration
 
 	Status     []int // accepted HTTP codes; empty accepts 200 to 299
 	CAFile     string
@@ -226,10 +242,13 @@ type Port struct {
 	Check       *Check // nil is unchecked
 	Persistence time.Duration
 	Forward     Forward
+	// KeepsClient is masquerade: false. Backends of a nat port see the client's address.
+	KeepsClient bool
 }
 
 // Backend is an entry in a fixed list of backends.
 type Backend struct {
 	Addr   netip.AddrPort
 	Weight int
+	Backup bool // used only while no other backend is live
 }

@@ -26,6 +26,7 @@ func Diff(old, next *Config) []Change {
 	d.value("cluster.name", a.Cluster.Name, b.Cluster.Name)
 	d.keys(old.Cluster.Keys, next.Cluster.Keys)
 	d.set("cluster.peers", a.Cluster.Peers, b.Cluster.Peers)
+	d.value("cluster.discover", a.Cluster.Discover, b.Cluster.Discover)
 	d.value("cluster.bind", cmp.Or(a.Cluster.Bind, "automatic"), cmp.Or(b.Cluster.Bind, "automatic"))
 	d.value("cluster.port", a.Cluster.Port, b.Cluster.Port)
 	d.value("cluster.failover", a.Cluster.Failover, b.Cluster.Failover)
@@ -125,6 +126,11 @@ func (d *changes) group(old, next Group) {
 	d.value(key+".if_all_fail", a.IfAllFail, b.IfAllFail)
 	d.opaque(key+".on_acquire", old.OnAcquire, next.OnAcquire)
 	d.opaque(key+".on_release", old.OnRelease, next.OnRelease)
+	d.opaque(key+".on_standby", old.OnStandby, next.OnStandby)
+	d.value(key+".user", cmp.Or(a.User, "root"), cmp.Or(b.User, "root"))
+	d.value(key+".mac", cmp.Or(a.MAC, "the link's own"), cmp.Or(b.MAC, "the link's own"))
+	d.set(key+".routes", convert(old.Routes, Route.String), convert(next.Routes, Route.String))
+	d.set(key+".rules", convert(old.Rules, Rule.String), convert(next.Rules, Rule.String))
 	d.value(key+".egress", a.Egress, b.Egress)
 	d.value(key+".kubernetes", a.Kubernetes, b.Kubernetes)
 
@@ -143,16 +149,22 @@ func (d *changes) group(old, next Group) {
 func (d *changes) addresses(group string, old, next []Address) {
 	addr := func(a Address) netip.Addr { return a.Addr }
 	before, after := index(old, addr), index(next, addr)
-	var added, removed, altered []Address
+	var added, removed, altered, newMAC []Address
 	for _, a := range old {
 		if _, stays := after[a.Addr]; !stays {
 			removed = append(removed, a)
 		}
 	}
 	for _, a := range next {
-		if was, existed := before[a.Addr]; !existed {
+		was, existed := before[a.Addr]
+		if !existed {
 			added = append(added, a)
-		} else if was != a {
+			continue
+		}
+		if was.MAC != a.MAC {
+			newMAC = append(newMAC, a)
+		}
+		if was.MAC = a.MAC; was != a {
 			altered = append(altered, a)
 		}
 	}
@@ -164,7 +176,8 @@ func (d *changes) addresses(group string, old, next []Address) {
 	say("adds", added)
 	say("removes", removed)
 	say("changes the interface, subnet or block of", altered)
-	if len(added)+len(removed)+len(altered) == 0 && !slices.Equal(old, next) {
+	say("changes the MAC of", newMAC)
+	if len(added)+len(removed)+len(altered)+len(newMAC) == 0 && !slices.Equal(old, next) {
 		say("changes the order to", next)
 	}
 }
@@ -175,6 +188,7 @@ func portChanges(old, next Port) []string {
 		"backends":    reflect.DeepEqual(old.view().Backends, next.view().Backends),
 		"check":       reflect.DeepEqual(old.Check, next.Check),
 		"forward":     old.Forward == next.Forward,
+		"masquerade":  old.KeepsClient == next.KeepsClient,
 		"persistence": old.Persistence == next.Persistence,
 		"scheduler":   old.Scheduler == next.Scheduler,
 	} {

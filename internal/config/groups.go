@@ -10,6 +10,8 @@ import (
 
 const maxGroups = 1024
 
+const noHolderInModeHost = "a group in mode host has no holder and no standby"
+
 func (r *reader) readGroups(v *value) {
 	if v != nil && v.null {
 		r.err.starter = true
@@ -22,6 +24,7 @@ func (r *reader) readGroups(v *value) {
 		return
 	}
 	r.claimed, r.hostPorts = map[netip.Addr]claim{}, map[portKey]*value{}
+	r.macs, r.routes = map[MAC][]macUse{}, map[routeKey]*value{}
 	for _, item := range v.items {
 		if item.kind != mapKind && slices.Contains(groupShape.keys, strings.ToLower(item.key)) {
 			r.fail(item, "indent it beneath a group's name", "this key of a group stands where a group's name should")
@@ -54,8 +57,11 @@ func (r *reader) readGroup(v *value) Group {
 		Priority:   r.priority(f.get("priority")),
 		IfAllFail:  keyword(&r.report, f.get("if_all_fail"), Hold, Hold, Release),
 		Egress:     r.boolean(f.get("egress")),
+		User:       r.user(f.get("user")),
 		Kubernetes: pool,
 	}
+	mac := r.macChoice(f.get("mac"), macChoice{})
+	g.MAC = mac.String()
 	g.PriorityHosts = priorityHosts(f.get("priority"))
 	if preempt := f.get("preempt"); isWord(preempt, "true", "yes", "on") {
 		r.fail(preempt, "say how long a host must be eligible first, such as 30s, or 0 for at once", "needs a duration")
@@ -68,7 +74,7 @@ func (r *reader) readGroup(v *value) Group {
 	case g.Mode == Host && listed:
 		r.fail(addresses, "delete them, or choose another mode", "a group in mode host serves on each host's own address, so it has no addresses")
 	case listed:
-		g.Addresses = r.addresses(addresses, g)
+		g.Addresses = r.addresses(addresses, g, mac)
 	case g.Mode != Host && modeKnown && (addresses != nil || f.lacks("addresses")):
 		r.fail(v, "add addresses: [192.0.2.10] or mode: host, and see whether the file is cut off", "has no addresses")
 	}
@@ -76,10 +82,17 @@ func (r *reader) readGroup(v *value) Group {
 		r.fail(f.get("egress"), "delete it, or choose another mode", "a group in mode host holds no address to send from")
 	}
 
-	for _, item := range f.get("checks").entries() {
-		g.Checks = append(g.Checks, r.check(item, nil))
+	for _, key := range []string{"mac", "routes", "rules", "on_standby"} {
+		if g.Mode == Host && len(f.get(key).entries()) > 0 {
+			r.fail(f.get(key), "delete it, or choose another mode", noHolderInModeHost)
+		}
 	}
-	g.OnAcquire, g.OnRelease = r.hooks(f.get("on_acquire")), r.hooks(f.get("on_release"))
+
+	for _, item := range f.get("checks").entries() {
+		g.Checks = append(g.Checks, r.check(item, g, nil))
+	}
+	g.OnAcquire, g.OnRelease, g.OnStandby = r.hooks(f.get("on_acquire")), r.hooks(f.get("on_release")), r.hooks(f.get("on_standby"))
+	g.Routes, g.Rules = r.readRoutes(f.get("routes"), g), r.readRules(f.get("rules"))
 	g.Ports = r.ports(f.get("ports"), g)
 	if pool {
 		r.checkPool(g, f)

@@ -27,6 +27,7 @@ type (
 		Name     string   `json:"name"`
 		Key      []Key    `json:"key"`
 		Peers    []string `json:"peers"`
+		Discover bool     `json:"discover,omitempty"`
 		Bind     string   `json:"bind,omitempty"`
 		Port     uint16   `json:"port"`
 		Failover string   `json:"failover"`
@@ -79,6 +80,11 @@ type (
 		IfAllFail      IfAllFail                  `json:"if_all_fail"`
 		OnAcquire      []Command                  `json:"on_acquire"`
 		OnRelease      []Command                  `json:"on_release"`
+		OnStandby      []Command                  `json:"on_standby,omitempty"`
+		User           string                     `json:"user,omitempty"`
+		MAC            string                     `json:"mac,omitempty"`
+		Routes         []routeJSON                `json:"routes,omitempty"`
+		Rules          []ruleJSON                 `json:"rules,omitempty"`
 		Egress         bool                       `json:"egress"`
 		Ports          []portJSON                 `json:"ports"`
 		Kubernetes     bool                       `json:"kubernetes,omitempty"`
@@ -86,6 +92,21 @@ type (
 	addressJSON struct {
 		Interface string       `json:"interface,omitempty"`
 		Subnet    netip.Prefix `json:"subnet,omitzero"`
+		MAC       string       `json:"mac,omitempty"`
+	}
+	routeJSON struct {
+		To        netip.Prefix `json:"to"`
+		Via       netip.Addr   `json:"via,omitzero"`
+		Interface string       `json:"interface,omitempty"`
+		Table     uint32       `json:"table"`
+		Metric    uint32       `json:"metric,omitempty"`
+		Source    netip.Addr   `json:"source,omitzero"`
+	}
+	ruleJSON struct {
+		From     netip.Prefix `json:"from"`
+		To       netip.Prefix `json:"to"`
+		Table    uint32       `json:"table"`
+		Priority uint32       `json:"priority,omitempty"`
 	}
 	checkJSON struct {
 		TCP        string  `json:"tcp,omitempty"`
@@ -97,6 +118,10 @@ type (
 		Timeout    string  `json:"timeout"`
 		Rise       int     `json:"rise"`
 		Fall       int     `json:"fall"`
+		User       string  `json:"user,omitempty"`
+		Weight     int     `json:"weight,omitempty"`
+		When       string  `json:"when,omitempty"`
+		Grace      string  `json:"grace,omitempty"`
 		Status     []int   `json:"status,omitempty"`
 		CAFile     string  `json:"ca_file,omitempty"`
 		ServerName string  `json:"server_name,omitempty"`
@@ -116,6 +141,7 @@ type (
 		Check       any      `json:"check"` // checkJSON or "none"
 		Persistence string   `json:"persistence"`
 		Forward     Forward  `json:"forward"`
+		Masquerade  *bool    `json:"masquerade,omitempty"`
 	}
 	membersJSON struct {
 		hostsJSON
@@ -125,6 +151,7 @@ type (
 		Address netip.Addr `json:"address"`
 		Port    uint16     `json:"port"`
 		Weight  int        `json:"weight"`
+		Backup  bool       `json:"backup,omitempty"`
 	}
 )
 
@@ -145,6 +172,7 @@ func (c *Config) view() configJSON {
 			Name:     c.Cluster.Name,
 			Key:      list(c.Cluster.Keys),
 			Peers:    convert(c.Cluster.Peers, func(p Peer) string { return p.text(c.Cluster.Port) }),
+			Discover: c.Cluster.Discover,
 			Bind:     c.Cluster.Bind.String(),
 			Port:     c.Cluster.Port,
 			Failover: formatDuration(c.Cluster.Failover),
@@ -204,6 +232,11 @@ func (g Group) view() groupJSON {
 		IfAllFail:      g.IfAllFail,
 		OnAcquire:      list(g.OnAcquire),
 		OnRelease:      list(g.OnRelease),
+		OnStandby:      g.OnStandby,
+		User:           g.User.String(),
+		MAC:            g.MAC,
+		Routes:         convert(g.Routes, func(r Route) routeJSON { return routeJSON(r) }),
+		Rules:          convert(g.Rules, func(r Rule) ruleJSON { return ruleJSON(r) }),
 		Egress:         g.Egress,
 		Ports:          convert(g.Ports, Port.view),
 		Kubernetes:     g.Kubernetes,
@@ -219,6 +252,9 @@ func (g Group) view() groupJSON {
 		if a.Bits != 0 {
 			options.Subnet = netip.PrefixFrom(a.Addr, a.Bits).Masked()
 		}
+		if !a.MAC.IsZero() {
+			options.MAC = a.MAC.String()
+		}
 		if options != (addressJSON{}) {
 			v.AddressOptions[a.Addr] = options
 		}
@@ -228,10 +264,13 @@ func (g Group) view() groupJSON {
 
 func (c Check) view() checkJSON {
 	v := checkJSON{
-		Exec:     c.Command,
+		Exec: c.Command, User: c.User.String(), Weight: c.Weight,
 		Interval: formatDuration(c.Interval), Timeout: formatDuration(c.Timeout), Rise: c.Rise, Fall: c.Fall,
 		Status: c.Status, CAFile: c.CAFile, ServerName: c.ServerName, Insecure: c.Insecure,
 		CertFile: c.CertFile, KeyFile: c.KeyFile, TokenFile: c.TokenFile, Headers: c.Headers, Body: c.Body,
+	}
+	if c.Holding {
+		v.When, v.Grace = "holding", formatDuration(c.Grace)
 	}
 	switch c.Kind {
 	case CheckTCP:
@@ -256,7 +295,10 @@ func (p Port) view() portJSON {
 		Persistence: orOff(p.Persistence != 0, formatDuration(p.Persistence)),
 	}
 	if len(p.Backends) > 0 {
-		v.Backends = convert(p.Backends, func(b Backend) backendJSON { return backendJSON{b.Addr.Addr(), b.Addr.Port(), b.Weight} })
+		v.Backends = convert(p.Backends, func(b Backend) backendJSON { return backendJSON{b.Addr.Addr(), b.Addr.Port(), b.Weight, b.Backup} })
+	}
+	if p.KeepsClient {
+		v.Masquerade = new(false)
 	}
 	if p.Check != nil {
 		v.Check = p.Check.view()

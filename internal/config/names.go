@@ -32,6 +32,7 @@ var (
 	schedulerName = nameRule{what: "scheduler name", max: 15, inside: "_", ascii: true}
 	nodeName      = nameRule{what: "Node name", max: 253, inside: "-.", ascii: true}
 	className     = nameRule{what: "class", max: 317, inside: "-_./", ascii: true}
+	userName      = nameRule{what: "user or group name", max: 255, inside: `-.@\`, ends: "_$"}
 	dnsLabel      = nameRule{what: "part of a DNS name", max: 63, inside: "-", ends: "_", ascii: true}
 )
 

@@ -108,7 +108,7 @@ func TestEveryKey(t *testing.T) {
 				{Port: 80, Protocol: UDP, Members: hosts, MemberPort: 8080, Scheduler: "rr", Forward: NAT},
 				{
 					Port: 443, Protocol: TCP, Members: hosts, MemberPort: 443, Scheduler: "wlc", Forward: Direct, Persistence: 5 * time.Minute,
-					Backends: []Backend{{netip.MustParseAddrPort("192.0.2.21:443"), 1}, {netip.MustParseAddrPort("[2001:db8::22]:443"), 3}},
+					Backends: []Backend{{Addr: netip.MustParseAddrPort("192.0.2.21:443"), Weight: 1}, {Addr: netip.MustParseAddrPort("[2001:db8::22]:443"), Weight: 3}},
 					Check:    new(check(Check{Kind: CheckHTTP, Target: "https:///healthz", Insecure: true})),
 				},
 			},

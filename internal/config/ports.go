@@ -62,6 +62,12 @@ func (r *reader) readPort(v *value, g Group) Port {
 		Scheduler: "rr",
 	}
 	p.MemberPort = p.Port
+	if v := f.get("masquerade"); v != nil {
+		masquerade := r.boolean(v)
+		if p.KeepsClient = !masquerade && p.Forward == NAT; masquerade && p.Forward == Direct {
+			r.fail(v, "delete it, or use forward: nat", "forward: direct always keeps the client's address")
+		}
+	}
 	if text, ok := r.text(f.get("scheduler")); ok {
 		name := strings.TrimPrefix(strings.ToLower(text), modulePrefix)
 		if r.validName(f.get("scheduler"), name, schedulerName, "give IPVS's short name, such as rr, wrr, lc or sh") {
@@ -81,7 +87,7 @@ func (r *reader) readPort(v *value, g Group) Port {
 		if entries := check.entries(); len(entries) == 1 {
 			check = entries[0]
 		}
-		p.Check = new(r.check(check, &p))
+		p.Check = new(r.check(check, g, &p))
 	}
 	r.readBackends(f.get("backends"), &p, g)
 
@@ -169,7 +175,7 @@ func (r *report) backend(v *value, defaultPort uint16) (Backend, bool) {
 		r.fail(v, hint, "the entry has no address")
 	}
 	weight := r.integer(f.get("weight"), 1, 0, math.MaxUint16)
-	port := r.port(f.get("port"), 0)
+	port, backup := r.port(f.get("port"), 0), r.boolean(f.get("backup"))
 	e, ok := r.endpoint(f.get("address"), hint)
 	switch {
 	case !ok:
@@ -178,7 +184,7 @@ func (r *report) backend(v *value, defaultPort uint16) (Backend, bool) {
 	case port != 0 && e.port != 0 && port != e.port:
 		r.fail(v, "give the port once", "the entry has ports %d and %d", e.port, port)
 	default:
-		return Backend{Addr: netip.AddrPortFrom(e.addr, cmp.Or(port, e.port, defaultPort)), Weight: weight}, true
+		return Backend{Addr: netip.AddrPortFrom(e.addr, cmp.Or(port, e.port, defaultPort)), Weight: weight, Backup: backup}, true
 	}
 	return Backend{}, false
 }

@@ -26,6 +26,10 @@ type reader struct {
 	claimed      map[netip.Addr]claim
 	addressCount int
 	hostPorts    map[portKey]*value
+	macs         map[MAC][]macUse
+	macCount     int
+	routes       map[routeKey]*value
+	ruleCount    int
 }
 
 func (r *reader) read(root *value) {
@@ -61,6 +65,7 @@ func (r *reader) readCluster(root *value, top fields) {
 	c.Lease = r.seconds(f.get("lease"), 10*time.Second, 2*time.Second, day)
 	r.readBind(f.get("bind"))
 	r.readPeers(f.get("peers"))
+	c.Discover = r.boolean(f.get("discover"))
 
 	if f.lacks("key") && f.lacks("key_file") && !top.excused["cluster"] {
 		at := root.position

@@ -13,7 +13,7 @@ type shape struct {
 
 var (
 	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "balancer", "metrics", "dns", "kubernetes", "log"}}
-	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "name", "bind", "port", "failover", "lease"}}
+	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "discover", "name", "bind", "port", "failover", "lease"}}
 	nodeShape     = shape{"under node", []string{"name", "role", "labels"}}
 	announceShape = shape{"under announce", []string{"refresh", "rate"}}
 	balancerShape = shape{"under balancer", []string{"engine", "modules"}}
@@ -23,20 +23,23 @@ var (
 	logShape      = shape{"under log", []string{"level"}}
 	groupShape    = shape{"in a group", []string{
 		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
-		"checks", "if_all_fail", "on_acquire", "on_release", "egress", "ports", "kubernetes",
+		"checks", "if_all_fail", "on_acquire", "on_release", "on_standby", "user",
+		"mac", "routes", "rules", "egress", "ports", "kubernetes",
 	}}
-	addressShape = shape{"in an entry of addresses", []string{"address", "interface"}}
+	addressShape = shape{"in an entry of addresses", []string{"address", "interface", "mac"}}
+	routeShape   = shape{"in an entry of routes", []string{"to", "via", "interface", "table", "metric", "source"}}
+	ruleShape    = shape{"in an entry of rules", []string{"from", "to", "table", "priority"}}
 	httpKeys     = []string{"status", "ca_file", "server_name", "insecure", "cert_file", "key_file", "token_file", "headers", "body"}
 	checkShape   = shape{"in a check", append([]string{
-		"tcp", "http", "exec", "systemd", "link", "interval", "timeout", "rise", "fall",
+		"tcp", "http", "exec", "systemd", "link", "interval", "timeout", "rise", "fall", "user", "weight", "when", "grace",
 	}, httpKeys...)}
-	portShape    = shape{"in an entry of ports", []string{"port", "protocol", "backends", "scheduler", "check", "persistence", "forward"}}
+	portShape    = shape{"in an entry of ports", []string{"port", "protocol", "backends", "scheduler", "check", "persistence", "forward", "masquerade"}}
 	membersShape = shape{"under backends", []string{"role", "nodes", "selector", "port"}}
-	backendShape = shape{"in an entry of backends", []string{"address", "port", "weight"}}
+	backendShape = shape{"in an entry of backends", []string{"address", "port", "weight", "backup"}}
 
 	shapes = []shape{
 		topShape, clusterShape, nodeShape, announceShape, balancerShape, metricsShape, dnsShape, kubeShape, logShape,
-		groupShape, addressShape, checkShape, portShape, membersShape, backendShape,
+		groupShape, addressShape, routeShape, ruleShape, checkShape, portShape, membersShape, backendShape,
 	}
 )
 
@@ -55,6 +58,10 @@ var otherWords = map[string][]string{
 	"healthcheck": {"checks", "check"}, "healthchecks": {"checks"}, "notify": {"on_acquire"},
 	"algorithm": {"scheduler"}, "lbalgo": {"scheduler"}, "proto": {"protocol"}, "servers": {"backends"},
 	"k8s": {"kubernetes"}, "kube": {"kubernetes"}, "loadbalancerclass": {"class"}, "nodename": {"node"},
+	"gateway": {"via"}, "gw": {"via"}, "nexthop": {"via"}, "src": {"source", "from"}, "dst": {"to"}, "destination": {"to"},
+	"lookup": {"table"}, "pref": {"priority"}, "preference": {"priority"}, "virtualroutes": {"routes"}, "virtualrules": {"rules"},
+	"vmac": {"mac"}, "usevmac": {"mac"}, "virtualmac": {"mac"}, "multicast": {"discover"}, "discovery": {"discover"},
+	"onbackup": {"on_standby"}, "scriptuser": {"user"}, "runas": {"user"}, "snat": {"masquerade"}, "sorry": {"backup"},
 	"logging": {"log"}, "domain": {"zone"}, "port": {"listen"}, "bind": {"listen"},
 }
 

@@ -49,6 +49,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.MetricsNotServed: {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change metrics.listen and run vipd reload. The daemon tries again by itself."},
 	problem.DNSNotServed:     {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change dns.listen and run vipd reload. The daemon tries again by itself."},
 	problem.FileWarning:      {Warning, BadFile, "That is about the file as the daemon last read it. Run vipd check, then vipd reload."},
+	problem.DiscoveryFailed:  {Warning, Daemon, "Remove the cause that it names, or list the hosts in cluster.peers. The daemon tries again by itself, and keeps the members that it has met."},
 	problem.PeersUnresolved:  foundByDoctor,
 
 	problem.PeerWrongKey:       {Warning, WrongKey, "Give both hosts the same cluster.key and run vipd reload, or take that host out of cluster.peers."},
@@ -82,13 +83,15 @@ var adviceFor = map[problem.Kind]advice{
 	problem.ChecksDiffer:      {Warning, FilesDiffer, "Give the group the same kinds of check on all its hosts, and run vipd reload. A host that lacks a check keeps the addresses when that service fails."},
 	problem.PriorityUnmatched: {Warning, BadFile, "Write the name as vipd status shows it, or take it out of the group's priority, and run vipd reload. If that host is yet to join, start it."},
 
-	problem.NoLinkOnSubnet: {Warning, UnfitHost, "Give the host a link on that subnet, or name a link in the group's interface." + lookThereFix},
-	problem.NoSuchLink:     {Warning, UnfitHost, "Create the link, or correct the group's interface." + lookThereFix},
-	problem.LinkDown:       {Warning, UnfitHost, "Bring the link up, and check its cable and switch port." + lookThereFix},
-	problem.Disconnected:   {Warning, UnfitHost, "Check the link's switch port and VLAN." + lookThereFix},
-	problem.Unhealthy:      {Warning, UnfitHost, "Fix the service that the check looks at." + lookThereFix},
-	problem.HeldBack:       {Warning, UnfitHost, "This ends by itself once the host stays healthy. To learn why its checks keep failing, see journalctl -u vipd there."},
-	problem.CannotAdd:      {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
+	problem.NoLinkOnSubnet:  {Warning, UnfitHost, "Give the host a link on that subnet, or name a link in the group's interface." + lookThereFix},
+	problem.NoSuchLink:      {Warning, UnfitHost, "Create the link, or correct the group's interface." + lookThereFix},
+	problem.LinkDown:        {Warning, UnfitHost, "Bring the link up, and check its cable and switch port." + lookThereFix},
+	problem.Disconnected:    {Warning, UnfitHost, "Check the link's switch port and VLAN." + lookThereFix},
+	problem.Unhealthy:       {Warning, UnfitHost, "Fix the service that the check looks at." + lookThereFix},
+	problem.HeldBack:        {Warning, UnfitHost, "This ends by itself once the host stays healthy. To learn why its checks keep failing, see journalctl -u vipd there."},
+	problem.BackingOff:      {Warning, UnfitHost, "Find out why the service that on_acquire starts has failed there. If it only starts slowly, raise the check's grace. The host tries again by itself." + lookThereFix},
+	problem.PriorityLowered: {Warning, UnfitHost, "Fix what the weighted check looks at. Until then the host serves only if no other ranks higher." + lookThereFix},
+	problem.CannotAdd:       {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
 
 	problem.CompanionMissing:    {Warning, Daemon, "Install vipd-kube and run systemctl enable --now vipd-kube. If this host is never to serve Services, give the pool a role that it does not have."},
 	problem.CompanionTrouble:    {Warning, Daemon, "Remove the cause that it names; journalctl -u vipd-kube has more. It tries again by itself, and failover does not need it."},
@@ -97,6 +100,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.NoEndpoint:          {Warning, NoBackend, "Run a ready pod of the Service on a host of its pool, and vipd-kube on each such host. Or set externalTrafficPolicy: Cluster."},
 
 	problem.NoLiveBackend:          {Broken, NoBackend, "Start the backends. vipd status shows why each one is out."},
+	problem.BackupInUse:            {Warning, NoBackend, "Start the port's other backends. vipd status shows why each one is out."},
 	problem.IPVSServiceTaken:       {Warning, Daemon, "Stop the program that made the service, such as keepalived or kube-proxy, and delete the service with ipvsadm. vipd then takes the port by itself."},
 	problem.PersistenceUnsupported: {Warning, Daemon, "Set balancer.engine to nftables and restart vipd, or take persistence off the port."},
 	problem.ForwardingFailed:       {Broken, Daemon, "Remove the cause that it names, such as a missing kernel module; journalctl -u vipd has more. The daemon tries again by itself."},

@@ -39,14 +39,21 @@ var binaryPath = sync.OnceValues(func() (string, error) {
 	return path, touchSources()
 })
 
+var moduleRoot = sync.OnceValues(func() (string, error) {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	return strings.TrimSpace(string(root)), nil
+})
+
 // touchSources lists the module's folders. go test caches a result until
 // something that the test opened changes, and it cannot see what go build read.
 func touchSources() error {
-	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	top, err := moduleRoot()
 	if err != nil {
-		return fmt.Errorf("find the module: %w", err)
+		return err
 	}
-	top := strings.TrimSpace(string(root))
 	return filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || path != top && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
 			return fs.SkipDir

@@ -23,6 +23,7 @@ const (
 	DNSNotServed     Kind = "dns-not-served"
 	FileWarning      Kind = "file-warning"
 	PeersUnresolved  Kind = "peers-unresolved"
+	DiscoveryFailed  Kind = "discovery-failed"
 
 	CompanionMissing    Kind = "companion-missing"
 	CompanionTrouble    Kind = "companion-trouble"
@@ -80,13 +81,15 @@ const (
 // Kinds about a group on one host, with the subject GROUP/HOST. They have the
 // names of the reasons that vipd why gives.
 const (
-	NoLinkOnSubnet Kind = "no-link-on-subnet"
-	NoSuchLink     Kind = "no-such-link"
-	LinkDown       Kind = "link-down"
-	Disconnected   Kind = "disconnected"
-	Unhealthy      Kind = "unhealthy"
-	HeldBack       Kind = "held-back"
-	CannotAdd      Kind = "cannot-add"
+	NoLinkOnSubnet  Kind = "no-link-on-subnet"
+	NoSuchLink      Kind = "no-such-link"
+	LinkDown        Kind = "link-down"
+	Disconnected    Kind = "disconnected"
+	Unhealthy       Kind = "unhealthy"
+	HeldBack        Kind = "held-back"
+	CannotAdd       Kind = "cannot-add"
+	BackingOff      Kind = "backing-off"
+	PriorityLowered Kind = "priority-lowered"
 )
 
 // Kinds about Kubernetes Services. The subject is their names, as NAMESPACE/NAME.
@@ -98,6 +101,7 @@ const (
 // Kinds about a port, with the subject GROUP/PORT/PROTOCOL.
 const (
 	NoLiveBackend          Kind = "no-live-backend" // with no subject where it counts further ports
+	BackupInUse            Kind = "backup-in-use"
 	IPVSServiceTaken       Kind = "ipvs-service-taken"
 	PersistenceUnsupported Kind = "persistence-unsupported"
 )

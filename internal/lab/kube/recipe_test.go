@@ -13,18 +13,6 @@ import (
 	"vipd/internal/lab"
 )
 
-// recipe returns the first block of YAML under a heading of docs/recipes.md.
-func recipe(t *testing.T, heading string) string {
-	t.Helper()
-	_, section, hasHeading := strings.Cut(readFile(t, top+"docs/recipes.md"), "\n## "+heading+"\n")
-	_, rest, hasStart := strings.Cut(section, "```yaml\n")
-	block, _, hasEnd := strings.Cut(rest, "```")
-	if !hasHeading || !hasStart || !hasEnd {
-		t.Fatalf("docs/recipes.md has no YAML under the heading %q", heading)
-	}
-	return block
-}
-
 // The recipe names three hosts. The third runs vipd, but never joins Kubernetes.
 func TestKubeadmRecipe(t *testing.T) {
 	t.Parallel()
@@ -36,7 +24,7 @@ func TestKubeadmRecipe(t *testing.T) {
 		h.WriteConfig(strings.NewReplacer(
 			"<output of vipd keygen>", lab.Key,
 			"/etc/kubernetes/", filepath.Join(h.Dir, "etc/kubernetes")+"/",
-		).Replace(recipe(t, "kubeadm")))
+		).Replace(lab.Recipe(t, "recipes.md", "kubeadm")))
 	}
 	// Each API server has a port of etcd to itself, so that one alone can lose it.
 	first := &apiServer{t: t, host: hosts[0], etcd: netip.AddrPortFrom(store.Addr(), 12379)}
