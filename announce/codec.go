@@ -2,6 +2,7 @@ package announce
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -80,6 +81,7 @@ func (s station) linkLocal() netip.Addr {
 // encodeARP returns a packet and the MAC to send it to.
 func encodeARP(f election.Frame, from station) ([]byte, election.MAC, error) {
 	op, sender, target := arp.OperationRequest, f.Addr, election.MAC{}
+	mac := cmp.Or(f.Virtual, from.mac)
 	switch f.Kind {
 	case election.Probe:
 		sender = netip.IPv4Unspecified()
@@ -94,15 +96,18 @@ func encodeARP(f election.Frame, from station) ([]byte, election.MAC, error) {
 	case election.Announcement, election.Defence:
 		// A defence is an announcement sent to one host, which no kernel does.
 	case election.AnnouncementReply:
-		op, target = arp.OperationReply, from.mac // Linux ignores it with any other target
+		op, target = arp.OperationReply, mac // Linux ignores it with any other target
 	default:
 		return nil, target, errKind
 	}
-	p, err := arp.NewPacket(op, from.mac[:], sender, target[:], f.Addr)
+	p, err := arp.NewPacket(op, mac[:], sender, target[:], f.Addr)
 	if err != nil {
 		return nil, target, err
 	}
 	b, err := p.MarshalBinary()
+	if !f.Virtual.IsZero() {
+		b = signARP(b, from.mac)
+	}
 	if f.Peer.IsZero() {
 		return b, broadcast, err
 	}
@@ -112,7 +117,7 @@ func encodeARP(f election.Frame, from station) ([]byte, election.MAC, error) {
 // decodeARP reads a packet. unicast says that it was sent to our MAC.
 func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
 	var p arp.Packet
-	ethernetAndIPv4 := len(b) >= 28 && b[4] == 6 && b[5] == 4 // by the lengths of their addresses
+	ethernetAndIPv4 := len(b) >= arpLen && b[4] == 6 && b[5] == 4 // by the lengths of their addresses
 	if !ethernetAndIPv4 || p.UnmarshalBinary(b) != nil || p.ProtocolType != unix.ETH_P_IP {
 		return election.Frame{}, false
 	}
@@ -132,6 +137,7 @@ func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
 	default:
 		f.Kind = election.Announcement
 	}
+	f = withSigner(f, signerOfARP(b))
 	return f, usable(f)
 }
 
@@ -139,15 +145,16 @@ func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
 func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
 	var msg ndp.Message
 	var src, dst netip.Addr
-	mac := net.HardwareAddr(from.mac[:])
+	served := cmp.Or(f.Virtual, from.mac)
+	mac := net.HardwareAddr(served[:])
 	switch f.Kind {
 	case election.Probe, election.Query:
 		options := []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac}}
 		if f.Kind == election.Probe {
 			if f.Bid {
-				options = append(options, &ndp.RawOption{Type: nonceOption, Length: 1, Value: bidMark[:]})
+				options = append(options, nonce(bidMark[:]))
 			}
-			options = append(options, &ndp.RawOption{Type: nonceOption, Length: 1, Value: probeNonce})
+			options = append(options, nonce(probeNonce))
 		}
 		msg, src, dst = &ndp.NeighborSolicitation{TargetAddress: f.Addr, Options: options}, from.linkLocal(), f.Addr
 		if f.Peer.IsZero() {
@@ -159,8 +166,11 @@ func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
 	case election.Announcement, election.Defence:
 		// RFC 4861, 7.2.6. A wrong Router flag would delete clients' default routes.
 		// A defence is the same packet in a unicast frame (RFC 6085).
-		msg = &ndp.NeighborAdvertisement{Router: from.router, Override: true, TargetAddress: f.Addr,
-			Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac}}}
+		options := []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac}}
+		if !f.Virtual.IsZero() {
+			options = append(options, nonce(from.mac[:]), nonce(signatureMark))
+		}
+		msg = &ndp.NeighborAdvertisement{Router: from.router, Override: true, TargetAddress: f.Addr, Options: options}
 		src, dst = f.Addr, netip.IPv6LinkLocalAllNodes()
 	default:
 		return nil, f.Peer, errKind
@@ -178,6 +188,10 @@ func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
 		return b, election.MAC{0x33, 0x33, d[12], d[13], d[14], d[15]}, nil
 	}
 	return b, f.Peer, nil
+}
+
+func nonce(value []byte) ndp.Option {
+	return &ndp.RawOption{Type: nonceOption, Length: 1, Value: value}
 }
 
 // decodeNDP reads an IPv6 packet that came in a frame from the given MAC.
@@ -223,6 +237,7 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 		default:
 			f.Kind = election.Announcement
 		}
+		f = withSigner(f, signerOfNDP(body[neighbourLen:]))
 	}
 	return f, usable(f)
 }

@@ -38,15 +38,23 @@ type socket struct {
 }
 
 func listen(link int, protocol uint16, unicast bool) (*socket, error) {
-	filter, err := bpf.Assemble(filterFor(link, protocol, unicast))
+	s := &socket{link: link, protocol: protocol, unicast: unicast}
+	filter, err := bpf.Assemble(s.filter(nil))
 	if err != nil {
 		return nil, err
 	}
-	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, int(protocol), &packet.Config{Filter: filter})
+	return s.open(packet.Datagram, filter)
+}
+
+// openFramer returns a socket that sends whole frames, and hears nothing.
+func openFramer(link int) (*socket, error) { return (&socket{link: link}).open(packet.Raw, nil) }
+
+func (s *socket) open(kind packet.Type, filter []bpf.RawInstruction) (*socket, error) {
+	conn, err := packet.Listen(&net.Interface{Index: s.link}, kind, int(s.protocol), &packet.Config{Filter: filter})
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{conn: conn, link: link, protocol: protocol, unicast: unicast}
+	s.conn = conn
 	if s.raw, err = conn.SyscallConn(); err == nil {
 		err = s.raw.Control(func(fd uintptr) {
 			// Forcing needs root outside any user namespace. A small buffer still works.
@@ -93,8 +101,17 @@ func (s *socket) hearAllMulticast() error {
 	return errors.Join(control, err)
 }
 
-func filterFor(link int, protocol uint16, unicast bool) []bpf.Instruction {
-	drop := bpf.RetConstant{}
+// alsoHear lets in what is sent to the virtual MACs, which arrives on their own links.
+func (s *socket) alsoHear(virtual []election.MAC) error {
+	filter, err := bpf.Assemble(s.filter(virtual))
+	if err != nil {
+		return err
+	}
+	return s.conn.SetBPF(filter)
+}
+
+func (s *socket) filter(virtual []election.MAC) []bpf.Instruction {
+	accept, drop := bpf.RetConstant{Val: 256}, bpf.RetConstant{}
 	require := func(load bpf.Instruction, low, high uint32) []bpf.Instruction {
 		return []bpf.Instruction{load,
 			bpf.JumpIf{Cond: bpf.JumpLessThan, Val: low, SkipTrue: 1},
@@ -102,24 +119,25 @@ func filterFor(link int, protocol uint16, unicast bool) []bpf.Instruction {
 			drop}
 	}
 	var prog []bpf.Instruction
-	if protocol == unix.ETH_P_IPV6 {
+	if s.protocol == unix.ETH_P_IPV6 {
 		prog = append(prog, require(bpf.LoadAbsolute{Off: 6, Size: 1}, unix.IPPROTO_ICMPV6, unix.IPPROTO_ICMPV6)...)
 		prog = append(prog, require(bpf.LoadAbsolute{Off: ipv6HeaderLen, Size: 1}, icmpSolicitation, icmpAdvertisement)...)
 	}
-	// The kernel also offers a link's socket what arrives for its VLANs and macvlans.
-	prog = append(prog, require(bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, uint32(link), uint32(link))...)
-	if kind := (bpf.LoadExtension{Num: bpf.ExtType}); unicast {
+	if kind := (bpf.LoadExtension{Num: bpf.ExtType}); s.unicast {
 		prog = append(prog, require(kind, unix.PACKET_HOST, unix.PACKET_HOST)...)
 	} else {
 		prog = append(prog, require(kind, unix.PACKET_BROADCAST, unix.PACKET_MULTICAST)...)
 	}
-	return append(prog, bpf.RetConstant{Val: 256})
+	prog = append(prog, acceptSentTo(virtual, accept)...)
+	// The kernel also offers a link's socket what arrives for its VLANs and macvlans.
+	prog = append(prog, require(bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, uint32(s.link), uint32(s.link))...)
+	return append(prog, accept)
 }
 
 // send never waits: with the buffer full, the frame is lost.
-func (s *socket) send(b []byte, to election.MAC) error {
+func (s *socket) send(b []byte, to election.MAC, protocol uint16) error {
 	var network [2]byte
-	binary.BigEndian.PutUint16(network[:], s.protocol)
+	binary.BigEndian.PutUint16(network[:], protocol)
 	addr := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(network[:]), Ifindex: s.link, Halen: 6}
 	copy(addr.Addr[:], to[:])
 	var err error

@@ -62,6 +62,8 @@ type port struct {
 	sockets  []*socket // ARP and NDP for unicast, then for broadcast, then any on an ipvlan's parent
 	allMulti bool
 	bridge   *bridge // beneath it, if any
+	virtual  []election.MAC
+	framer   *socket // sends from those; nil until the link has had one
 }
 
 func (p *port) describe(l election.Link) {
@@ -119,6 +121,9 @@ func (w *Wire) tune(addrs election.Set) error {
 	for index, p := range old.ports {
 		if !slices.Equal(next.ports[index].sockets, p.sockets) {
 			w.closeAll(p.sockets)
+		}
+		if p.framer != nil && next.ports[index].framer != p.framer {
+			w.tasks.Go(p.framer.close)
 		}
 	}
 	w.dropBridges(next.ports)
@@ -187,7 +192,8 @@ func (w *Wire) open(l election.LinkView, p port) (port, error) {
 		p.allMulti = true
 		w.joining.Do(func() { w.tasks.Go(func() { keepMemberships(w.probed, w.closed) }) })
 	}
-	return p, nil
+	err := p.useVirtualMACs(l.Index, l.VirtualMACs)
+	return p, err
 }
 
 func (w *Wire) newPort(link int) (p port, err error) {
@@ -277,19 +283,36 @@ func (w *Wire) Send(f election.Frame) {
 	if !ok {
 		return
 	}
-	encode, s := encodeARP, p.sockets[0]
-	if f.Addr.Is6() {
-		encode, s = encodeNDP, p.sockets[1]
-	}
-	if b, to, err := encode(f, p.station); err == nil {
-		_ = s.send(b, to)
-	}
+	_ = p.send(f)
 	if f.Kind == election.Probe && f.Addr.Is6() && f.Peer.IsZero() {
 		select {
 		case w.probed <- groupOf(f.Link, f.Addr):
 		default: // more than can be joined
 		}
 	}
+}
+
+var errNoFramer = errors.New("the link is not ready for a virtual MAC")
+
+func (p *port) send(f election.Frame) error {
+	if !f.Virtual.IsZero() && p.framer == nil {
+		return errNoFramer
+	}
+	if f.Kind == election.Reminder {
+		return p.framer.send(reminder(f.Virtual), broadcast, unix.ETH_P_RARP)
+	}
+	encode, s := encodeARP, p.sockets[0]
+	if f.Addr.Is6() {
+		encode, s = encodeNDP, p.sockets[1]
+	}
+	b, to, err := encode(f, p.station)
+	switch {
+	case err != nil:
+		return err
+	case f.Virtual.IsZero():
+		return s.send(b, to, s.protocol)
+	}
+	return p.framer.send(wholeFrame(to, f.Virtual, s.protocol, b), to, s.protocol)
 }
 
 // Listens reports whether the wire has its sockets on a link.

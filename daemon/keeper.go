@@ -3,20 +3,51 @@ package daemon
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"time"
 
+	"vipd/election"
+	"vipd/internal/hold"
 	"vipd/internal/netif"
 	"vipd/internal/problem"
+	"vipd/internal/snapshot"
 )
 
 // keeperWait is how long the end of a session waits for the keeper.
 const keeperWait = 500 * time.Millisecond
 
+// newKeeper puts the stages of holding in their order. It returns the one that must be closed.
+func (s *session) newKeeper(from origin) *netif.Addresses {
+	keeping := netif.Keeping{Monitor: from.monitor, Log: s.log, Problems: s.problems, Progress: func() { s.keeper.Progress() }}
+	addresses := netif.NewAddresses(keeping, func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) })
+	onTheirMACs := netif.NewVirtualMACs(keeping, addresses)
+	routing := netif.NewRouting(keeping, onTheirMACs, s.inputs.cfg.Load)
+	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, onTheirMACs, routing)
+	return addresses
+}
+
+// verifyAfterReload returns a follower that has the keeper look at each new file. A change
+// of routes moves no address, so no order would tell it.
+func verifyAfterReload(from origin) func(*snapshot.Snapshot) {
+	known := from.cfg
+	return func(snap *snapshot.Snapshot) {
+		if snap.Config != known {
+			known = snap.Config
+			signal(from.monitor.Ours)
+		}
+	}
+}
+
+// keeperProblems are those that end with the keeper.
+var keeperProblems = []problem.Kind{
+	problem.KernelStuck, problem.RemovalFailed, problem.RenewalFailed, problem.RouteFailed, problem.RoutesLost, problem.VirtualMACFailed,
+}
+
 // keep runs the keeper. One that is stuck is left behind, so that a stop or restart
 // still ends. Whatever it adds after that is not renewed.
 func (s *session) keep(ctx context.Context, from origin, addresses *netif.Addresses) error {
 	defer func() {
-		for _, kind := range []problem.Kind{problem.KernelStuck, problem.RemovalFailed, problem.RenewalFailed} {
+		for _, kind := range keeperProblems {
 			s.problems.Set(kind, nil)
 		}
 	}()

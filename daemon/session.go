@@ -192,9 +192,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin) {
 	s.hooks.Resume(takeHooks(s.store), from.Leases)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
-	missing := func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) }
-	addresses := netif.NewAddresses(from.mark, s.log, missing, func() { s.keeper.Progress() })
-	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, addresses)
+	addresses := s.newKeeper(from)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
 
 	// The first step finds the links, which the wire needs before its frames.
@@ -205,6 +203,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 
 	tasks.Go(func() error { return s.gossip.Run(ctx) })
 	tasks.Go(func() error { return s.keep(ctx, from, addresses) })
+	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))
 	tasks.Go(func() error { return s.followLinks(ctx, from) })
 	tasks.Go(func() error { return s.followPeers(ctx, from) })
 	tasks.Go(func() error { return s.listNeighbours(ctx) })

@@ -24,6 +24,7 @@ type (
 	Record      = record.Record
 	Pace        = record.Pace
 	LinkRecord  = record.LinkRecord
+	VirtualMAC  = record.VirtualMAC
 	GroupRecord = record.GroupRecord
 	Offer       = record.Offer
 	Claim       = record.Claim
@@ -182,6 +183,7 @@ const (
 	Defence           = segment.Defence
 	Announcement      = segment.Announcement
 	AnnouncementReply = segment.AnnouncementReply
+	Reminder          = segment.Reminder
 )
 
 // UnknownPort is the Port of a frame whose sender the bridge has not placed.

@@ -25,7 +25,7 @@ type Route struct {
 	Via       netip.Addr
 	Interface string
 	Table     uint32
-	Metric    uint32 // 0 is the kernel's default for the family
+	Metric    uint32 // 0 puts it before the host's own routes
 	Source    netip.Addr
 }
 
@@ -110,7 +110,9 @@ func (r *report) route(v *value, g Group) (Route, bool) {
 	if route.To = r.network(f.get("to")); isWord(f.get("to"), "default") {
 		route.To = everywhere(route.Via, route.Source)
 	}
-	isVia := func(a Address) bool { return a.Addr == route.Via }
+	isVia := func(a Address) bool {
+		return a.Addr == route.Via && (!a.Addr.IsLinkLocalUnicast() || a.Interface == route.Interface)
+	}
 	switch {
 	case r.failures > before || len(f.excused) > 0:
 	case f.lacks("to"):

@@ -9,11 +9,13 @@ import (
 	"time"
 )
 
+// DefaultPort is that of gossip.
+const DefaultPort = 7947
+
 const (
-	defaultPort = 7947
-	maxLabels   = 128
-	maxRoles    = 64
-	maxPeers    = 4096
+	maxLabels = 128
+	maxRoles  = 64
+	maxPeers  = 4096
 )
 
 // A reader builds a Config from the merged files.
@@ -57,7 +59,7 @@ func (r *reader) readCluster(root *value, top fields) {
 	if c.Name = r.name(f.get("name"), clusterName); c.Name == "" {
 		c.Name = "vipd"
 	}
-	c.Port = r.port(f.get("port"), defaultPort)
+	c.Port = r.port(f.get("port"), DefaultPort)
 	c.Failover = r.duration(f.get("failover"), 300*time.Millisecond, 20*time.Millisecond, time.Hour)
 	if v := f.get("failover"); c.Failover >= 20*time.Second && bareNumber.MatchString(v.text) {
 		r.warn(v, "a bare number is seconds, so this is %s; for milliseconds write %sms", formatDuration(c.Failover), v.text)

@@ -98,8 +98,7 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, verify <-cha
 	for ctx.Err() == nil {
 		switch o, lease := k.nextOrder(); {
 		case o.add:
-			k.failures.forgetRemovals(o.set)
-			acquisition{keeper: k, ctx: ctx, lease: lease, began: new(time.Time)}.run(o.set)
+			k.add(ctx, o.set, lease)
 		case o.set != nil:
 			k.remove(o.set)
 		case k.renewBatch():
@@ -122,6 +121,19 @@ func (k *Keeper) rest(ctx context.Context, verify <-chan struct{}) {
 	case <-verify:
 		k.progressAt = time.Now()
 		k.verify()
+	}
+}
+
+// add takes a set through all stages.
+func (k *Keeper) add(ctx context.Context, set []election.Binding, lease time.Duration) {
+	k.failures.forgetRemovals(set)
+	a := acquisition{keeper: k, ctx: ctx, lease: lease, began: new(time.Time)}
+	a.run(set)
+	for i, stage := range k.stages {
+		if f, ok := stage.(Finisher); ok {
+			a.stage = i
+			f.Finish(a)
+		}
 	}
 }
 

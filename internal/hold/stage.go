@@ -3,8 +3,8 @@
 //
 // Stages work on sets. An address goes through them in order, and is reported as
 // added, and so announced, only after the last. They are released in reverse. The
-// daemon's stages are the ports and then the addresses, so that the first client
-// of an address finds its ports in place.
+// daemon's stages are the ports, the addresses on their MACs, and the routes. So the
+// first client of an address finds all of them in place.
 package hold
 
 import (
@@ -82,6 +82,13 @@ type Renewal struct {
 type Verifier interface {
 	// Verify compares the kernel with what the stage holds.
 	Verify()
+}
+
+// Finisher is a Stage whose work may depend on any address of an order, and not only on
+// those of one batch. Its Acquire may keep bindings back.
+type Finisher interface {
+	// Finish follows the last Acquire of an order, and gives those bindings to next.
+	Finish(next Next)
 }
 
 // Addrs returns the addresses of a set.

@@ -179,15 +179,17 @@ func (h *Host) LinkFor(addr netip.Addr) *Link {
 }
 
 // PowerOff silences the host at once, kills its programs, and wipes what a
-// kernel forgets: other addresses than its own, neighbours and nftables. The
+// kernel forgets: other addresses than its own, what vipd has made, neighbours and nftables. The
 // state folder stays, and so do sysctls and the test's own listeners.
 func (h *Host) PowerOff() {
 	l := h.lab
 	l.t.Helper()
 	l.changeLinks(h.links, "power off", cut)
 	h.killAll()
+	h.wipeHolding()
 	for _, entry := range h.KernelAddrs() {
-		if addr := toAddr(entry.IP); addr.IsGlobalUnicast() && !h.owns(addr) {
+		leased := entry.Flags&unix.IFA_F_PERMANENT == 0
+		if addr := toAddr(entry.IP); (addr.IsGlobalUnicast() || leased) && !h.owns(addr) {
 			if err := h.Netlink().AddrDel(nil, &entry); !errors.Is(err, unix.EADDRNOTAVAIL) {
 				l.must(err, "remove %s from %s", addr, h)
 			}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/config"
 )
 
 // Mark is the metric that an address carries to say that vipd added it. The
@@ -25,6 +26,15 @@ type Mark uint32
 
 // MarkFor gives each cluster on a host a mark of its own.
 func MarkFor(gossipPort uint16) Mark { return Mark(1_000_000 + uint32(gossipPort)) }
+
+// protocol marks this cluster's routes and rules, which have no room for more than a byte.
+// None of these numbers is in linux/rtnetlink.h. The default port has 120 to itself.
+func (m Mark) protocol() uint8 {
+	if m == MarkFor(config.DefaultPort) {
+		return 120
+	}
+	return uint8(121 + (m-MarkFor(0))%60)
+}
 
 // virtual reports whether a carries the mark of any cluster.
 func (a address) virtual() bool {

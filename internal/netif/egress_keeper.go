@@ -105,7 +105,7 @@ func egressSources(snap *snapshot.Snapshot) []Source {
 		}
 		for _, a := range g.Addresses {
 			sameWay := func(s Source) bool { return s.Link == a.Link && s.Addr.Is4() == a.Addr.Is4() }
-			if a.Local > election.Adding && !slices.ContainsFunc(sources, sameWay) {
+			if a.Local > election.Adding && !a.Addr.IsLinkLocalUnicast() && !slices.ContainsFunc(sources, sameWay) {
 				sources = append(sources, Source{Addr: a.Addr, Link: a.Link})
 			}
 		}

@@ -13,7 +13,8 @@ import (
 	"vipd/election"
 )
 
-// List reads the links, and the addresses on them that carry the mark.
+// List reads the links, and the addresses on them that carry the mark. The links that vipd
+// has made for virtual MACs are not listed: what is on one counts as on the link beneath it.
 func List(mark Mark) ([]election.Link, []election.Lease, error) {
 	conn, err := dial()
 	if err != nil {
@@ -33,11 +34,23 @@ func List(mark Mark) ([]election.Link, []election.Lease, error) {
 		return nil, nil, err
 	}
 
+	virtual := map[int]macOnLink{}
+	all = slices.DeleteFunc(all, func(l netlink.Link) bool {
+		at, ours := virtualMACOf(l, mark)
+		if ours {
+			virtual[l.Attrs().Index] = at
+			routes.gateways[at.parent] = append(routes.gateways[at.parent], routes.gateways[l.Attrs().Index]...)
+		}
+		return ours
+	})
 	own := map[int][]netip.Prefix{}
 	var leases []election.Lease
 	for _, a := range addrs {
 		switch {
 		case a.ours(mark):
+			if at, ok := virtual[a.Link]; ok {
+				a.Link, a.MAC = at.parent, at.mac
+			}
 			leases = append(leases, election.Lease{Binding: a.Binding, Left: a.valid})
 		case a.Prefix.Addr().Is6() && a.flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DADFAILED) != 0:
 		default:

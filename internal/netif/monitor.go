@@ -19,12 +19,14 @@ import (
 type Monitor struct {
 	// Each gets a signal when something changed. Links is about links, whether
 	// they forward IPv6, default and on-link routes, and others' addresses; Ours about
-	// the loss of one of vipd's addresses; Routes about the main routing table.
+	// the loss of something that vipd holds; Routes about the main routing table.
 	Links, Ours, Routes chan struct{}
 
 	conn    *netlink.Conn
 	mark    Mark
 	subnets atomic.Pointer[map[netip.Prefix]bool] // that were on-link in the last listing
+	// holdsMore says that more than addresses are held, so links, routes and rules concern Ours too.
+	holdsMore atomic.Bool
 }
 
 // Subscribe opens a monitor. List after this, so that no change is missed.
@@ -35,7 +37,8 @@ func Subscribe(mark Mark) (*Monitor, error) {
 	}
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{
 		Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
-			1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1),
+			1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1) |
+			1<<(unix.RTNLGRP_IPV4_RULE-1) | 1<<(unix.RTNLGRP_IPV6_RULE-1),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to link changes: %w", err)
@@ -48,7 +51,8 @@ func Subscribe(mark Mark) (*Monitor, error) {
 }
 
 // quietFilter drops, in the kernel, the echo of our own adds and renewals: the
-// address, and its route in the local table.
+// address, and its route in the local table. Of the other tables than the main one,
+// it keeps only our own routes.
 func quietFilter(mark Mark) []bpf.Instruction {
 	// Netlink is in host order, and BPF loads in network order.
 	half := func(v uint16) uint32 {
@@ -59,9 +63,11 @@ func quietFilter(mark Mark) []bpf.Instruction {
 	return []bpf.Instruction{
 		bpf.LoadAbsolute{Off: 4, Size: 2}, // the message's type
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: half(unix.RTM_NEWROUTE), SkipTrue: 1},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: half(unix.RTM_DELROUTE), SkipFalse: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: half(unix.RTM_DELROUTE), SkipFalse: 6},
 		bpf.LoadAbsolute{Off: body + 4, Size: 1}, // the route's table
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.RT_TABLE_MAIN, SkipFalse: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.RT_TABLE_MAIN, SkipTrue: 2},
+		bpf.LoadAbsolute{Off: body + 5, Size: 1}, // its protocol
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(mark.protocol()), SkipFalse: 1},
 		keep,
 		drop,
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: half(unix.RTM_NEWADDR), SkipFalse: 10},
@@ -106,6 +112,12 @@ func (m *Monitor) classify(msg netlink.Message) {
 		if m.changesLinks(msg) {
 			notify(m.Links)
 		}
+		if m.concernsHolding(msg) {
+			m.notifyHolding()
+		}
+	case unix.RTM_NEWRULE:
+	case unix.RTM_DELRULE:
+		m.notifyHolding()
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		if a, ok := parseAddress(msg.Data); !ok || !a.ours(m.mark) {
 			notify(m.Links)
@@ -113,7 +125,27 @@ func (m *Monitor) classify(msg netlink.Message) {
 		notify(m.Ours, m.Routes)
 	default:
 		notify(m.Links, m.Routes)
+		m.notifyHolding()
 	}
+}
+
+func (m *Monitor) notifyHolding() {
+	if m.holdsMore.Load() {
+		notify(m.Ours)
+	}
+}
+
+// concernsHolding reports whether a message is about the loss of a route of ours, or about an
+// operator's route. A routing daemon's routes change too often, and wait for the next renewal.
+func (m *Monitor) concernsHolding(msg netlink.Message) bool {
+	if !isIPRoute(msg.Data) {
+		return false
+	}
+	protocol := msg.Data[5]
+	if protocol == m.mark.protocol() {
+		return msg.Header.Type == unix.RTM_DELROUTE
+	}
+	return protocol <= unix.RTPROT_STATIC
 }
 
 // changesLinks reports whether a message about a route can change what List returns.

@@ -3,12 +3,10 @@ package netif
 import (
 	"cmp"
 	"encoding/binary"
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/mdlayher/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
@@ -25,9 +23,7 @@ type ways struct {
 func listWays(mark Mark) (ways, error) {
 	w := ways{gateways: map[int][]netip.Addr{}, ownTable: map[int]bool{}}
 	var onLink []route
-	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
-	request.AddData(&nl.RtMsg{})
-	err := request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(b []byte) bool {
+	err := eachRoute(unix.AF_UNSPEC, func(b []byte) {
 		if isDefaultRoute(b) {
 			w.noteGateways(0, b[unix.SizeofRtMsg:])
 		} else if isPolicyRoute(b) {
@@ -35,18 +31,16 @@ func listWays(mark Mark) (ways, error) {
 		} else if r, ok := parseRoute(b); ok && r.leadsOntoLink(mark) {
 			onLink = append(onLink, r)
 		}
-		return true
 	})
 	if err != nil {
-		return ways{}, fmt.Errorf("list routes: %w", err)
+		return ways{}, err
 	}
 	w.onLink = rankOnLink(onLink)
 	return w, nil
 }
 
 func isDefaultRoute(b []byte) bool {
-	isIP := len(b) >= unix.SizeofRtMsg && (b[0] == unix.AF_INET || b[0] == unix.AF_INET6)
-	return isIP && b[1] == 0 && b[4] == unix.RT_TABLE_MAIN
+	return isIPRoute(b) && b[1] == 0 && b[4] == unix.RT_TABLE_MAIN
 }
 
 func isPolicyRoute(b []byte) bool {
@@ -94,7 +88,7 @@ func (r route) leadsOntoLink(mark Mark) bool {
 	a := r.dst.Addr()
 	subnet := r.dst.Bits() > 0 && !r.dst.IsSingleIP() && !a.IsMulticast() && !a.IsLinkLocalUnicast()
 	ofOurAddress := r.proto == unix.RTPROT_KERNEL && r.metric == uint32(mark)
-	ours := ofOurAddress || r.proto == shadowProtocol || r.proto == standInProtocol
+	ours := ofOurAddress || r.proto == shadowProtocol || r.proto == standInProtocol || r.proto == mark.protocol()
 	allByOneLink := r.link != 0 && !r.narrow
 	return subnet && !ours && allByOneLink && r.direct()
 }

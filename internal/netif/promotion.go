@@ -2,18 +2,16 @@ package netif
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/sysctl"
 )
 
 // The first IPv4 address of a subnet on a link is its primary, and the rest are
@@ -56,14 +54,8 @@ func (s *Addresses) protectSecondaries(all []election.Binding) {
 		if err != nil {
 			continue // the add will fail, and say so
 		}
-		path := fmt.Sprintf("/proc/sys/net/ipv4/conf/%s/promote_secondaries", link.Name)
-		if now, err := os.ReadFile(path); err == nil && strings.HasPrefix(string(now), "1") {
-			continue
-		}
-		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
-			s.log.Warn("cannot set sysctl", "path", path, "error", err)
-		} else {
-			s.log.Info("set sysctl", "path", path, "value", 1)
+		if err := sysctl.Set(s.log, "ipv4/conf/"+link.Name+"/promote_secondaries", "1"); err != nil {
+			s.log.Warn("cannot set a sysctl", "error", err)
 		}
 	}
 }
@@ -155,7 +147,7 @@ func standIns(of []election.Binding, mark Mark) (routes []route) {
 		if !bringsSubnet(b) {
 			continue
 		}
-		r := route{proto: standInProtocol, metric: 2 * uint32(mark), path: pathBy(b.Link)}
+		r := route{proto: standInProtocol, metric: 2 * uint32(mark), path: pathBy(b.Link, netip.Addr{})}
 		if subnet := subnetOf(b); !seen[subnet] {
 			seen[subnet] = true
 			r.dst, r.scope = subnet.Prefix, unix.RT_SCOPE_LINK

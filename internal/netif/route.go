@@ -7,13 +7,16 @@ import (
 	"time"
 
 	"github.com/mdlayher/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// route is an entry of the main table, in a form that can be compared and sent back.
+// route is an entry of a routing table, in a form that can be compared and sent back.
 type route struct {
 	dst    netip.Prefix
+	table  uint32     // 0 is the main one
 	source netip.Addr // preferred
+	via    netip.Addr // as path has it, if there is one next hop
 	metric uint32
 	proto  uint8
 	scope  uint8
@@ -31,20 +34,33 @@ type route struct {
 	local bool
 }
 
-// pathBy is the path of a route that leaves by link with no gateway.
-func pathBy(link int) string {
-	attr := binary.NativeEndian.AppendUint16(nil, unix.SizeofRtAttr+4)
-	attr = binary.NativeEndian.AppendUint16(attr, unix.RTA_OIF)
-	return string(binary.NativeEndian.AppendUint32(attr, uint32(link)))
+// pathBy is the path of a route that leaves by a link, through a gateway, or both.
+func pathBy(link int, via netip.Addr) string {
+	var path []byte
+	if via.IsValid() {
+		path = nl.NewRtAttr(unix.RTA_GATEWAY, via.AsSlice()).Serialize()
+	}
+	if link != 0 {
+		path = append(path, nl.NewRtAttr(unix.RTA_OIF, nl.Uint32Attr(uint32(link))).Serialize()...)
+	}
+	return string(path)
 }
 
 // parseRoute reports false for what is not in the main table, or is not in use. The
 // kernel calls a route dead if its link has no carrier and ignore_routes_with_linkdown is set.
-func parseRoute(b []byte) (r route, ok bool) {
-	isIP := len(b) >= unix.SizeofRtMsg && (b[0] == unix.AF_INET || b[0] == unix.AF_INET6)
-	if !isIP || b[4] != unix.RT_TABLE_MAIN {
-		return r, false
+func parseRoute(b []byte) (route, bool) {
+	if !isIPRoute(b) || b[4] != unix.RT_TABLE_MAIN {
+		return route{}, false
 	}
+	return parseAnyRoute(b)
+}
+
+func isIPRoute(b []byte) bool {
+	return len(b) >= unix.SizeofRtMsg && (b[0] == unix.AF_INET || b[0] == unix.AF_INET6)
+}
+
+// parseAnyRoute is parseRoute for an IP route of any table.
+func parseAnyRoute(b []byte) (r route, ok bool) {
 	flags := binary.NativeEndian.Uint32(b[8:])
 	r = route{narrow: b[2] != 0 || b[3] != 0, proto: b[5], scope: b[6], onLink: flags&unix.RTNH_F_ONLINK != 0}
 	d, err := netlink.NewAttributeDecoder(b[unix.SizeofRtMsg:])
@@ -60,6 +76,13 @@ func parseRoute(b []byte) (r route, ok bool) {
 		switch kind := d.Type(); kind {
 		case unix.RTA_DST:
 			dst, _ = netip.AddrFromSlice(d.Bytes())
+		case unix.RTA_TABLE:
+			if table := d.Uint32(); table != unix.RT_TABLE_MAIN {
+				r.table = table
+			}
+		case unix.RTA_GATEWAY:
+			r.via, _ = netip.AddrFromSlice(d.Bytes())
+			path.Bytes(kind, d.Bytes())
 		case unix.RTA_PREFSRC:
 			r.source, _ = netip.AddrFromSlice(d.Bytes())
 		case unix.RTA_PRIORITY:
@@ -78,7 +101,7 @@ func parseRoute(b []byte) (r route, ok bool) {
 			hops := d.Bytes()
 			r.link = tidyHops(hops)
 			path.Bytes(kind, hops)
-		case unix.RTA_GATEWAY, unix.RTA_VIA, unix.RTA_METRICS, unix.RTA_FLOW, unix.RTA_ENCAP, unix.RTA_ENCAP_TYPE:
+		case unix.RTA_VIA, unix.RTA_METRICS, unix.RTA_FLOW, unix.RTA_ENCAP, unix.RTA_ENCAP_TYPE:
 			path.Bytes(kind, d.Bytes())
 		}
 	}
@@ -123,6 +146,22 @@ func listRoutes(conn *netlink.Conn) ([]route, error) {
 	return routes, nil
 }
 
+// eachRoute reads the routes of a family, or of all, one at a time: a router has millions.
+func eachRoute(family uint8, visit func(message []byte)) error {
+	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
+	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family}})
+	err := request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(b []byte) bool {
+		if isIPRoute(b) {
+			visit(b)
+		}
+		return true
+	})
+	if err != nil {
+		return fmt.Errorf("list routes: %w", err)
+	}
+	return nil
+}
+
 // send adds or deletes r. Only IPv6 routes can be given a life.
 func (r route) send(conn *netlink.Conn, kind netlink.HeaderType, flags netlink.HeaderFlags, life time.Duration) error {
 	header := []byte{unix.AF_INET, byte(r.dst.Bits()), 0, 0, unix.RT_TABLE_MAIN, r.proto, r.scope, unix.RTN_UNICAST, 0, 0, 0, 0}
@@ -135,6 +174,9 @@ func (r route) send(conn *netlink.Conn, kind netlink.HeaderType, flags netlink.H
 	e := netlink.NewAttributeEncoder()
 	e.Bytes(unix.RTA_DST, r.dst.Addr().AsSlice())
 	e.Uint32(unix.RTA_PRIORITY, r.metric)
+	if r.table != 0 {
+		e.Uint32(unix.RTA_TABLE, r.table)
+	}
 	if r.source.IsValid() {
 		e.Bytes(unix.RTA_PREFSRC, r.source.AsSlice())
 	}

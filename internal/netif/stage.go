@@ -14,6 +14,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/hold"
+	"vipd/internal/problem"
 )
 
 const (
@@ -26,6 +27,15 @@ const (
 	localWait = 100 * time.Millisecond
 )
 
+// Keeping is what this package's stages of holding share.
+type Keeping struct {
+	Monitor  *Monitor
+	Log      *slog.Logger
+	Problems *problem.Board
+	// Progress is called whenever the kernel has answered.
+	Progress func()
+}
+
 // Addresses is the stage of holding that puts addresses on links. It touches only
 // addresses that carry its mark.
 type Addresses struct {
@@ -34,17 +44,20 @@ type Addresses struct {
 	missing  func([]netip.Addr)
 	progress func()
 
-	conn   *netlink.Conn
-	ours   map[election.Binding]bool
-	listed time.Time
-	ahead  []address // in that listing, ours that come before their link's own
+	conn       *netlink.Conn
+	ours       map[election.Binding]bool
+	listed     time.Time
+	ahead      []address // in that listing, ours that come before their link's own
+	dependents dependents
 }
 
 // NewAddresses returns a stage that has not yet touched the kernel. It tells
-// missing of addresses that left the kernel without an order, and calls progress
-// whenever the kernel has answered.
-func NewAddresses(mark Mark, log *slog.Logger, missing func([]netip.Addr), progress func()) *Addresses {
-	return &Addresses{mark: mark, log: log, missing: missing, progress: progress, ours: map[election.Binding]bool{}}
+// missing of addresses that left the kernel without an order.
+func NewAddresses(k Keeping, missing func([]netip.Addr)) *Addresses {
+	return &Addresses{
+		mark: k.Monitor.mark, log: k.Log, missing: missing, progress: k.Progress,
+		ours: map[election.Binding]bool{}, dependents: dependents{Keeping: k},
+	}
 }
 
 // Adopt opens the stage's socket, which Close closes, and takes over the
@@ -74,6 +87,7 @@ func (s *Addresses) Verify() {
 		s.log.Warn("cannot check the addresses", "error", err)
 	} else {
 		s.restoreOrder(listing)
+		s.dependents.review()
 	}
 }
 
@@ -87,6 +101,7 @@ func (s *Addresses) reconcile() (listing []address, err error) {
 		return nil, err
 	}
 	s.ahead = aheadOfOwn(all, s.mark)
+	s.dependents.listed(all)
 	listing = slices.DeleteFunc(all, func(a address) bool { return !a.ours(s.mark) })
 	present := make(map[election.Binding]bool, len(listing))
 	for _, a := range listing {
@@ -142,6 +157,7 @@ func (s *Addresses) requestAll(kind netlink.HeaderType, flags netlink.HeaderFlag
 // Acquire adds the addresses, a batch at a time.
 func (s *Addresses) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.protectSecondaries(set)
+	s.dependents.returned(set)
 	for part := range slices.Chunk(set, hold.BatchSize) {
 		if ctx.Err() != nil {
 			return
@@ -201,6 +217,7 @@ func awaitLocal(ctx context.Context, added []election.Binding) {
 
 // Release removes the addresses.
 func (s *Addresses) Release(all []election.Binding) (failed hold.Failure) {
+	defer s.dependents.released(all)
 	var listing []address // only a new one tells which are primaries
 	var notListed error
 	if time.Since(s.listed) > listingGood || slices.ContainsFunc(all, bringsSubnet) {
@@ -243,6 +260,7 @@ func (s *Addresses) Renew(r hold.Renewal) (failed hold.Failure) {
 		}
 		if r.First {
 			s.restoreOrder(listing) // it may have changed while no daemon ran
+			s.dependents.review()
 		}
 	}
 	const renew = netlink.Create | netlink.Replace

@@ -20,7 +20,7 @@ func TestOnlyAHeldAddressCanFailToBeRenewed(t *testing.T) {
 			return election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: h.Link(0).Device().Attrs().Index}
 		}
 		held, removed := binding(h.subnet.Addr().Next()), binding(h.subnet.Addr().Next().Next())
-		s := NewAddresses(testMark, slog.New(slog.DiscardHandler), func([]netip.Addr) {}, func() {})
+		s := NewAddresses(Keeping{Monitor: &Monitor{mark: testMark}, Log: slog.New(slog.DiscardHandler), Progress: func() {}}, func([]netip.Addr) {})
 		h.must(h.Do(func() error { return s.Adopt([]election.Binding{held}) }))
 		s.Close() // so that the listing fails
 

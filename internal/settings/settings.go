@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"vipd/election"
@@ -46,7 +47,7 @@ func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 		out.Terms[checksTerm] = checkKinds(g.Checks)
 	}
 	for _, a := range g.Addresses {
-		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface})
+		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface, MAC: election.MAC(a.MAC)})
 	}
 	return out
 }
@@ -68,6 +69,9 @@ func terms(g config.Group) map[string]string {
 	if g.Egress {
 		t["egress"] = "true"
 	}
+	if macs := virtualMACs(g); macs != "" {
+		t["mac"] = shorten(macs)
+	}
 	if len(g.Ports) > 0 {
 		var ports []string
 		for _, p := range g.Ports {
@@ -78,8 +82,20 @@ func terms(g config.Group) map[string]string {
 	return t
 }
 
+// virtualMACs lists a group's, in an order that does not depend on the file's.
+func virtualMACs(g config.Group) string {
+	var macs []string
+	for _, a := range g.Addresses {
+		if !a.MAC.IsZero() {
+			macs = append(macs, a.MAC.String())
+		}
+	}
+	slices.Sort(macs)
+	return strings.Join(slices.Compact(macs), " ")
+}
+
 // TermKeys are the keys of a group's Terms that this release compares.
-var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "ports", "kubernetes", classTerm}
+var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "mac", "ports", "kubernetes", classTerm}
 
 const classTerm = "kubernetes.class"
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"vipd/election/internal/record"
 	"vipd/election/internal/timing"
 )
 
@@ -15,6 +16,7 @@ import (
 type Binding struct {
 	Prefix netip.Prefix
 	Link   int
+	MAC    record.MAC // a virtual MAC, or zero for the link's own
 }
 
 // Lease is a binding and the time that it has left.

@@ -76,6 +76,8 @@ type Reach interface {
 	Reassess()
 	// SiteChanged says that what the kernel refused at a site may work now.
 	SiteChanged(s Site)
+	// Drained reports whether an operator wants every address off this host.
+	Drained() bool
 }
 
 // Patience takes news of a slow network.

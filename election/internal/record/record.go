@@ -135,6 +135,14 @@ type LinkRecord struct {
 	Neighbours []Neighbour `cbor:"6,keyasint,omitempty"`
 	// Routed says that the gateway has replied lately. It is set only where gossip uses another link.
 	Routed bool `cbor:"7,keyasint,omitempty"`
+	// Virtual are the virtual MACs on which the host's kernel may answer there.
+	Virtual []VirtualMAC `cbor:"8,keyasint,omitempty"`
+}
+
+// VirtualMAC is a MAC that moves from host to host, and the addresses that one host has on it.
+type VirtualMAC struct {
+	MAC   MAC `cbor:"1,keyasint"`
+	Addrs Set `cbor:"2,keyasint"`
 }
 
 // Neighbour is another machine on a link.

@@ -17,6 +17,8 @@ const (
 // announcer sends announcements, and paces all frames that come in bulk.
 type announcer struct {
 	*shared
+	reminders *reminders
+
 	first  []*address // added, and never announced
 	queue  []queued
 	bursts []*burst
@@ -74,6 +76,7 @@ func (an *announcer) announceOnce(addrs []*address) {
 }
 
 func (an *announcer) repeat(addrs []*address) {
+	an.reminders.restart(addrs)
 	if len(addrs) > 0 && len(an.bursts) < maxBursts {
 		an.bursts = append(an.bursts, &burst{addrs: addrs, began: an.Clock.Now()})
 		an.Clock.WakeNow()
@@ -119,6 +122,7 @@ func (an *announcer) reserve() bool {
 }
 
 func (an *announcer) tick() {
+	an.reminders.tick() // these are no ARP, so announce.rate does not count them
 	if an.sendFirst(); an.busy() {
 		return
 	}
@@ -137,8 +141,8 @@ func (an *announcer) sendFirst() {
 			if reserved := an.reserve(); !reserved {
 				return
 			}
-			an.send(Announcement, a.claim.link, a.Addr, everyone)
-			a.claim.unannounced = false
+			an.sendAbout(a, Announcement, everyone)
+			a.claim.unannounced, a.announced = false, announced{}
 			an.Reports.Advertised(a.Entry)
 		}
 	}
@@ -157,11 +161,20 @@ func (an *announcer) sendQueue() {
 			if reserved := an.reserve(); !reserved {
 				return
 			}
-			an.send(q.kind, q.of.link, q.Addr, q.to)
+			an.sendAbout(q.address, q.kind, q.to)
 		}
 		q.of.queued &^= 1 << q.kind
 	}
 	an.queue = nil
+}
+
+// sendAbout sends a frame about a claimed address. An announcement points at its virtual MAC.
+func (an *announcer) sendAbout(a *address, kind FrameKind, to record.MAC) {
+	f := Frame{Kind: kind, Link: a.claim.link.Index, Addr: a.Addr, Peer: to}
+	if kind != Probe {
+		f.Virtual = a.claim.mac
+	}
+	an.transmit(f)
 }
 
 // stillDue reports whether q should go out. A late announcement would pull clients
@@ -198,8 +211,7 @@ func (an *announcer) tickRefresh() {
 		return
 	}
 	an.refreshedAt = an.Clock.Now()
-	// With nobody replying we may be deaf, and would only draw clients from a holder that works.
-	mayBeDeaf := func(a *address) bool { return !a.claim.link.replies && a.claim.link.hosts > 0 }
+	mayBeDeaf := func(a *address) bool { return a.claim.link.mayBeDeaf() }
 	an.announceOnce(slices.DeleteFunc(an.inState(record.Held), mayBeDeaf))
 }
 

@@ -118,7 +118,7 @@ func (ls *links) replied(l *link, f Frame) {
 		ls.answeredRollCall(l, member)
 	}
 	// A virtual address may move, so nobody is asked for one.
-	if !ls.Catalog.Has(f.Addr) {
+	if ls.virtualOn(l, f.Addr) == nil {
 		l.witness = sender
 		ls.meet(l, sender)
 	}
@@ -149,6 +149,10 @@ func (l *link) trustedSince(t timing.Instant) bool { return l.repliedSince(t) ||
 
 // proven reports whether a witness backs what this host does on l, or none is needed.
 func (l *link) proven() bool { return l.hosts == 0 || l.replies && !l.doubted }
+
+// mayBeDeaf reports whether nobody replies on l, though somebody should. This host might
+// then only draw clients from a holder that works.
+func (l *link) mayBeDeaf() bool { return !l.replies && l.hosts > 0 }
 
 // actOnSilence notes that a round or a probe, which began at the given time, has ended
 // with no answer.

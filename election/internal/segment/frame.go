@@ -24,6 +24,8 @@ const (
 	Announcement
 	// AnnouncementReply is the same in ARP's reply form. It is only sent.
 	AnnouncementReply
+	// Reminder shows the switches where a virtual MAC is. It is about no address, and is only sent.
+	Reminder
 )
 
 // Frame is an ARP or NDP packet about Addr, to send or as heard.
@@ -33,6 +35,9 @@ type Frame struct {
 	Addr netip.Addr
 	// Peer is the receiver (zero for everyone) or, as heard, the sender.
 	Peer record.MAC
+	// Virtual is the virtual MAC that an announcement points at, or that a Reminder is from.
+	// Such an announcement is signed with its sender's own MAC, so Peer is that one.
+	Virtual record.MAC
 	// Asker is the sender's own address in a Query that was heard.
 	Asker netip.Addr
 	// Bid marks a Probe whose sender serves the rest of Addr's together group, and asks

@@ -209,6 +209,7 @@ func (c *fakeClaims) AnsweredLate(_ *peers.Member, _, d time.Duration) { c.answe
 func (c *fakeClaims) Undecided() bool                                  { return false }
 func (c *fakeClaims) Reconsider()                                      {}
 func (c *fakeClaims) CandidatesChanged()                               {}
+func (c *fakeClaims) Drained() bool                                    { return false }
 func (c *fakeClaims) Reassess()                                        { c.reassess = true }
 func (c *fakeClaims) SiteChanged(medium.Site)                          { c.sitesChanged++ }
 func (c *fakeClaims) Advertised(e *catalog.Entry)                      { c.states[e] = record.Held }

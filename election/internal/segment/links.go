@@ -40,6 +40,8 @@ type OnLinkRoute struct {
 type LinkView struct {
 	Link
 	Families [2]bool // it may carry IPv4, and IPv6, addresses of the file
+	// VirtualMACs are those that the file would put on it. Probes for a holder go to them.
+	VirtualMACs []record.MAC
 }
 
 // links are this host's links. locate.go picks one for each address, and connected.go
@@ -78,6 +80,7 @@ type use struct {
 	wanted   bool         // by a group that selects this host
 	sample   []netip.Addr // one address of each group that uses it
 	families [2]bool      // of the addresses that would go on it
+	virtual  []*address   // those of them that have a virtual MAC
 }
 
 // site is a link, as the claims see it.
@@ -167,7 +170,7 @@ func (ls *links) records() []record.LinkRecord {
 		if !l.used {
 			continue
 		}
-		r := record.LinkRecord{Name: l.Name, MACs: l.MACs, Addrs: ls.ownAddrs(l)}
+		r := record.LinkRecord{Name: l.Name, MACs: l.MACs, Addrs: ls.ownAddrs(l), Virtual: ls.virtualRecords(l)}
 		if l.wanted && l.Up {
 			r.Company, r.Anchored, r.Routed = l.hasCompany, l.hasAnchor, l.hasGateway
 		}
@@ -189,7 +192,7 @@ func (ls *links) ownAddrs(l *link) []netip.Prefix {
 	var global, local []netip.Prefix
 	for _, p := range l.Addrs {
 		// The file's addresses are left out: the offers say what they are doing here.
-		virtual := ls.Catalog.Has(p.Addr()) || p.IsSingleIP() && l.hasSubnetAddress(family(p.Addr()))
+		virtual := ls.virtualOn(l, p.Addr()) != nil || p.IsSingleIP() && l.hasSubnetAddress(family(p.Addr()))
 		switch {
 		case virtual && p.Addr() != ls.gossipAddr():
 		case p.Addr().IsLinkLocalUnicast():
@@ -214,7 +217,7 @@ func (ls *links) views() []LinkView {
 	var out []LinkView
 	for _, l := range ls.all {
 		if l.families != [2]bool{} {
-			out = append(out, LinkView{l.Link, l.families})
+			out = append(out, LinkView{Link: l.Link, Families: l.families, VirtualMACs: l.virtualMACs()})
 		}
 	}
 	return out

@@ -49,13 +49,10 @@ func (ls *links) locateOne(a *address, copies []foreignCopy) medium.Location {
 	if l == nil {
 		return at
 	}
-	// Where the link has the subnet, a host prefix keeps the address from becoming a
-	// source address, or a primary that takes others with it.
-	bits := a.Addr.BitLen()
-	if !subnet.IsValid() && a.Bits > 0 {
-		bits = a.Bits
+	at.Binding = lease.Binding{Prefix: netip.PrefixFrom(a.Addr, prefixLength(a, subnet)), Link: l.Index, MAC: a.MAC}
+	if !a.MAC.IsZero() {
+		l.virtual = append(l.virtual, a)
 	}
-	at.Binding = lease.Binding{Prefix: netip.PrefixFrom(a.Addr, bits), Link: l.Index}
 
 	l.used, l.wanted, l.families[family(a.Addr)] = true, l.wanted || a.Group.Selected(), true
 	if n := len(l.sample); n == 0 || !a.Group.Addrs.Contains(l.sample[n-1]) {
@@ -64,11 +61,31 @@ func (ls *links) locateOne(a *address, copies []foreignCopy) medium.Location {
 	return at
 }
 
+// linkLocalBits is the length of IPv6's link-local subnet (RFC 4291, 2.5.6).
+const linkLocalBits = 64
+
+// prefixLength is what a gets in the kernel. Where the link has the subnet, a host prefix
+// keeps the address from becoming a source address, or a primary that takes others with it.
+func prefixLength(a *address, subnet netip.Prefix) int {
+	// Replies from a link-local address must leave by its own MAC, so that needs a route too.
+	ownRoute := !subnet.IsValid() || !a.MAC.IsZero()
+	switch {
+	case a.Addr.Is6() && a.Addr.IsLinkLocalUnicast() && ownRoute:
+		return linkLocalBits
+	case !subnet.IsValid() && a.Bits > 0:
+		return a.Bits
+	}
+	return a.Addr.BitLen()
+}
+
 // trouble is whatever stands in the way of putting a on its link.
 func (ls *links) trouble(a *address, subnet netip.Prefix, copies []foreignCopy) record.Reason {
-	switch l, occupied, sender := a.link, ls.occupant(a, copies), ls.sender(a, subnet); {
-	case !occupied.IsZero():
+	occupied, macUser := ls.occupant(a, copies), ls.otherUserOfMAC(a)
+	switch l, sender := a.link, ls.sender(a, subnet); {
+	case !occupied.IsZero() && !ls.offersTakeover(a):
 		return occupied
+	case macUser != nil:
+		return record.Reason{Code: record.CannotAdd, Detail: "link " + macUser.Name + " has its MAC"}
 	case l == nil && a.Interface != "":
 		return record.Reason{Code: record.NoSuchLink, Detail: a.Interface}
 	case l == nil:
@@ -195,7 +212,7 @@ func (ls *links) foreignCopies() map[netip.Addr][]foreignCopy {
 	copies := map[netip.Addr][]foreignCopy{}
 	for _, l := range ls.all {
 		for _, p := range l.Addrs {
-			if ls.Catalog.Has(p.Addr()) {
+			if ls.virtualOn(l, p.Addr()) != nil {
 				copies[p.Addr()] = append(copies[p.Addr()], foreignCopy{l, p.IsSingleIP()})
 			}
 		}

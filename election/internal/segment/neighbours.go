@@ -31,7 +31,7 @@ func (ls *links) noteNeighbour(l *link, n Neighbour) {
 
 // meet remembers a neighbour, and reports whether it is new.
 func (ls *links) meet(l *link, n Neighbour) (isNew bool) {
-	if slices.Contains(l.neighbours, n) || !ls.isOutsider(n) {
+	if slices.Contains(l.neighbours, n) || !ls.isOutsider(l, n) {
 		return false
 	}
 	l.neighbours, l.unpublished = putFirst(l.neighbours, n), true
@@ -53,8 +53,8 @@ func (a *acquaintances) acquainted() (list []Neighbour) {
 }
 
 // isOutsider reports whether n is a machine's own address, and that machine is no member.
-func (ls *links) isOutsider(n Neighbour) bool {
-	ownAddress := n.Addr.IsValid() && !n.Addr.IsUnspecified() && !ls.Catalog.Has(n.Addr)
+func (ls *links) isOutsider(l *link, n Neighbour) bool {
+	ownAddress := n.Addr.IsValid() && !n.Addr.IsUnspecified() && ls.virtualOn(l, n.Addr) == nil
 	return ownAddress && ls.senders.owner(n.MAC) == nil && !ls.isOurs(n.MAC)
 }
 
@@ -75,7 +75,7 @@ func (ls *links) reviewNeighbours(l *link) {
 	}
 	// A member that was heard before its record came was taken for a neighbour. Once
 	// it is lost, it would take turns from those who can still reply.
-	insider := func(n Neighbour) bool { return !ls.isOutsider(n) }
+	insider := func(n Neighbour) bool { return !ls.isOutsider(l, n) }
 	l.neighbours, l.told = slices.DeleteFunc(l.neighbours, insider), slices.DeleteFunc(l.told, insider)
 }
 

@@ -97,7 +97,7 @@ func (l *link) count(p *peers.Member) {
 func (ls *links) countGateways(l *link) {
 	for _, a := range l.Gateways {
 		aHost := slices.Contains(l.unheard, a) || l.anyMember(func(m memberLink) bool { return m.has(a) })
-		if !aHost && !ls.Catalog.Has(a) {
+		if !aHost && ls.virtualOn(l, a) == nil {
 			l.gateways = append(l.gateways, a)
 		}
 	}

@@ -138,7 +138,7 @@ func (ps *probes) advance(a *address, needed int) (free bool) {
 	} else {
 		p.unicasts++
 	}
-	ps.send(Probe, l, a.Addr, to)
+	ps.send(Probe, l, a.Addr, ps.senders.reach(a, to))
 	p.next = ps.Clock.After(gap)
 	ps.Clock.WakeAt(p.next)
 	return false
@@ -214,10 +214,14 @@ func (ps *probes) isFalse(a *address, mac record.MAC) bool {
 	if ps.senders.pastLease(p) {
 		return true
 	}
-	holds := slices.ContainsFunc(p.Record().Claims, func(c record.Claim) bool {
+	return p.RepliedSince(a.claim.probe.wordSince) && !p.Silent() && !holds(p, a)
+}
+
+// holds reports whether p's record has a firm claim on a.
+func holds(p *peers.Member, a *address) bool {
+	return slices.ContainsFunc(p.Record().Claims, func(c record.Claim) bool {
 		return record.Firm(c.State) && c.Addrs.Contains(a.Addr)
 	})
-	return p.RepliedSince(a.claim.probe.wordSince) && !p.Silent() && !holds
 }
 
 // consultOwner asks for the word that isFalse needs.

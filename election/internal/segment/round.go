@@ -159,8 +159,9 @@ func (ws *watches) sendProbes(w *watch, gap time.Duration, proven bool) {
 		behind := int(ws.Clock.Since(r.began)/gap) + 1 - before
 		n = min(behind, probesAtOnce, roundProbes-before)
 	}
+	to := ws.aim(w)
 	for range n {
-		ws.transmit(Frame{Kind: Probe, Link: w.link.Index, Addr: r.addr, Peer: w.target(), Bid: r.bid})
+		ws.transmit(Frame{Kind: Probe, Link: w.link.Index, Addr: r.addr, Peer: to, Bid: r.bid})
 	}
 	r.sent, r.last = before+n, ws.Clock.Now()
 	if proven {

@@ -1,11 +1,12 @@
 // Package segment is the medium for hosts on one Ethernet segment. It has all the
-// rules for ARP and NDP, and none of their encoding. It has six parts:
+// rules for ARP and NDP, and none of their encoding. It has seven parts:
 //
 //	links      where each address goes, whether that link is connected, and how slow it is
 //	senders    which member a frame is from, and whether its daemon lives
 //	watches    asking a silent holder's kernel whether it still has its addresses
 //	probes     asking about an address before this host takes it
 //	announcer  sending clients to this host, at a bounded pace
+//	reminders  keeping the switches pointed at this host's virtual MACs
 //	conflicts  finding and settling a second holder, without gossip
 package segment
 
@@ -35,7 +36,8 @@ type Segment struct {
 // New starts with no link.
 func New(host medium.Host) *Segment {
 	sh := &shared{Host: host}
-	s := &Segment{shared: sh, senders: newSenders(sh), announcer: &announcer{shared: sh}}
+	s := &Segment{shared: sh, senders: newSenders(sh)}
+	s.announcer = &announcer{shared: sh, reminders: &reminders{shared: sh}}
 	s.links = &links{shared: sh, senders: s.senders, announcer: s.announcer, bids: map[string]timing.Instant{}}
 	s.watches = &watches{shared: sh, senders: s.senders, links: s.links, byMember: map[*peers.Member][]*watch{}}
 	s.probes = &probes{shared: sh, senders: s.senders, links: s.links, announcer: s.announcer}
@@ -115,16 +117,18 @@ func (s *Segment) Heard(f Frame) {
 		// A request from one of our addresses points caches at its sender (RFC 5227, 2.4).
 		f.Addr = f.Asker
 	}
-	e := s.Catalog.Find(f.Addr)
+	a := s.virtualOn(l, f.Addr)
+	if a != nil {
+		f.Peer = s.senders.identify(a, f)
+	}
 	if f.Kind == Answer || f.Kind == Defence {
 		s.links.replied(l, f)
-		s.senders.answered(f, e != nil)
+		s.senders.answered(f, a != nil)
 		s.watches.answered(l, f)
 	}
-	if e == nil {
+	if a == nil {
 		return
 	}
-	a := s.address(e)
 	if f.Kind == Answer {
 		s.watches.answeredLate(a, f)
 	}
@@ -141,15 +145,19 @@ func (s *Segment) Heard(f Frame) {
 	case f.Kind == Probe && record.Firm(state) && state != record.Removing:
 		s.conflicts.probed(a, f)
 		s.links.probed(a, f)
-	case state == record.Held && !s.harmless(f):
+	case state == record.Held && !s.harmless(a, f):
 		s.conflicts.heard(a, f)
 	}
 }
 
 // harmless reports whether f, about an address that we hold, is only a member's kernel
 // answering our probe. It may have a copy on another link, as kube-proxy makes. If its
-// daemon holds the address, a defence follows.
-func (s *Segment) harmless(f Frame) bool {
+// daemon holds the address, a defence follows. What comes from our own virtual MAC, and is
+// no announcement, is the last holder's kernel, or a fabric that answers for us.
+func (s *Segment) harmless(a *address, f Frame) bool {
+	if f.Peer == a.claim.mac {
+		return f.Kind != Announcement
+	}
 	return f.Kind == Answer && s.senders.owner(f.Peer) != nil
 }
 
@@ -190,7 +198,7 @@ func (s *Segment) SiteOf(b lease.Binding) medium.Site { return s.links.site(s.li
 
 // Open starts afresh on e.
 func (s *Segment) Open(e *catalog.Entry, at medium.Site) {
-	s.address(e).claim = &claim{link: at.(site).link}
+	s.address(e).claim = &claim{link: at.(site).link, mac: e.MAC}
 }
 
 // Unproven reports whether no witness has shown that e's link works.

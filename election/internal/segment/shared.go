@@ -26,12 +26,15 @@ type address struct {
 	soughtAt timing.Instant
 	soughtBy record.MAC
 
+	announced announced
+
 	unanswered unanswered
 }
 
 // claim is the segment's side of one claim.
 type claim struct {
 	link      *link
+	mac       record.MAC // virtual, or zero
 	withdrawn bool
 
 	// Kept by probes.
@@ -53,6 +56,16 @@ func (s *shared) address(e *catalog.Entry) *address {
 		s.addresses.Set(e, a)
 	}
 	return a
+}
+
+// virtualOn finds the virtual address that addr means on l, or nil. A link-local address
+// means something else on every other link: fe80::1 is often the provider's router too.
+func (s *shared) virtualOn(l *link, addr netip.Addr) *address {
+	e := s.Catalog.Find(addr)
+	if e == nil || addr.IsLinkLocalUnicast() && e.Interface != l.Name {
+		return nil
+	}
+	return s.address(e)
 }
 
 func (s *shared) addressesOf(entries []*catalog.Entry) []*address {

@@ -39,6 +39,7 @@ type Group struct {
 // Address is one address of a group.
 type Address struct {
 	Addr      netip.Addr
-	Bits      int    // of the subnet that the file named, or 0
-	Interface string // the link that the file named
+	Bits      int        // of the subnet that the file named, or 0
+	Interface string     // the link that the file named
+	MAC       record.MAC // the virtual MAC that moves with it, or zero
 }

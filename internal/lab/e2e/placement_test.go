@@ -22,19 +22,15 @@ import (
 	"vipd/internal/lab"
 )
 
-// placementRecipe returns the YAML under a heading of the manual, in the lab's family.
 func placementRecipe(t *testing.T, l *lab.Lab, heading string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../../docs/placement.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, text, found := strings.Cut(string(page), "### "+heading+"\n")
-	if !found {
-		t.Fatalf("the manual has no recipe %q", heading)
-	}
-	_, text, _ = strings.Cut(text, "```yaml\n")
-	text, _, _ = strings.Cut(text, "```")
+	return recipeIn(t, l, "placement.md", heading)
+}
+
+// recipeIn returns the YAML under a heading of the manual, in the lab's family.
+func recipeIn(t *testing.T, l *lab.Lab, page, heading string) string {
+	t.Helper()
+	text := lab.Recipe(t, page, heading)
 	text = regexp.MustCompile(`192\.0\.2\.\d+`).ReplaceAllStringFunc(text, func(a string) string {
 		return l.Addr(int(netip.MustParseAddr(a).As4()[3])).String()
 	})

@@ -1,0 +1,220 @@
+package netif
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/election"
+	"vipd/internal/config"
+	"vipd/internal/hold"
+	"vipd/internal/problem"
+)
+
+const (
+	// routeSlack makes an IPv6 route outlast its address, which can expire a second late.
+	routeSlack = 2 * time.Second
+	// The links of one group are taken one by one. A route may fail until its link has its
+	// address, so for this long that is no problem.
+	groupArrives = time.Second
+)
+
+// Routing is the stage of holding that keeps a group's routes and rules in the kernel, for as
+// long as this host holds an address of the group. It touches only those that carry its mark.
+//
+// A route that fails does not refuse the addresses. The same mistake in the file would fail
+// on every host, and the addresses may serve well enough without it.
+type Routing struct {
+	Keeping
+	file func() *config.Config
+	macs *VirtualMACs
+
+	held      map[netip.Addr]election.Binding
+	waiting   []election.Binding // for Finish
+	lease     time.Duration
+	changedAt time.Time
+
+	routes   map[route]bool // that may be in the kernel; true once it has had them
+	rules    []config.Rule
+	hasRules bool // the kernel may have some
+	failure  string
+}
+
+// NewRouting returns a stage that has not yet touched the kernel. It must follow macs. file
+// gives the settings as they are at the time, and Verify applies a change of them.
+func NewRouting(k Keeping, macs *VirtualMACs, file func() *config.Config) *Routing {
+	return &Routing{Keeping: k, file: file, macs: macs, held: map[netip.Addr]election.Binding{}, routes: map[route]bool{}}
+}
+
+// Adopt keeps what an earlier process left for the addresses that are still here, and removes the rest.
+func (s *Routing) Adopt(set []election.Binding) error {
+	s.add(set)
+	s.lease, s.hasRules = s.file().Cluster.Lease, true
+	want, _ := s.wanted()
+	err := eachRoute(unix.AF_UNSPEC, func(b []byte) {
+		if b[5] != s.Monitor.mark.protocol() {
+			return
+		}
+		have, _ := parseAnyRoute(b)
+		if !slices.ContainsFunc(want.routes, have.meets) {
+			s.routes[have] = true
+		}
+	})
+	if err != nil {
+		s.Log.Warn("cannot look for the routes of an earlier run", "error", err)
+	}
+	s.apply()
+	return nil
+}
+
+func (s *Routing) add(set []election.Binding) {
+	for _, b := range set {
+		s.held[b.Prefix.Addr()] = b
+	}
+	s.changedAt = time.Now()
+}
+
+// Acquire keeps back the addresses of groups with routes or rules. A route may need any of them.
+func (s *Routing) Acquire(_ context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
+	s.add(set)
+	s.lease = lease
+	for _, g := range s.file().Groups {
+		if len(g.Routes)+len(g.Rules) == 0 {
+			continue
+		}
+		set = slices.DeleteFunc(slices.Clone(set), func(b election.Binding) bool {
+			inGroup := slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.Addr == b.Prefix.Addr() })
+			if inGroup {
+				s.waiting = append(s.waiting, b)
+			}
+			return inGroup
+		})
+	}
+	next.Ready(set)
+}
+
+// Finish adds the routes and rules, and lets their addresses be announced.
+func (s *Routing) Finish(next hold.Next) {
+	if waiting := s.waiting; waiting != nil {
+		s.waiting = nil
+		s.apply()
+		next.Ready(waiting)
+	}
+}
+
+// Renew extends the IPv6 routes, and puts back what is missing.
+func (s *Routing) Renew(r hold.Renewal) hold.Failure {
+	if s.lease = r.Lease; r.First {
+		s.apply()
+	}
+	return hold.Failure{}
+}
+
+// Verify puts back what is missing, and follows the file.
+func (s *Routing) Verify() { s.apply() }
+
+// Release removes the routes and rules of the groups that are left with no address. A failure
+// shows in status. It must not keep an address on two hosts.
+func (s *Routing) Release(set []election.Binding) hold.Failure {
+	for _, b := range set {
+		if s.held[b.Prefix.Addr()] == b {
+			delete(s.held, b.Prefix.Addr())
+		}
+	}
+	s.changedAt = time.Now()
+	s.apply()
+	return hold.Failure{}
+}
+
+// apply makes the kernel have what the held groups want, and no more.
+func (s *Routing) apply() {
+	want, failure := s.wanted()
+	if len(want.routes)+len(want.rules)+len(s.routes) == 0 && !s.hasRules {
+		s.report(failure)
+		return
+	}
+	if len(want.routes)+len(want.rules) > 0 {
+		s.Monitor.holdsMore.Store(true)
+	}
+	s.report(cmp.Or(failure, s.removeRoutes(want.routes), s.addRoutes(want.routes), s.setRules(want.rules)))
+}
+
+func (s *Routing) removeRoutes(want []wantedRoute) (failure error) {
+	wanted := make(map[route]bool, len(want))
+	for _, r := range want {
+		wanted[r.route] = true
+	}
+	for r := range s.routes {
+		if wanted[r] {
+			continue
+		}
+		err := r.send(s.macs.addresses.conn, unix.RTM_DELROUTE, 0, 0)
+		if s.Progress(); ignoreGone(err) != nil && !errors.Is(err, unix.ESRCH) {
+			failure = cmp.Or(failure, fmt.Errorf("remove the route to %s: %w", r.dst, err))
+			continue
+		}
+		delete(s.routes, r)
+	}
+	return failure
+}
+
+func (s *Routing) addRoutes(want []wantedRoute) (failure error) {
+	for _, r := range want {
+		// Create alone puts an IPv4 route before its equals. For an IPv6 route that
+		// exists, it renews the expiry and then reports EEXIST.
+		err := r.send(s.macs.addresses.conn, unix.RTM_NEWROUTE, netlink.Create, s.lease+routeSlack)
+		s.Progress()
+		if err == nil && s.routes[r.route] {
+			s.Log.Warn("put a route back", "route", r.text)
+		}
+		if errors.Is(err, unix.EEXIST) {
+			err = nil
+		}
+		if s.routes[r.route] = err == nil; err != nil && (!r.early || time.Since(s.changedAt) > groupArrives) {
+			failure = cmp.Or(failure, fmt.Errorf("add the route %s: %w", r.text, errno(err)))
+		}
+	}
+	return failure
+}
+
+// errno leaves out the netlink library's own words.
+func errno(err error) error {
+	if number, ok := errors.AsType[unix.Errno](err); ok {
+		return number
+	}
+	return err
+}
+
+func (s *Routing) setRules(want []config.Rule) error {
+	if len(want) == 0 && !s.hasRules {
+		return nil
+	}
+	added, err := setRules(s.Monitor.mark, want)
+	s.Progress()
+	for _, r := range added {
+		if slices.Contains(s.rules, r) {
+			s.Log.Warn("put a rule back", "rule", r.String())
+		}
+	}
+	s.rules, s.hasRules = want, len(want) > 0 || err != nil
+	return err
+}
+
+func (s *Routing) report(failure error) {
+	var text string
+	if failure != nil {
+		text = "cannot " + failure.Error()
+		failure = errors.New(text)
+	}
+	if text != s.failure {
+		s.failure = text
+		s.Problems.Set(problem.RouteFailed, failure)
+	}
+}
