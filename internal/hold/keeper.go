@@ -40,6 +40,7 @@ type Keeper struct {
 	roundFailure Failure
 	progressAt   time.Time        // when work began, or progress was last reported
 	retry        <-chan time.Time // nil unless a removal has failed
+	finishAgain  <-chan time.Time // nil unless the last stage keeps bindings back
 }
 
 type order struct {
@@ -98,7 +99,9 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, verify <-cha
 	for ctx.Err() == nil {
 		switch o, lease := k.nextOrder(); {
 		case o.add:
-			k.add(ctx, o.set, lease)
+			k.failures.forgetRemovals(o.set)
+			acquisition{keeper: k, ctx: ctx, lease: lease, began: new(time.Time)}.run(o.set)
+			k.finish()
 		case o.set != nil:
 			k.remove(o.set)
 		case k.renewBatch():
@@ -118,22 +121,27 @@ func (k *Keeper) rest(ctx context.Context, verify <-chan struct{}) {
 	case <-k.retry:
 		k.progressAt, k.retry = time.Now(), nil
 		k.remove(slices.Clone(k.failures.removal.Set))
+	case <-k.finishAgain:
+		k.progressAt = time.Now()
+		k.finish()
 	case <-verify:
 		k.progressAt = time.Now()
 		k.verify()
 	}
 }
 
-// add takes a set through all stages.
-func (k *Keeper) add(ctx context.Context, set []election.Binding, lease time.Duration) {
-	k.failures.forgetRemovals(set)
-	a := acquisition{keeper: k, ctx: ctx, lease: lease, began: new(time.Time)}
-	a.run(set)
-	for i, stage := range k.stages {
-		if f, ok := stage.(Finisher); ok {
-			a.stage = i
-			f.Finish(a)
-		}
+// finish reports what the last stage has kept back, and has ready now.
+func (k *Keeper) finish() {
+	last, keepsBack := k.stages[len(k.stages)-1].(Finisher)
+	if !keepsBack {
+		return
+	}
+	ready, again := last.Finish()
+	if len(ready) > 0 {
+		k.emit(election.Added{Addrs: Addrs(ready)})
+	}
+	if k.finishAgain = nil; again > 0 {
+		k.finishAgain = time.After(again)
 	}
 }
 

@@ -84,11 +84,12 @@ type Verifier interface {
 	Verify()
 }
 
-// Finisher is a Stage whose work may depend on any address of an order, and not only on
-// those of one batch. Its Acquire may keep bindings back.
+// Finisher is a last Stage whose work may depend on addresses of other batches, or of an
+// order that is yet to come. Its Acquire may keep bindings back.
 type Finisher interface {
-	// Finish follows the last Acquire of an order, and gives those bindings to next.
-	Finish(next Next)
+	// Finish follows each order to add, and returns those bindings that are now ready. If it
+	// still keeps some, it says how soon it must be called again.
+	Finish() (ready []election.Binding, again time.Duration)
 }
 
 // Addrs returns the addresses of a set.

@@ -38,6 +38,7 @@ type Routing struct {
 
 	held      map[netip.Addr]election.Binding
 	waiting   []election.Binding // for Finish
+	waitUntil time.Time
 	lease     time.Duration
 	changedAt time.Time
 
@@ -84,7 +85,9 @@ func (s *Routing) add(set []election.Binding) {
 // Acquire keeps back the addresses of groups with routes or rules. A route may need any of them.
 func (s *Routing) Acquire(_ context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.add(set)
-	s.lease = lease
+	if s.lease = lease; len(s.waiting) == 0 {
+		s.waitUntil = time.Now().Add(min(s.file().Cluster.Failover/2, groupArrives))
+	}
 	for _, g := range s.file().Groups {
 		if len(g.Routes)+len(g.Rules) == 0 {
 			continue
@@ -100,13 +103,19 @@ func (s *Routing) Acquire(_ context.Context, set []election.Binding, lease time.
 	next.Ready(set)
 }
 
-// Finish adds the routes and rules, and lets their addresses be announced.
-func (s *Routing) Finish(next hold.Next) {
-	if waiting := s.waiting; waiting != nil {
-		s.waiting = nil
-		s.apply()
-		next.Ready(waiting)
+// Finish adds the routes and rules, and lets their addresses be announced. While a route waits
+// for an address of its group, clients that came would be told that there is no way. But that
+// address may stay with another host until this one serves the rest, so the wait is short.
+func (s *Routing) Finish() (ready []election.Binding, again time.Duration) {
+	if len(s.waiting) == 0 {
+		return nil, 0
 	}
+	awaitsAddress := s.apply()
+	if left := time.Until(s.waitUntil); awaitsAddress && left > 0 {
+		return nil, left
+	}
+	ready, s.waiting = s.waiting, nil
+	return ready, 0
 }
 
 // Renew extends the IPv6 routes, and puts back what is missing.
@@ -128,22 +137,25 @@ func (s *Routing) Release(set []election.Binding) hold.Failure {
 			delete(s.held, b.Prefix.Addr())
 		}
 	}
+	s.waiting = slices.DeleteFunc(s.waiting, func(b election.Binding) bool { return s.held[b.Prefix.Addr()] != b })
 	s.changedAt = time.Now()
 	s.apply()
 	return hold.Failure{}
 }
 
-// apply makes the kernel have what the held groups want, and no more.
-func (s *Routing) apply() {
+// apply makes the kernel have what the held groups want, and no more. It reports whether a
+// route is missing whose group has not all arrived.
+func (s *Routing) apply() (awaitsAddress bool) {
 	want, failure := s.wanted()
 	if len(want.routes)+len(want.rules)+len(s.routes) == 0 && !s.hasRules {
 		s.report(failure)
-		return
+		return false
 	}
 	if len(want.routes)+len(want.rules) > 0 {
 		s.Monitor.holdsMore.Store(true)
 	}
 	s.report(cmp.Or(failure, s.removeRoutes(want.routes), s.addRoutes(want.routes), s.setRules(want.rules)))
+	return slices.ContainsFunc(want.routes, func(r wantedRoute) bool { return r.early && !s.routes[r.route] })
 }
 
 func (s *Routing) removeRoutes(want []wantedRoute) (failure error) {

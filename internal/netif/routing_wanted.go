@@ -25,7 +25,7 @@ type routing struct {
 type wantedRoute struct {
 	route
 	text  string // as the file has it
-	early bool   // some of its group's addresses are not here
+	early bool   // its group belongs on one host, and has not all arrived
 }
 
 // meets reports whether r, in the kernel, is a route of the file. That may leave the link open.
@@ -48,11 +48,12 @@ func (s *Routing) wanted() (want routing, failure error) {
 		if held == nil {
 			continue
 		}
+		early := g.Mode == config.Together && len(held) < len(g.Addresses)
 		for _, r := range g.Routes {
 			if resolved, err := s.resolve(r, held); err != nil {
 				failure = cmp.Or(failure, fmt.Errorf("add the route %s: %w", r, err))
 			} else {
-				want.routes = append(want.routes, wantedRoute{resolved, r.String(), len(held) < len(g.Addresses)})
+				want.routes = append(want.routes, wantedRoute{resolved, r.String(), early})
 			}
 		}
 		for _, r := range g.Rules {

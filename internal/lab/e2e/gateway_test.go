@@ -246,8 +246,8 @@ func TestStatusNamesAnOperatorsRoutesThatWentWithTheAddress(t *testing.T) {
 	for _, loseAddress := range []func(){
 		func() { h.Link(1).RemoveAddr(r.Outside) },
 		func() {
-			h.MustVipd("move", "router", r.Hosts.Without(h)[0].Name)
-			h.MustVipd("move", "router", h.Name)
+			h.MustVipd("move", "router", "--to", r.Hosts.Without(h)[0].Name)
+			h.MustVipd("move", "router", "--to", h.Name)
 		},
 	} {
 		mustDo(t, h.Netlink().RouteAdd(own))

@@ -49,7 +49,7 @@ func TestVirtualMACMovesWithTheAddress(t *testing.T) {
 		}
 		stream := s.client.Stream(s.vip)
 		for _, next := range append(s.standbys(), s.holder) {
-			next.MustVipd("move", s.vip.String(), next.Name)
+			next.MustVipd("move", s.vip.String(), "--to", next.Name)
 			stream.WaitServedBy(next)
 		}
 		s.holder.Restart()
@@ -167,7 +167,7 @@ func TestVirtualMACInOnlySomeFiles(t *testing.T) {
 		s.hosts.Configure(lab.Config{Peers: s.hosts, Body: lab.Group("web", s.vip) + "    mac: 00-00-5E-00-01-33\n"})
 		s.holder.MustVipd("reload")
 		lab.Eventually(t, "a virtual MAC", func() bool {
-			s.holder.Vipd("move", "web", s.holder.Name) // another host may have been quicker
+			s.holder.Vipd("move", "web", "--to", s.holder.Name) // another host may have been quicker
 			return s.client.Ask(s.vip) == s.holder.Name && s.client.Neighbours()[s.vip].String() == "00:00:5e:00:01:33"
 		})
 		waitAgreed(s.hosts, s.vip)
