@@ -18,8 +18,12 @@ func showPorts(w io.Writer, st control.Status) {
 		case balance.Standby:
 			here = "on standby here"
 		}
+		forward := string(p.Forward)
+		if p.Masquerade != nil && !*p.Masquerade {
+			forward += ", no masquerade"
+		}
 		fmt.Fprintln(w)
-		paragraph(w, "", fmt.Sprintf("Port %d/%s of %s (%s, %s): %s", p.Port, p.Protocol, p.Group, p.Scheduler, p.Forward, here))
+		paragraph(w, "", fmt.Sprintf("Port %d/%s of %s (%s, %s): %s", p.Port, p.Protocol, p.Group, p.Scheduler, forward, here))
 		if len(p.Backends) == 0 {
 			fmt.Fprintln(w, "It has no backends.")
 			continue
@@ -29,6 +33,9 @@ func showPorts(w io.Writer, st control.Status) {
 			open, total, state := fmt.Sprint(b.Open), fmt.Sprint(b.Total), b.State
 			if role == balance.Elsewhere {
 				open, total = "-", "-"
+			}
+			if b.Backup {
+				state += " (backup)"
 			}
 			if b.Detail != "" {
 				state += ": " + b.Detail

@@ -41,8 +41,7 @@ func (p *presence) update(now time.Time, c Cluster) (unsure bool) {
 		if len(g.Ports) == 0 {
 			continue
 		}
-		for _, entry := range g.Addresses {
-			a := entry.Addr
+		for _, a := range g.PortAddrs() {
 			_, here := p.promised[a]
 			mayLinger := p.active == nil || p.active[a]
 			if !c.Held[a] && !here && mayLinger {
@@ -63,11 +62,20 @@ func (p *presence) update(now time.Time, c Cluster) (unsure bool) {
 
 func localAddrs() map[netip.Addr]bool {
 	local := map[netip.Addr]bool{}
+	for _, prefix := range localPrefixes() {
+		local[prefix.Addr()] = true
+	}
+	return local
+}
+
+// localPrefixes returns the addresses on all of this host's links.
+func localPrefixes() []netip.Prefix {
+	var all []netip.Prefix
 	addrs, _ := net.InterfaceAddrs() // with none, the daemon's word stands
 	for _, a := range addrs {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			local[prefix.Addr()] = true
+			all = append(all, prefix)
 		}
 	}
-	return local
+	return all
 }

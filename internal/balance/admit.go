@@ -40,7 +40,7 @@ func Admit(cfg *config.Config) error {
 		if len(g.Ports) == 0 || !g.Hosts.Match(cfg.Node) {
 			continue
 		}
-		fronts += len(g.Ports) * max(1, len(g.Addresses))
+		fronts += len(g.Ports) * max(1, len(g.PortAddrs()))
 		if chosen == nil {
 			var err error
 			if chosen, err = (kernel{}).engine(cfg.Balancer.Engine); err != nil {

@@ -160,9 +160,9 @@ func withPorts(cfg *config.Config, addrs []netip.Addr) (found []netip.Addr, grou
 		asked[a] = true
 	}
 	for _, g := range cfg.Groups {
-		for _, a := range g.Addresses {
-			if len(g.Ports) > 0 && asked[a.Addr] {
-				found, groups = append(found, a.Addr), append(groups, g.Name)
+		for _, a := range g.PortAddrs() {
+			if len(g.Ports) > 0 && asked[a] {
+				found, groups = append(found, a), append(groups, g.Name)
 			}
 		}
 	}

@@ -25,6 +25,7 @@ type facts struct {
 	verdicts map[checkKey]health.Result
 	wasLive  map[rules.Target]bool // decides while a check has no verdict
 	legacy   rules.Legacy          // counts until the cluster has settled
+	subnets  []netip.Prefix        // narrowest first; only if some port keeps its clients' addresses
 }
 
 // plan is what this host should forward and check, and how to describe it.
@@ -39,12 +40,15 @@ type plan struct {
 type planner struct {
 	facts
 	plan
+	self  Member
 	own   []netip.Addr
 	names map[netip.Addr]string
 	// serving is the ports on this host's own addresses that are backends.
 	serving map[endpoint]bool
-	marks   map[uint32]bool
-	kept    map[rules.ID][]netip.AddrPort
+	// balanced is the ports that groups in mode host have on the members' own addresses.
+	balanced map[endpoint]bool
+	marks    map[uint32]bool
+	kept     map[rules.ID][]netip.AddrPort
 }
 
 type endpoint struct {
@@ -58,13 +62,13 @@ func makePlan(f facts) plan {
 		facts: f,
 		plan:  plan{checks: map[checkKey]*config.Check{}, undecided: map[string]bool{}},
 		names: map[netip.Addr]string{}, serving: map[endpoint]bool{}, marks: map[uint32]bool{},
-		kept: map[rules.ID][]netip.AddrPort{},
+		balanced: map[endpoint]bool{}, kept: map[rules.ID][]netip.AddrPort{},
 	}
 	p.rules.CheckPriority = health.Priority
 	p.Members = slices.SortedFunc(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
 	for _, m := range p.Members {
 		if m.Self {
-			p.own = m.Own()
+			p.self, p.own = m, m.Own()
 		}
 		for _, a := range m.Own() {
 			// An address may have passed from a lost host to a live one.
@@ -79,6 +83,7 @@ func makePlan(f facts) plan {
 		}
 	}
 	p.findServing()
+	p.findBalanced()
 	for _, g := range f.Config.Groups {
 		if len(g.Ports) > 0 {
 			p.addGroup(g)
@@ -103,6 +108,21 @@ func (p *planner) findServing() {
 	}
 }
 
+func (p *planner) findBalanced() {
+	for _, g := range p.Config.Groups {
+		for _, m := range p.Members {
+			if g.Mode != config.Host || !g.Hosts.Match(m.Node) {
+				continue
+			}
+			for _, a := range m.Own() {
+				for _, port := range g.Ports {
+					p.balanced[endpoint{netip.AddrPortFrom(a, port.Port), port.Protocol}] = true
+				}
+			}
+		}
+	}
+}
+
 // A side is a group in one address family.
 type side struct {
 	config.Group
@@ -114,10 +134,7 @@ type side struct {
 }
 
 func (p *planner) sides(g config.Group) []side {
-	var fronts []netip.Addr
-	for _, a := range g.Addresses {
-		fronts = append(fronts, a.Addr)
-	}
+	fronts := g.PortAddrs()
 	vips := fronts
 	if g.Mode == config.Host {
 		fronts = p.own
@@ -148,7 +165,7 @@ func (p *planner) sides(g config.Group) []side {
 func (p *planner) addGroup(g config.Group) {
 	sides := p.sides(g)
 	for _, port := range g.Ports {
-		shown := Port{Group: g.Name, Port: port.Port, Protocol: port.Protocol, Scheduler: port.Scheduler, Forward: port.Forward, Role: Elsewhere}
+		shown := Port{Group: g.Name, Port: port.Port, Protocol: port.Protocol, Scheduler: port.Scheduler, Forward: port.Forward, KeepsClient: port.KeepsClient, Role: Elsewhere}
 		if g.Hosts.Match(p.Config.Node) {
 			shown.Role = Standby
 		}
@@ -159,6 +176,7 @@ func (p *planner) addGroup(g config.Group) {
 				p.addLandings(s, port, backends)
 			}
 			if s.selected {
+				backends = p.findHolder(s, port.Protocol, backends)
 				p.judge(id, port.Check, backends)
 				p.addService(s, port, id, backends)
 				if len(s.active) > 0 {
@@ -177,7 +195,7 @@ func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
 	var all []Backend
 	for _, b := range port.Backends {
 		if b.Addr.Addr().Is6() == s.is6 {
-			backend := Backend{Addr: b.Addr, Node: p.names[b.Addr.Addr()], Weight: b.Weight, State: Unchecked}
+			backend := Backend{Addr: b.Addr, Node: p.names[b.Addr.Addr()], Weight: b.Weight, Backup: b.Backup, State: Unchecked}
 			if b.Weight == 0 {
 				backend.State, backend.Detail = Drained, "its weight is 0"
 			}
@@ -236,13 +254,13 @@ func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
 
 // judge applies the port's check to the backends, and asks for it to be run.
 func (p *planner) judge(id rules.ID, check *config.Check, backends []Backend) {
-	name, pending, live := fmt.Sprintf("%#v", check), false, false
+	name, pending := fmt.Sprintf("%#v", check), false
 	for i := range backends {
 		b := &backends[i]
 		if b.State != Unchecked {
 			continue
 		}
-		key := checkKey{name, b.Addr}
+		key := checkKey{name, cmp.Or(b.checkAt, b.Addr)}
 		verdict, known := p.verdicts[key]
 		switch {
 		case check == nil:
@@ -257,9 +275,9 @@ func (p *planner) judge(id rules.ID, check *config.Check, backends []Backend) {
 		if check != nil {
 			p.checks[key] = check
 		}
-		live = live || b.live
 	}
-	if pending && !live {
+	p.reserveBackups(id, backends)
+	if pending && !slices.ContainsFunc(backends, func(b Backend) bool { return b.live }) {
 		p.undecided[id.Group] = true
 	}
 }
@@ -273,8 +291,14 @@ func (p *planner) addService(s side, port config.Port, id rules.ID, backends []B
 		return p.serving[endpoint{netip.AddrPortFrom(a, port.Port), port.Protocol}]
 	})
 	for _, b := range backends {
-		service.Backends = append(service.Backends,
-			rules.Backend{Addr: b.Addr, Weight: b.Weight, Live: b.live, Local: slices.Contains(p.own, b.Addr.Addr())})
+		rule := rules.Backend{Addr: b.Addr, Weight: b.Weight, Live: b.live, Backup: b.Backup}
+		rule.Local = b.isHolder || slices.Contains(p.own, b.Addr.Addr())
+		// A balancer knows by its source that a connection has been balanced already.
+		balancesToo := p.balanced[endpoint{b.Addr, port.Protocol}]
+		if port.KeepsClient && !rule.Local && !balancesToo {
+			rule.SeesClients, rule.Subnet = true, subnetOf(b.Addr.Addr(), p.subnets)
+		}
+		service.Backends = append(service.Backends, rule)
 	}
 	p.rules.Services = append(p.rules.Services, service)
 }

@@ -143,3 +143,13 @@ func TestOnlyBalancersSkipASharedPort(t *testing.T) {
 		t.Errorf("shared %t, balancers %v", p.rules.Services[0].Shared, p.rules.Balancers)
 	}
 }
+
+func TestALinkLocalAddressHasNoPorts(t *testing.T) {
+	f, linkLocal := threeHosts(), netip.MustParseAddr("fe80::1")
+	g := &f.Config.Groups[0]
+	g.Addresses = append(g.Addresses, config.Address{Addr: linkLocal})
+	services := makePlan(f).rules.Services
+	if len(services) != 1 || Balanced(f.Config, []netip.Addr{vip, linkLocal}).Contains(linkLocal) {
+		t.Errorf("it is balanced: %+v", services)
+	}
+}

@@ -28,14 +28,15 @@ const (
 
 // Port is one balanced port.
 type Port struct {
-	Group     string
-	Port      uint16
-	Protocol  config.Protocol
-	Scheduler string
-	Forward   config.Forward
-	Role      Role
-	Addrs     []netip.Addr // on which this host serves it
-	Backends  []Backend
+	Group       string
+	Port        uint16
+	Protocol    config.Protocol
+	Scheduler   string
+	Forward     config.Forward
+	KeepsClient bool // masquerade: false
+	Role        Role
+	Addrs       []netip.Addr // on which this host serves it
+	Backends    []Backend
 }
 
 // State says whether a backend gets new connections, and why.
@@ -56,12 +57,15 @@ type Backend struct {
 	Addr   netip.AddrPort
 	Node   string // empty unless it is on a member
 	Weight int
+	Backup bool
 	State  State
 	Detail string
 	// Open and Total count the connections or UDP flows that this host sent it.
 	Open, Total uint64
 
-	live bool
+	live     bool
+	isHolder bool           // the file gives a loopback address for it
+	checkAt  netip.AddrPort // if its check does not go to Addr
 }
 
 // Status reads the kernel's counters, which takes long on a busy host. It does
@@ -100,24 +104,37 @@ func (p Port) refuses() bool {
 	return p.Role != Elsewhere && !slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.live || b.State == Checking })
 }
 
+func (p Port) usesBackup() bool {
+	return slices.ContainsFunc(p.Backends, func(b Backend) bool { return b.Backup && b.live })
+}
+
 func (a *applied) allProblems() []problem.Problem {
 	problems := slices.Clone(a.problems)
 	if a.err != nil {
 		problems = append(problems, problem.New(problem.ForwardingFailed, "", "Ports are not forwarded as configured: %v.", a.err))
 	}
+	return slices.Concat(problems,
+		a.portProblems(problem.NoLiveBackend, Port.refuses, "has no live backend, so its clients are refused", "have no live backend"),
+		a.portProblems(problem.BackupInUse, Port.usesBackup, "uses a backup backend, because no other is live", "use a backup backend"))
+}
+
+// portProblems names the first few ports that have a problem, and counts the rest. one
+// and many end the two kinds of sentence.
+func (a *applied) portProblems(kind problem.Kind, has func(Port) bool, one, many string) []problem.Problem {
 	const named = 5
-	refusing := 0
+	var problems []problem.Problem
+	found := 0
 	for _, p := range a.plan.ports {
-		if !p.refuses() {
+		if !has(p) {
 			continue
 		}
-		if refusing++; refusing <= named {
-			problems = append(problems, problem.New(problem.NoLiveBackend, problem.OfPort(p.Group, p.Port, string(p.Protocol)),
-				"Port %d/%s of group %s has no live backend, so its clients are refused.", p.Port, p.Protocol, p.Group))
+		if found++; found <= named {
+			problems = append(problems, problem.New(kind, problem.OfPort(p.Group, p.Port, string(p.Protocol)),
+				"Port %d/%s of group %s %s.", p.Port, p.Protocol, p.Group, one))
 		}
 	}
-	if refusing > named {
-		problems = append(problems, problem.New(problem.NoLiveBackend, "", "%d more ports have no live backend.", refusing-named))
+	if found > named {
+		problems = append(problems, problem.New(kind, "", "%d more ports %s.", found-named, many))
 	}
 	return problems
 }

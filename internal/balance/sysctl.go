@@ -23,7 +23,7 @@ func (t *tuner) need(want rules.Set, ipvs bool) {
 	t.forward4, t.forward6, t.ipvs = false, false, ipvs && len(want.Services) > 0
 	for _, s := range want.Services {
 		for _, b := range s.Backends {
-			if b.Live && !b.Local {
+			if (b.Live || b.Backup) && !b.Local {
 				t.forward4, t.forward6 = t.forward4 || !s.IPv6, t.forward6 || s.IPv6
 			}
 		}

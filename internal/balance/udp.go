@@ -105,6 +105,7 @@ func (s *sweeper) sweep() int {
 	if len(fronts)+len(gone)+len(landings) == 0 {
 		return 0
 	}
+	local := sync.OnceValue(localAddrs)
 	n, err := flows.Delete(func(f flows.Flow) bool {
 		if f.Protocol != unix.IPPROTO_UDP {
 			return false
@@ -123,8 +124,17 @@ func (s *sweeper) sweep() int {
 		if i < 0 {
 			return true
 		}
-		// IPVS also schedules a flow that began while the masquerade was missing.
-		return ipvs && !service.Backends[i].Local && f.ReplyTo == f.Client
+		// A flow may have begun with another setting of masquerade. IPVS also schedules
+		// one that began while the table was missing.
+		backend, client := service.Backends[i], f.Client.Addr()
+		switch {
+		case backend.Local:
+			return false
+		case local()[client]: // the masquerade may have picked the address that it had
+			return ipvs && f.ReplyTo == f.Client
+		}
+		seen := f.ReplyTo.Addr() == client
+		return seen != backend.Sees(client)
 	})
 	if err != nil {
 		s.log.Warn("UDP flows may stay with their old backends", "error", err)

@@ -143,6 +143,9 @@ func (w *worker) makePlan(c Cluster) plan {
 		return plan{}
 	}
 	f := facts{Cluster: c, active: w.presence.active, verdicts: w.checker.snapshot()}
+	if keepsClients(c.Config) {
+		f.subnets = knownSubnets(c.Config, localPrefixes())
+	}
 	if w.legacy == nil {
 		w.legacy = new(w.kernel.inherit(makePlan(f).rules.Services))
 		w.wasLive = map[rules.Target]bool{}

@@ -21,6 +21,18 @@ func (k portKey) String() string { return fmt.Sprintf("%d/%s", k.port, k.protoco
 
 func (p Port) key() portKey { return portKey{p.Port, p.Protocol} }
 
+// PortAddrs returns those of the group's addresses that carry its ports. A link-local
+// address does not, since its clients' packets cannot leave their link.
+func (g Group) PortAddrs() []netip.Addr {
+	var addrs []netip.Addr
+	for _, a := range g.Addresses {
+		if !a.Addr.IsLinkLocalUnicast() {
+			addrs = append(addrs, a.Addr)
+		}
+	}
+	return addrs
+}
+
 func (r *reader) ports(list *value, g Group) []Port {
 	seen := map[portKey]*value{}
 	if g.Mode == Host {
@@ -39,6 +51,9 @@ func (r *reader) ports(list *value, g Group) []Port {
 			seen[p.key()] = v
 			ports = append(ports, p)
 		}
+	}
+	if len(ports) > 0 && len(g.Addresses) > 0 && len(g.PortAddrs()) == 0 {
+		r.fail(list, "add another address, or delete the ports", "a link-local address cannot be balanced, and the group has no other")
 	}
 	return ports
 }
@@ -62,12 +77,6 @@ func (r *reader) readPort(v *value, g Group) Port {
 		Scheduler: "rr",
 	}
 	p.MemberPort = p.Port
-	if v := f.get("masquerade"); v != nil {
-		masquerade := r.boolean(v)
-		if p.KeepsClient = !masquerade && p.Forward == NAT; masquerade && p.Forward == Direct {
-			r.fail(v, "delete it, or use forward: nat", "forward: direct always keeps the client's address")
-		}
-	}
 	if text, ok := r.text(f.get("scheduler")); ok {
 		name := strings.TrimPrefix(strings.ToLower(text), modulePrefix)
 		if r.validName(f.get("scheduler"), name, schedulerName, "give IPVS's short name, such as rr, wrr, lc or sh") {
@@ -89,7 +98,14 @@ func (r *reader) readPort(v *value, g Group) Port {
 		}
 		p.Check = new(r.check(check, g, &p))
 	}
+	before := r.failures
 	r.readBackends(f.get("backends"), &p, g)
+	if v := f.get("masquerade"); v != nil {
+		p.KeepsClient = r.keepsClient(v, p.Forward)
+		if p.KeepsClient && r.failures == before {
+			r.checkReplies(v, p, g)
+		}
+	}
 
 	if p.Forward == Direct && g.Mode == Host {
 		r.fail(f.get("forward"), "use nat", "direct needs a virtual address that the backends accept, and mode host has none")
@@ -103,6 +119,31 @@ func (r *reader) readPort(v *value, g Group) Port {
 		}
 	}
 	return p
+}
+
+func (r *report) keepsClient(v *value, forward Forward) bool {
+	masquerade := r.boolean(v)
+	if masquerade && forward == Direct {
+		r.fail(v, "delete it, or use forward: nat", "forward: direct always keeps the client's address")
+	}
+	return !masquerade && forward == NAT
+}
+
+// checkReplies looks for reasons why, with no masquerade, a backend's replies would
+// miss the host that forwarded the connection.
+func (r *reader) checkReplies(masquerade *value, p Port, g Group) {
+	ownHosts := len(p.Backends) == 0 && p.Members.String() == g.Hosts.String()
+	alone := len(r.cfg.Cluster.Peers) == 0 && !r.cfg.Cluster.Discover
+	oneNamed := len(g.Hosts.Nodes) == 1 && !strings.ContainsAny(g.Hosts.Nodes[0], "*?[")
+	switch {
+	case alone || oneNamed:
+	case g.Mode == Host && ownHosts:
+		r.fail(masquerade, "delete it, or use a virtual address", "in mode host, the group's hosts cannot route their replies through each other")
+	case g.Mode != Together:
+		r.warn(masquerade, "in mode %s several hosts forward this port, and a backend must route each reply through the right one; use mode together", g.Mode)
+	case ownHosts:
+		r.warn(masquerade, "the backends are the group's own hosts, so each standby must route its replies through the holder; forward: direct needs no such route")
+	}
 }
 
 func (r *reader) readBackends(v *value, p *Port, g Group) {
@@ -125,44 +166,76 @@ func (r *reader) readBackends(v *value, p *Port, g Group) {
 
 func (r *reader) readBackendList(list *value, p *Port, g Group) {
 	before := r.failures
-	served, backed := map[string]bool{}, map[string]bool{}
-	for _, a := range g.Addresses {
-		served[family(a.Addr)] = true
+	served := map[string]bool{}
+	for _, a := range g.PortAddrs() {
+		served[family(a)] = true
 	}
 	seen := map[netip.AddrPort]bool{}
 	for _, v := range list.entries() {
 		b, ok := r.backend(v, p.Port)
 		addr := b.Addr.Addr()
+		loopback := addr.IsLoopback() && !addr.Is4In6()
 		switch {
 		case !ok:
-		case unusable(addr) != "":
+		case loopback && !b.Backup:
+			r.fail(v, "give the address that other hosts reach it on; only for a backup does this mean the holder", "%s is %s", addr, unusable(addr))
+		case !loopback && unusable(addr) != "":
 			r.fail(v, "give the address that other hosts reach it on", "%s is %s", addr, unusable(addr))
 		case seen[b.Addr]:
 			r.fail(v, "list it once, with a weight", "%s is listed twice", b.Addr)
 		case len(served) > 0 && !served[family(addr)]:
-			r.fail(v, "the kernel forwards only within a family", "%s is %s, but the group has no %[2]s address", addr, family(addr))
+			r.fail(v, "the kernel forwards only within a family", "%s is %s, but the group has no %[2]s address that can be balanced", addr, family(addr))
 		case r.claimed[addr].group == g.Name && b.Addr.Port() == p.Port:
 			r.fail(v, "give the backend's own address", "%s is the balanced port itself", b.Addr)
 		default:
 			r.checkBackendPort(v, p, b.Addr.Port())
-			seen[b.Addr], backed[family(addr)] = true, true
+			seen[b.Addr] = true
 			p.Backends = append(p.Backends, b)
 		}
 	}
-	if r.failures > before {
-		return
+	if r.failures == before {
+		r.warnOfBackends(list, *p, served)
 	}
+}
+
+// warnOfBackends looks for a valid list that does not do what it seems to. served
+// is the families of the group's addresses.
+func (r *report) warnOfBackends(list *value, p Port, served map[string]bool) {
+	uneven := false
 	for _, name := range []string{"IPv4", "IPv6"} {
-		if served[name] && !backed[name] {
+		var regular, backups []Backend
+		for _, b := range p.Backends {
+			switch {
+			case family(b.Addr.Addr()) != name:
+			case b.Backup:
+				backups = append(backups, b)
+			default:
+				regular = append(regular, b)
+			}
+		}
+		switch {
+		case len(regular) > 0:
+		case len(backups) > 0:
+			r.warn(list, "every %s backend is a backup, so port %d always uses them", name, p.Port)
+		case served[name]:
 			r.warn(list, "none is %s, so port %d refuses clients on the group's %[1]s addresses", name, p.Port)
 		}
+		uneven = uneven || weightsDiffer(regular) || weightsDiffer(backups)
 	}
-	uneven := func(b Backend) bool {
-		return b.Weight > 1 && b.Weight != p.Backends[0].Weight || b.Weight == 1 && p.Backends[0].Weight > 1
-	}
-	if (p.Scheduler == "rr" || p.Scheduler == "lc") && slices.ContainsFunc(p.Backends, uneven) {
+	if uneven && (p.Scheduler == "rr" || p.Scheduler == "lc") {
 		r.warn(list, "scheduler %s ignores weights; use w%[1]s", p.Scheduler)
 	}
+}
+
+// weightsDiffer leaves out weight 0, which every scheduler obeys.
+func weightsDiffer(backends []Backend) bool {
+	weights := map[int]bool{}
+	for _, b := range backends {
+		if b.Weight > 0 {
+			weights[b.Weight] = true
+		}
+	}
+	return len(weights) > 1
 }
 
 func (r *report) backend(v *value, defaultPort uint16) (Backend, bool) {

@@ -20,6 +20,8 @@ type Port struct {
 	Protocol  config.Protocol `json:"protocol"`
 	Scheduler string          `json:"scheduler"`
 	Forward   config.Forward  `json:"forward"`
+	// Masquerade is false for a nat port that keeps the client's address, and else left out.
+	Masquerade *bool `json:"masquerade,omitempty"`
 	// Role is serving, standby, or elsewhere if the host is not in the group.
 	Role string `json:"role"`
 	// Addresses are those on which the host serves the port now.
@@ -32,6 +34,8 @@ type Backend struct {
 	Address netip.AddrPort `json:"address"`
 	Node    string         `json:"node,omitempty"`
 	Weight  int            `json:"weight"`
+	// Backup marks a backend that is used only while no other is live.
+	Backup bool `json:"backup,omitempty"`
 	// State is up, unchecked, checking, down, drained or lost.
 	State  string `json:"state"`
 	Detail string `json:"detail,omitempty"`

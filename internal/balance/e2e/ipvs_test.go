@@ -144,13 +144,28 @@ func TestVMBalanceDirect(t *testing.T) {
 	}
 }
 
+func TestVMBalanceDirectBackup(t *testing.T) {
+	w := newWorld(t, config.EngineIPVS)
+	hosts, client := w.Hosts("a", "b"), w.Client()
+	w.Host("x") // it runs no server
+	serveAll(hosts, 80)
+	w.configure(hosts, `addresses: $VIPS, ports: [{port: 80, forward: direct, check: {tcp: 80, $CHECK},
+		backends: [$x:80, {address: 127.0.0.1, backup: true}, {address: "::1", backup: true}]}]`)
+	hosts.Start()
+	holder := w.holder()
+	for _, from := range append(slices.Clone(hosts), client) {
+		w.waitTally(w.tcp, from, w.fronts(80), even(2, holder))
+	}
+}
+
 func TestVMBalanceBesideOthers(t *testing.T) {
 	w := newWorld(t, config.EngineIPVS)
 	lb, backends, client := w.Host("lb"), w.Hosts("x", "y"), w.Client()
 	serveAll(backends, 80)
 	theirs := fmt.Sprintf("-A -t %s -s lc\n", w.fronts(80)[0])
 	w.ipvsadm(lb, theirs)
-	const group = `addresses: $VIPS, ports: [{port: 80, backends: [$x:80, $y:80]}, {port: 81, persistence: 9, scheduler: sh, backends: [$x:80, $y:80]}`
+	const group = `addresses: $VIPS, ports: [{port: 80, backends: [$x:80, $y:80]}, {port: 81, persistence: 9, scheduler: sh, backends: [$x:80, $y:80]},
+		{port: 83, masquerade: false, backends: [$x:80]}`
 	w.configure(lab.Hosts{lb}, group+`, {port: 82, forward: direct, backends: [$lb4, $lb6, $x4]}]`)
 	lb.Start()
 	lb.WaitStatus("a warning", func(s lab.Status) bool { return s.Warns("another program", "80/tcp") })

@@ -49,6 +49,11 @@ func runSuite(t *testing.T, engine config.Engine) {
 		"RecipeNoSpareAddress":       recipeNoSpareAddress,
 		"RecipeOneBalancer":          recipeOneBalancer,
 		"RecipeClientsFindLiveHosts": recipeClientsFindLiveHosts,
+		"ClientKeptOnOneLink":        clientKeptOnOneLink,
+		"ClientKeptBalancedOnce":     clientKeptBalancedOnce,
+		"BackupStandsIn":             backupStandsIn,
+		"BackupOnLoopback":           backupOnLoopback,
+		"RecipeBackendsSeeTheClient": recipeBackendsSeeTheClient,
 		"RecipeControlPlane":         recipeControlPlane,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,7 +148,8 @@ func weightsPersistenceAndHash(w *world) {
 			{address: $x4, weight: 300}, {address: $y4, weight: 100}, {address: $z4, weight: 0},
 			{address: $x6, weight: 3}, {address: $y6, weight: 1}]},
 		{port: 81, persistence: 60, backends: [$x:80, $y:80, $z:80], check: {tcp: 80, $CHECK}},
-		{port: 82, scheduler: sh, backends: [$x:80, $y:80, $z:80], check: {tcp: 80, $CHECK}},
+		{port: 82, scheduler: sh, check: {tcp: 80, $CHECK}, backends: [$x:80, $y:80, $z:80,
+			{address: $lb4, weight: 9, backup: true}, {address: $lb6, weight: 9, backup: true}]},
 		{port: 83, persistence: 1, backends: [$x:80, $y:80]}]`)
 	lb.Start()
 	w.holder()

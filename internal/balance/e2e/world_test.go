@@ -238,6 +238,8 @@ type backendStatus struct {
 	Address     netip.AddrPort
 	Node, State string
 	Open, Total int
+	Backup      bool
+	Detail      string
 }
 
 // backends returns what a host's status says of one port.

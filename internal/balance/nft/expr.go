@@ -2,6 +2,7 @@ package nft
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -28,11 +29,13 @@ type family struct {
 	addr         nftables.SetDatatype
 	source, dest uint32 // offsets in the header
 	originalDest expr.CtKey
+	// icmp is the number of its ICMP protocol, and redirect the type of that message.
+	icmp, redirect byte
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, unix.NFT_CT_DST_IP}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, unix.NFT_CT_DST_IP6}
+	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, unix.NFT_CT_DST_IP, unix.IPPROTO_ICMP, 5}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, unix.NFT_CT_DST_IP6, unix.IPPROTO_ICMPV6, 137}
 	families = []family{ipv4, ipv6}
 )
 
@@ -68,6 +71,27 @@ func (f family) loadPort() clause {
 		f.load(f.dest),
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next},
 		&expr.Payload{DestRegister: next + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
+	}
+}
+
+// loadOriginalPort is loadPort for the destination as the client wrote it. nft can
+// read it back only after a match on one protocol, in a rule that loads no other port.
+func (f family) loadOriginalPort() clause {
+	next := unix.NFT_REG32_00 + f.addr.Bytes/4
+	return clause{
+		&expr.Ct{Register: 1, Key: f.originalDest},
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: next},
+		&expr.Ct{Register: next + 1, Key: expr.CtKeyPROTODST},
+	}
+}
+
+// inSubnet matches if the address at an offset lies in a subnet.
+func (f family) inSubnet(offset uint32, subnet netip.Prefix) clause {
+	size := f.addr.Bytes
+	return clause{
+		f.load(offset),
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: net.CIDRMask(subnet.Bits(), 8*int(size)), Xor: make([]byte, size)},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: subnet.Addr().AsSlice()},
 	}
 }
 
@@ -107,6 +131,10 @@ func destIsLocal(op expr.CmpOp) clause {
 		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
 		&expr.Cmp{Op: op, Register: 1, Data: native(unix.RTN_LOCAL)},
 	}
+}
+
+func sourceIsLocal() clause {
+	return equal(&expr.Fib{Register: 1, FlagSADDR: true, ResultADDRTYPE: true}, native(unix.RTN_LOCAL)...)
 }
 
 func setMark() clause {

@@ -3,6 +3,7 @@ package nft
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -22,6 +23,8 @@ const (
 	setLandings  = "landings"  // another host's direct port → our own address
 	setDirect    = "direct"    // addresses of direct backends
 	setMarks     = "marks"     // shared or direct port → its translating IPVS service
+	setKeeping   = "keeping"   // ports that keep the client's address
+	setSeeing    = "seeing"    // their backends on other hosts
 )
 
 const chainRefuse = "refuse"
@@ -74,6 +77,7 @@ func lay(want rules.Set, schedule bool) layout {
 			l.addAddr(setBalancers, addr)
 		}
 	}
+	l.addClientChains(want.Services)
 	l.addHooks(want.CheckPriority)
 	return l
 }
@@ -118,12 +122,18 @@ func (l layout) addService(s rules.Service, schedule bool) {
 		if !b.Local {
 			remote[portKey(b.Addr.Addr(), s.Protocol, b.Addr.Port())] = ""
 		}
+		if b.SeesClients {
+			l.set(setSeeing, f, port, nftables.TypeInvalid)[portKey(b.Addr.Addr(), s.Protocol, b.Addr.Port())] = ""
+		}
 		if s.Direct {
 			l.addAddr(setDirect, b.Addr.Addr())
 		}
 		if schedule {
 			l.counters[targetName(s.ID, b.Addr)] = true
 		}
+	}
+	if slices.ContainsFunc(s.Backends, func(b rules.Backend) bool { return b.SeesClients }) {
+		addPorts(setKeeping, nftables.TypeInvalid, "")
 	}
 	if s.Shared {
 		l.set(setBalancers, f, f.addr, nftables.TypeInvalid)
@@ -155,6 +165,9 @@ func (l layout) addHooks(checkPriority uint32) {
 			arrive, markArriving = append(arrive, forwarded), append(markArriving, forwarded)
 			start, markStarting = append(start, check), append(markStarting, check)
 		}
+		if l.has(setSeeing, f) { // ahead of the masquerade
+			leave = append(leave, join(f.match(), f.portIn(name(setSeeing)), clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: chainKeepClient}}))
+		}
 		if l.has(setPorts, f) {
 			// Every candidate has the rules, and they act only where the address
 			// is. So a failover changes nothing here.
@@ -185,7 +198,7 @@ func (l layout) addHooks(checkPriority uint32) {
 	// The hooks' rules depend only on which sets exist.
 	var present []bool
 	for _, f := range families {
-		for _, name := range []string{setShared, setPorts, setLandings, setDirect, setMarks} {
+		for _, name := range []string{setShared, setPorts, setLandings, setDirect, setMarks, setSeeing} {
 			present = append(present, l.has(name, f))
 		}
 	}

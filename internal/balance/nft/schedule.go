@@ -3,6 +3,7 @@ package nft
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/google/nftables/expr"
@@ -135,8 +136,11 @@ func hashChoices(s rules.Service) []choice {
 		}
 		return all
 	}
-	all := pass(s.Backends, firstSeed)
-	if live := s.Live(); len(live) < len(s.Backends) {
+	// Backups and other backends are never live together, so they share no hash.
+	live := s.Live()
+	alike := slices.DeleteFunc(slices.Clone(s.Backends), func(b rules.Backend) bool { return b.Backup != live[0].Backup })
+	all := pass(alike, firstSeed)
+	if len(live) < len(alike) {
 		all = append(all, pass(live, secondSeed)...)
 	}
 	return all

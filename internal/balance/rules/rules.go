@@ -84,6 +84,17 @@ type Backend struct {
 	Weight int
 	Live   bool // it gets new connections; its weight is then at least 1
 	Local  bool // it is on this host
+	Backup bool // it is live only while no other is
+	// SeesClients says that this backend, on another host, gets connections with no
+	// masquerade. Clients in Subnet are the exception, since it would answer them
+	// directly, and so is this host.
+	SeesClients bool
+	Subnet      netip.Prefix
+}
+
+// Sees reports whether the backend sees the address of a client on another host.
+func (b Backend) Sees(client netip.Addr) bool {
+	return b.Local || b.SeesClients && !b.Subnet.Contains(client)
 }
 
 // Landing lets this host, as a direct backend, accept packets for an address
