@@ -72,7 +72,7 @@ func (e *exam) tracePort(set *ruleset, engine config.Engine, g config.Group, p c
 		reply := packet{v6: first.v6, protocol: first.protocol, toPort: clientPort, in: back, out: front, established: true, translated: true}
 		input := fmt.Sprintf("Accept %s port %%d there.", strings.ToUpper(string(p.Protocol)))
 		const forward = "Accept, in that chain, the traffic to the backends and its replies. A rule in another table cannot overrule a drop. Under Docker, put the rules in DOCKER-USER; with ufw, use ufw route allow."
-		local := e.isOwn(backend.Addr())
+		local := backend.Addr().IsLoopback() || e.isOwn(backend.Addr())
 		switch {
 		case engine == config.EngineIPVS:
 			first.to, first.toPort, first.translated = fronts[i], p.Port, false

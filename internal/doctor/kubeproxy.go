@@ -83,10 +83,7 @@ func (e *exam) kubeExclusions() []netip.Prefix {
 
 // fronts are the addresses on which a group's ports are.
 func (e *exam) fronts(g config.Group) []netip.Addr {
-	var out []netip.Addr
-	for _, a := range g.Addresses {
-		out = append(out, a.Addr)
-	}
+	out := g.PortAddrs()
 	if g.Mode == config.Host && e.Gossip.IsValid() {
 		out = append(out, e.Gossip.Addr())
 	}

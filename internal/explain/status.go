@@ -92,9 +92,12 @@ func balancerStatus(now balance.Status) control.Balancer {
 			Group: p.Group, Port: p.Port, Protocol: p.Protocol, Scheduler: p.Scheduler, Forward: p.Forward,
 			Role: string(p.Role), Addresses: append([]netip.Addr{}, p.Addrs...), Backends: []control.Backend{},
 		}
+		if p.KeepsClient {
+			port.Masquerade = new(false)
+		}
 		for _, b := range p.Backends {
 			port.Backends = append(port.Backends, control.Backend{
-				Address: b.Addr, Node: b.Node, Weight: b.Weight, State: string(b.State), Detail: b.Detail, Open: b.Open, Total: b.Total,
+				Address: b.Addr, Node: b.Node, Weight: b.Weight, Backup: b.Backup, State: string(b.State), Detail: b.Detail, Open: b.Open, Total: b.Total,
 			})
 		}
 		out.Ports = append(out.Ports, port)
