@@ -87,22 +87,26 @@ func (l *Life) Over() bool {
 // settled reports whether a starting host knows enough of the cluster to take its share.
 func (l *Life) settled() bool {
 	waited := l.clock.Since(l.started)
-	alone := len(l.peers.Others()) == 0 && l.peers.Unresolved() == 0
+	alone := len(l.peers.Others()) == 0 && !l.peers.AnyUnknown()
 	if alone || waited >= l.clock.SettleLimit() {
 		return true
 	}
 	everyoneHeard := !l.anyAbsent() || waited >= timing.SettleMax
-	return waited >= timing.SettleMin && everyoneHeard && !l.crowdArriving()
+	return waited >= timing.SettleMin && everyoneHeard && !l.moreArriving()
 }
 
 func (l *Life) anyAbsent() bool {
-	return l.peers.Unresolved() > 0 || l.peers.Any(func(p *peers.Member) bool { return p.Record() == nil })
+	return l.peers.AnyUnknown() || l.peers.Any(func(p *peers.Member) bool { return p.Record() == nil })
 }
 
-// crowdArriving reports whether a large cluster is still growing. Hosts that act on
+// openEnded reports whether the file is no guide to who will come: it seldom lists all of a
+// large cluster, and need list nobody that is discovered.
+func (l *Life) openEnded() bool { return l.clock.Crowded() || l.peers.Discovering() }
+
+// moreArriving reports whether such a cluster is still growing. Hosts that act on
 // different lists of members would probe for the same addresses.
-func (l *Life) crowdArriving() bool {
-	if !l.clock.Crowded() {
+func (l *Life) moreArriving() bool {
+	if !l.openEnded() {
 		return false
 	}
 	onlyHeardOf := func(p *peers.Member) bool { return p.Record() == nil && !p.Listed() }
@@ -115,7 +119,7 @@ func (l *Life) wakeToSettle() {
 	if l.anyAbsent() {
 		l.clock.WakeAt(l.started.Add(timing.SettleMax))
 	}
-	if l.clock.Crowded() {
+	if l.openEnded() {
 		l.clock.WakeAt(l.peers.LastNewcomer().Add(timing.SettleMin))
 	}
 }

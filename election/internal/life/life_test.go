@@ -77,6 +77,8 @@ func TestAStartingHostWaitsForTheOthers(t *testing.T) {
 		{"3 s for an absent peer", func(h *host) { h.table.List([]record.HostID{id(2)}, 0) }, 3 * time.Second},
 		{"3 s for a name that does not resolve", func(h *host) { h.table.List(nil, 1) }, 3 * time.Second},
 		{"not for a latecomer to a small cluster", func(h *host) { h.at(800 * ms); h.hear(2, 0) }, time.Second},
+		{"3 s if it discovers nobody", func(h *host) { h.table.SetDiscovering(true) }, 3 * time.Second},
+		{"1 s after the last that it discovers", func(h *host) { h.table.SetDiscovering(true); h.at(800 * ms); h.hear(2, 0) }, 1800 * ms},
 		{"1 s after the last of a crowd", func(h *host) { h.at(800 * ms); h.hearCrowd() }, 1800 * ms},
 		{"3 s in a crowd for an absent peer", func(h *host) { h.hearCrowd(); h.table.List([]record.HostID{id(2)}, 0) }, 3 * time.Second},
 		{"3 s more in a crowd for a host only heard of", func(h *host) { h.hearCrowd(); h.table.Discover(id(2)) }, 6 * time.Second},

@@ -51,7 +51,7 @@ func (p *Member) Name() string { return p.name }
 // Hash is that of its name.
 func (p *Member) Hash() uint64 { return p.hash }
 
-// Listed reports whether it is in cluster.peers.
+// Listed reports whether cluster.peers has one of its addresses.
 func (p *Member) Listed() bool { return p.listed }
 
 // Instance tells one run of its daemon from the next.

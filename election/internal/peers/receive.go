@@ -117,6 +117,7 @@ func (t *Table) learn(p *Member, r *record.Record, version uint64) {
 		t.report(NewStanding, p)
 	}
 	if first || hadLeft != p.Left() || !reflect.DeepEqual(old.Links, r.Links) {
+		t.absorbAliases(p)
 		t.report(NewLinks, p)
 	}
 }

@@ -7,6 +7,7 @@
 package peers
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
 	"time"
@@ -22,11 +23,12 @@ type Table struct {
 	clock  *timing.Clock
 	listen func(News)
 
-	self       *Member
-	others     []*Member // sorted by id
-	byID       map[record.HostID]*Member
-	unresolved int
-	newcomer   timing.Instant // when a member last sent its first record
+	self        *Member
+	others      []*Member // sorted by id
+	byID        map[record.HostID]*Member
+	unresolved  int
+	discovering bool
+	newcomer    timing.Instant // when a member last sent its first record
 
 	stamp      timing.Instant // of our newest message
 	patrolAt   timing.Instant
@@ -59,8 +61,18 @@ func (t *Table) Any(test func(*Member) bool) bool { return slices.ContainsFunc(t
 // Unresolved is how many names in cluster.peers do not resolve.
 func (t *Table) Unresolved() int { return t.unresolved }
 
+// SetDiscovering says whether this host looks for members that no file lists.
+func (t *Table) SetDiscovering(on bool) { t.discovering = on }
+
+// Discovering reports what SetDiscovering said.
+func (t *Table) Discovering() bool { return t.discovering }
+
+// AnyUnknown reports whether this host expects members that it has no address for. A
+// host that discovers expects at least one.
+func (t *Table) AnyUnknown() bool { return t.unresolved > 0 || t.discovering && len(t.others) == 0 }
+
 // AnyOutOfTouch reports whether some host may be running where we cannot hear it.
-func (t *Table) AnyOutOfTouch() bool { return t.unresolved > 0 || t.Any((*Member).Away) }
+func (t *Table) AnyOutOfTouch() bool { return t.AnyUnknown() || t.Any((*Member).Away) }
 
 // LastNewcomer is when a member last sent its first record.
 func (t *Table) LastNewcomer() timing.Instant { return t.newcomer }
@@ -101,7 +113,27 @@ func (t *Table) List(ids []record.HostID, unresolved int) {
 			p.listed = true
 		}
 	}
+	for _, p := range slices.Clone(t.others) {
+		t.absorbAliases(p)
+	}
 	t.report(Relisted, nil)
+}
+
+// absorbAliases lets p stand for the listed peers that are only its other addresses. A file
+// may list a host once for each family or link, and its daemon answers on one of them.
+func (t *Table) absorbAliases(p *Member) {
+	if p.record == nil {
+		return
+	}
+	for _, l := range p.record.Links {
+		for _, own := range l.Addrs {
+			alias := t.byID[netip.AddrPortFrom(own.Addr(), p.id.Port())]
+			if neverAnswered := alias != nil && alias.instance == 0; neverAnswered && alias.listed {
+				p.listed = true
+				t.forget(func(q *Member) bool { return q == alias })
+			}
+		}
+	}
 }
 
 // Discover takes memberlist's word that a host may be a member.
