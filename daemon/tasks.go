@@ -44,11 +44,13 @@ func (s *session) followLinks(ctx context.Context, from origin) error {
 func (s *session) followPeers(ctx context.Context, from origin) error {
 	better, found := gossip.PeerFollower{
 		Node: s.gossip, Choice: from.choice, Route: netif.RouteTo,
-		Host:        func() (*config.Config, []election.Link) { return s.inputs.cfg.Load(), *s.links.Load() },
-		HostChanged: s.hostChanged,
-		Remembered:  s.store.Peers,
-		Listed:      func(peers election.PeersListed) { s.Emit(peers) },
-	}.Run(ctx, from.Peers)
+		Host:          func() (*config.Config, []election.Link) { return s.inputs.cfg.Load(), *s.links.Load() },
+		HostChanged:   s.hostChanged,
+		Remembered:    s.store.Peers,
+		Listed:        func(peers election.PeersListed) { s.Emit(peers) },
+		BeaconTrouble: func(err error) { s.problems.Set(problem.DiscoveryFailed, err) },
+		Discovering:   func(e election.Discovering) { s.Emit(e) },
+	}.Run(ctx, from.Peers, from.cfg.Cluster.Discover)
 	if found {
 		s.log.Info("the gossip address changes", "from", from.choice.Addr, "to", better)
 		s.rebind.Store(true)

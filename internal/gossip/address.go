@@ -23,6 +23,7 @@ type rank int
 const (
 	rankNamed rank = iota // by cluster.bind, or in cluster.peers
 	rankRouted
+	rankShared // for cluster.discover, as every host with this file chooses
 	rankGuessed
 	rankLoopback
 )
@@ -39,6 +40,9 @@ func ChooseAddress(cfg *config.Config, links []election.Link, peers [][]election
 			return Choice{a, rankNamed}, nil
 		}
 		return Choice{}, fmt.Errorf("cluster.bind is %s, and this host has no such address or link yet", bind)
+	}
+	if cfg.Cluster.Discover && len(cfg.Cluster.Peers) == 0 {
+		return c.forDiscovery(cfg.Groups)
 	}
 	if a, ok := c.listed(cfg.Cluster.Port); ok {
 		return Choice{a, rankNamed}, nil

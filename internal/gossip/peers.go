@@ -40,8 +40,8 @@ func OtherPeers(self election.HostID, links []election.Link, listed []config.Pee
 	return out
 }
 
-// PeerFollower keeps the peers' addresses current, and watches for a better
-// gossip address.
+// PeerFollower keeps the peers' addresses current, looks for members if the file
+// says so, and watches for a better gossip address.
 type PeerFollower struct {
 	Node   *Node
 	Choice Choice // of the node's address
@@ -54,13 +54,21 @@ type PeerFollower struct {
 	Remembered func() []election.HostID
 	// Listed is told of each change in the listed peers.
 	Listed func(election.PeersListed)
+	// Discovering is told when a reload changes cluster.discover.
+	Discovering func(election.Discovering)
+	// BeaconTrouble is told why cluster.discover fails, and nil when it does not.
+	BeaconTrouble func(error)
 }
 
-// Run follows the peers from told on. It returns an address if the host should
-// gossip from that instead, or false when ctx ends.
-func (f PeerFollower) Run(ctx context.Context, told election.PeersListed) (netip.Addr, bool) {
+// Run goes on from what the election was told at its start. It returns an address if the
+// host should gossip from that instead, or false when ctx ends.
+func (f PeerFollower) Run(ctx context.Context, told election.PeersListed, discovering bool) (netip.Addr, bool) {
 	var names resolver
 	var goneSince time.Time
+	beacons := discovery{node: f.Node, trouble: f.BeaconTrouble}
+	defer beacons.end()
+	cfg, links := f.Host()
+	beacons.follow(ctx, cfg.Cluster, links)
 	for {
 		wait := resolveEvery
 		if told.Unresolved > 0 || !goneSince.IsZero() {
@@ -72,13 +80,18 @@ func (f PeerFollower) Run(ctx context.Context, told election.PeersListed) (netip
 		case <-f.HostChanged:
 		case <-time.After(wait):
 		}
-		cfg, links := f.Host()
+		cfg, links = f.Host()
+		beacons.follow(ctx, cfg.Cluster, links)
 		peers := names.resolve(ctx, cfg)
 		now := OtherPeers(f.Node.Addr(), links, cfg.Cluster.Peers, peers)
 		f.Node.SetPeers(now.Peers, f.Remembered())
 		if now.Unresolved != told.Unresolved || !slices.Equal(now.Peers, told.Peers) {
 			told = now
 			f.Listed(now)
+		}
+		if discovering != cfg.Cluster.Discover {
+			discovering = cfg.Cluster.Discover
+			f.Discovering(election.Discovering{On: discovering})
 		}
 
 		if hasAddress(links, f.Choice.Addr) {
@@ -87,7 +100,8 @@ func (f PeerFollower) Run(ctx context.Context, told election.PeersListed) (netip
 			goneSince = time.Now()
 		}
 		gone := !goneSince.IsZero() && time.Since(goneSince) > rebindAfter
-		if best, err := ChooseAddress(cfg, links, peers, f.Route); err == nil && best.replaces(f.Choice, gone) {
+		best, err := ChooseAddress(cfg, links, peers, f.Route)
+		if err == nil && (best.replaces(f.Choice, gone) || best.strands(f.Choice, links)) {
 			return best.Addr, true
 		}
 	}
