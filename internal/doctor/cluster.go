@@ -7,13 +7,18 @@ import (
 
 	"vipd/internal/config"
 	"vipd/internal/control"
+	"vipd/internal/problem"
 )
 
 // checkCluster is about what only a member can know.
 func (e *exam) checkCluster() {
 	if e.status == nil {
 		e.skip("Whether the hosts' files differ, and how many candidates each group has: that needs a running daemon.")
-		if e.cfg != nil && len(e.cfg.Cluster.Peers) == 0 {
+		switch {
+		case e.cfg == nil:
+		case e.cfg.Cluster.Discover:
+			e.checkDiscovery()
+		case len(e.cfg.Cluster.Peers) == 0:
 			e.checkAlone()
 		}
 		return
@@ -36,7 +41,11 @@ func (e *exam) checkCluster() {
 		}
 	}
 	for _, p := range e.status.Problems {
-		e.relay(p)
+		if p.Kind == problem.DiscoveryFailed {
+			e.relayDiscovery(p)
+		} else {
+			e.relay(p)
+		}
 	}
 }
 

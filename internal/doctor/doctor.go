@@ -61,7 +61,8 @@ type exam struct {
 	wronglyAnswered []netip.Addr // by a machine that is not their one holder
 	fileWarnings    []string
 
-	workingPeers []netip.Addr // those that answered doctor
+	workingPeers []netip.Addr      // those that answered doctor
+	others       []election.HostID // each peer and member, once
 }
 
 // Run examines the host. An error means that it could not even begin.
@@ -138,8 +139,11 @@ func (e *exam) checkHost() {
 			"Run as root. In a container, add NET_ADMIN and NET_RAW, and use the host's network.")
 	}
 	if e.NoGossip != nil {
-		e.add(Broken, GossipAddress, fmt.Sprintf("There is no address to gossip from: %v.", e.NoGossip),
-			"Bring up the link to the peers, or correct cluster.bind and cluster.peers.")
+		fix := "Bring up the link to the peers, or correct cluster.bind and cluster.peers."
+		if len(e.cfg.Cluster.Peers) == 0 {
+			fix = "Bring up the link to the other hosts and give this host an address there, or correct cluster.bind."
+		}
+		e.add(Broken, GossipAddress, fmt.Sprintf("There is no address to gossip from: %v.", e.NoGossip), fix)
 	}
 	for _, name := range e.Unresolved {
 		e.add(Broken, PeerName, fmt.Sprintf("The peer %s does not resolve.", name),

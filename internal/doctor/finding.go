@@ -46,6 +46,7 @@ const (
 	Capabilities   Kind = "capabilities"
 	Module         Kind = "module"
 	GossipAddress  Kind = "gossip-address"
+	Discovery      Kind = "discovery"
 	PortInUse      Kind = "port-in-use"
 	PeerName       Kind = "peer-name"
 	Unreachable    Kind = "peer-unreachable"

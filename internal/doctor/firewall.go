@@ -11,6 +11,7 @@ import (
 	"vipd/election"
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/gossip/beacon"
 	"vipd/internal/netif"
 )
 
@@ -37,23 +38,44 @@ func (e *exam) checkFirewall() {
 		return
 	}
 	defer set.close()
-	for _, peer := range e.Peers[:min(len(e.Peers), trialsAtMost)] {
-		if !e.Gossip.IsValid() || e.Gossip.Addr().Is4() != peer.Addr().Is4() {
-			continue
-		}
-		in, _ := e.linkTo(peer.Addr())
-		for _, protocol := range []config.Protocol{config.TCP, config.UDP} {
-			port := e.Gossip.Port()
-			e.trace(set, nftables.ChainHookInput,
-				packet{v6: peer.Addr().Is6(), protocol: rules.Number(protocol), from: peer.Addr(), to: e.Gossip.Addr(), toPort: port, in: in},
-				fmt.Sprintf("gossip to %s port %d", strings.ToUpper(string(protocol)), port),
-				fmt.Sprintf("Accept it there. With firewalld: firewall-cmd --permanent --add-port=%d/%s, then --reload. With ufw: ufw allow %[1]d/%[2]s", port, protocol))
-		}
+	if e.Gossip.IsValid() {
+		e.traceGossip(set)
 	}
 	engine := e.engine()
 	for _, g := range e.ownGroups() {
 		for _, p := range g.Ports {
 			e.tracePort(set, engine, g, p)
+		}
+	}
+}
+
+// traceGossip follows what the other hosts send. With cluster.discover, that may be any host on the link.
+func (e *exam) traceGossip(set *ruleset) {
+	self, port := e.Gossip.Addr(), e.Gossip.Port()
+	own, _ := e.link(func(l election.Link) bool { return has(l, self) })
+	toSelf := packet{v6: self.Is6(), to: self, toPort: port, in: own}
+	var samples []packet
+	for _, peer := range e.others[:min(len(e.others), trialsAtMost)] {
+		if p := toSelf; peer.Addr().Is4() == self.Is4() {
+			p.from = peer.Addr()
+			p.in, _ = e.linkTo(p.from)
+			samples = append(samples, p)
+		}
+	}
+	if e.cfg.Cluster.Discover && samples == nil {
+		samples = []packet{toSelf}
+	}
+	const fix = "With firewalld: firewall-cmd --permanent --add-port=%d/%s, then --reload. With ufw: ufw allow %[1]d/%[2]s"
+	for _, p := range samples {
+		for _, protocol := range []config.Protocol{config.TCP, config.UDP} {
+			p.protocol = rules.Number(protocol)
+			e.trace(set, nftables.ChainHookInput, p, fmt.Sprintf("gossip to %s port %d", strings.ToUpper(string(protocol)), port),
+				"Accept it there. "+fmt.Sprintf(fix, port, protocol))
+		}
+		if e.cfg.Cluster.Discover && p.in.Index == own.Index {
+			p.protocol, p.to = rules.Number(config.UDP), beacon.Group(self)
+			e.trace(set, nftables.ChainHookInput, p, fmt.Sprintf("the beacons of cluster.discover to %s, UDP port %d", p.to, port),
+				"Accept that port there for this multicast address too. "+fmt.Sprintf(fix, port, config.UDP))
 		}
 	}
 }
@@ -106,7 +128,7 @@ func (e *exam) backends(g config.Group, p config.Port) []netip.AddrPort {
 				}
 			}
 		}
-	case p.Members.String() == (config.Hosts{}).String():
+	case p.Members.String() == (config.Hosts{}).String() && !e.cfg.Cluster.Discover:
 		for _, peer := range e.Peers {
 			out = append(out, netip.AddrPortFrom(peer.Addr(), p.MemberPort))
 		}

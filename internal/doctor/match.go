@@ -141,6 +141,8 @@ func (p packet) meta(key expr.MetaKey) []byte {
 		return []byte{unix.NFPROTO_IPV6}
 	case key == expr.MetaKeyNFPROTO:
 		return []byte{unix.NFPROTO_IPV4}
+	case key == expr.MetaKeyPKTTYPE && p.to.IsMulticast():
+		return []byte{unix.PACKET_MULTICAST}
 	case link.Index == 0:
 	case key == expr.MetaKeyIIF || key == expr.MetaKeyOIF:
 		return binary.NativeEndian.AppendUint32(nil, uint32(link.Index))

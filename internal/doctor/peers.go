@@ -10,6 +10,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/gossip"
+	"vipd/internal/problem"
 )
 
 const peersAtOnce = 64
@@ -18,8 +19,9 @@ const stoppedFix = "Run systemctl start vipd there. If it is running, run vipd d
 
 // peer is another host, and what its gossip port said.
 type peer struct {
-	id   election.HostID
-	name string // for a sentence
+	id             election.HostID
+	name           string // for a sentence
+	listed, member bool
 	gossip.Diagnosis
 	mtuFault *gossip.MTUFault
 	// slow says that what was lost on the way there may have met a full queue.
@@ -69,8 +71,11 @@ func (e *exam) checkNetwork(ctx context.Context) {
 	if self.id.IsValid() {
 		e.judgeOwnPort(self, bound)
 		for _, p := range peers {
-			e.judgePeer(p, heard)
-			e.judgeMTU(p)
+			if !e.isAlias(p, peers, heard) {
+				e.others = append(e.others, p.id)
+				e.judgePeer(p, heard)
+				e.judgeMTU(p)
+			}
 		}
 	} else if len(peers) > 0 {
 		e.skip("The peers: this host has no address to gossip from.")
@@ -86,7 +91,7 @@ func (e *exam) isOwn(a netip.Addr) bool {
 func (e *exam) listPeers() []*peer {
 	var peers []*peer
 	for _, id := range e.Peers {
-		peers = append(peers, &peer{id: id, name: id.Addr().String()})
+		peers = append(peers, &peer{id: id, name: id.Addr().String(), listed: true})
 	}
 	if e.status == nil {
 		return peers
@@ -95,15 +100,46 @@ func (e *exam) listPeers() []*peer {
 		id := netip.AddrPortFrom(m.Address, m.Port)
 		name := fmt.Sprintf("%s (%s)", m.Name, m.Address)
 		if i := slices.Index(e.Peers, id); i >= 0 {
-			peers[i].name = name
+			peers[i].name, peers[i].member = name, true
 		} else if id.IsValid() && m.State != election.Departed && !e.isOwn(m.Address) {
-			peers = append(peers, &peer{id: id, name: name})
+			peers = append(peers, &peer{id: id, name: name, member: true})
 		}
 	}
 	return peers
 }
 
 func (p *peer) says(a gossip.Answer) bool { return p.TCP == a || p.UDP == a }
+
+// isAlias reports whether p is only another address of a member. A file may list a host
+// once for each family or link, and its daemon answers on one of them.
+func (e *exam) isAlias(p *peer, peers []*peer, heard *survey) bool {
+	noDaemon := func(a gossip.Answer) bool { return a == gossip.AnswerRefused || a == gossip.AnswerNone }
+	if p.member || !noDaemon(p.TCP) || !noDaemon(p.UDP) {
+		return false
+	}
+	missed := func(found problem.Problem) bool { return slices.Contains(found.Addresses(), p.id.Addr()) }
+	if e.status != nil && slices.ContainsFunc(e.status.Problems, missed) {
+		return false
+	}
+	sameHost := func(q *peer) bool {
+		sharesMAC := slices.ContainsFunc(heard.macs[q.id.Addr()], func(mac election.MAC) bool { return slices.Contains(heard.macs[p.id.Addr()], mac) })
+		return sharesMAC && q.id.Port() == p.id.Port() && q.says(gossip.AnswerWorks)
+	}
+	// The daemon does not miss a peer that is new in the file either. But that is seldom
+	// in another family or on another link.
+	link, _ := e.linkTo(p.id.Addr())
+	elsewhere := p.id.Addr().Is4() != e.Gossip.Addr().Is4() || !has(link, e.Gossip.Addr())
+	hasMembers := e.status != nil && len(e.status.Members) > 1
+	return elsewhere && hasMembers || slices.ContainsFunc(peers, sameHost)
+}
+
+// advise ends a fix with what to do about p's entry in cluster.peers, if it has one.
+func (p *peer) advise(fix, entry string) string {
+	if p.listed {
+		return fix + ", " + entry + "."
+	}
+	return fix + "."
+}
 
 func (e *exam) judgeOwnPort(self peer, bound bool) {
 	unreadable := self.says(gossip.AnswerWrongKey) || self.says(gossip.AnswerOtherCluster)
@@ -141,7 +177,7 @@ func (e *exam) judgePeer(p *peer, heard *survey) {
 			"Give all hosts the same cluster.key, and run vipd reload. While keys rotate, each host must list the first key of every other.")
 	case p.says(gossip.AnswerOtherCluster):
 		e.add(Broken, OtherCluster, fmt.Sprintf("Peer %s is in another cluster, or another program has its port %d.", p.name, port),
-			"Give both hosts the same cluster.name and restart vipd, or take the peer out of cluster.peers.")
+			p.advise("Give both hosts the same cluster.name and restart vipd", "or take the peer out of cluster.peers"))
 	case p.TCP == gossip.AnswerWorks:
 		e.add(Broken, UDPBlocked, fmt.Sprintf("Peer %s answers on TCP, but UDP port %d is blocked. Heartbeats use UDP.", p.name, port), open("UDP"))
 	case p.UDP == gossip.AnswerWorks:
@@ -154,9 +190,9 @@ func (e *exam) judgePeer(p *peer, heard *survey) {
 			open("TCP and UDP")+" If its daemon is frozen, restart it.")
 	case heard.asked[p.id.Addr()]:
 		e.add(Broken, Unreachable, fmt.Sprintf("Peer %s is unreachable: it answers neither gossip nor ARP or NDP.", p.name),
-			"Check its power, cable and VLAN, and its address in cluster.peers.")
+			p.advise("Check its power, cable and VLAN", "and its address in cluster.peers"))
 	default:
 		e.add(Broken, Unreachable, fmt.Sprintf("Peer %s is unreachable: it is down, there is no route, or a firewall drops port %d.", p.name, port),
-			"Check that it is up, and its address in cluster.peers. "+open("TCP and UDP"))
+			p.advise("Check that it is up", "and its address in cluster.peers")+" "+open("TCP and UDP"))
 	}
 }
