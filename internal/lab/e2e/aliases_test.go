@@ -1,0 +1,34 @@
+package e2e
+
+import (
+	"net/netip"
+	"testing"
+
+	"vipd/internal/lab"
+)
+
+func TestAHostListedForEachFamilyAndLinkIsOneMember(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Dual)
+	outside := l.Segment()
+	hosts, client, vip := lab.Hosts{l.Host("a", l.LAN, outside), l.Host("b", l.LAN, outside)}, l.Client(), l.Addr(10)
+	var peers []netip.Addr
+	for _, h := range hosts {
+		peers = append(peers, h.Addr4(), h.Addr6(), h.Link(1).Addr4(), h.Link(1).Addr6())
+	}
+	hosts.Configure(lab.Config{Cluster: "peers: " + lab.List(peers...), Body: lab.Group("web", vip) + "  far:\n    addresses: " + lab.List(outside.Addr(10))})
+	hosts.Start()
+	holder := waitAgreed(hosts, vip, outside.Addr(10))[vip]
+	wantNoWarnings(t, hosts)
+	wantFindings(t, holder)
+
+	// With no gateway and no known client, the standby must not expect anyone else to reply.
+	standby := hosts.Without(holder)[0]
+	standby.Restart()
+	standby.WaitStatus("the holder", func(s lab.Status) bool { return s.Holder(vip) == holder.Name })
+	wantFindings(t, standby)
+	stream := client.StreamEvery(vip, gentleRate)
+	holder.Cut()
+	stream.WaitServedBy(standby)
+	wantOutageUnder(t, stream.Stop(), looseFailover)
+}
