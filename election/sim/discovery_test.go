@@ -67,8 +67,9 @@ func TestHostsThatDiscoverEachOtherLateShareEvenly(t *testing.T) {
 }
 
 func TestHostsThatDiscoverNobodyStillFindASecondHolder(t *testing.T) {
-	w := story(t, "hosts 2 addresses 1 mode together"+usual, func(h *node) { h.firewalled = true })
-	w.schedule(&fault{lasts: 6 * time.Second, kind: "cut", a: 0})
+	w := story(t, "hosts 2 addresses 1 mode together failover 300ms lease 10s gateway false preempt false\n", nil)
+	w.schedule(&fault{lasts: forever, kind: "firewall", a: 0})
+	w.schedule(&fault{lasts: 6 * time.Second, kind: "split", a: 0})
 	w.tellAtStart(discovering)
 	if w.wait(5 * time.Second); len(w.holders(vip(0))) != 2 {
 		t.Fatal("each side should have a holder")
