@@ -22,13 +22,7 @@ func (w *world) tellAtStart(events func(*node) []election.Event) {
 
 func TestAHostListedForEachLinkCostsNoTime(t *testing.T) {
 	w := story(t, "hosts 2 addresses 1 mode together failover 300ms lease 10s gateway false preempt false second main\n", nil)
-	w.tellAtStart(func(h *node) []election.Event {
-		var both election.PeersListed
-		for _, seg := range w.segments {
-			both.Peers = append(both.Peers, netip.AddrPortFrom(seg.addr(w.nodes[1-h.index]), h.id().Port()))
-		}
-		return []election.Event{both}
-	})
+	w.tellAtStart(w.listedOnEachLink)
 	w.wait(1500 * time.Millisecond)
 	old := w.holder(t, w.vips[0])
 	if members := old.daemon.View().Members; len(members) != 2 {
@@ -76,4 +70,24 @@ func TestHostsThatDiscoverNobodyStillFindASecondHolder(t *testing.T) {
 	}
 	w.wait(4 * time.Second)
 	w.holder(t, vip(0))
+}
+
+func TestAHostWhosePartnerIsListedTwiceAndAbsentServes(t *testing.T) {
+	w := story(t, "hosts 2 addresses 1 mode together failover 300ms lease 10s gateway false preempt false second main\n", nil)
+	w.schedule(&fault{lasts: forever, kind: "power", a: 1})
+	for _, c := range w.clients() {
+		w.schedule(&fault{lasts: forever, kind: "mute", a: c.index})
+	}
+	w.wait(300 * time.Millisecond)
+	w.deliver(w.nodes[0], w.listedOnEachLink(w.nodes[0])...)
+	w.wait(5 * time.Second)
+	w.holder(t, w.vips[0])
+}
+
+func (w *world) listedOnEachLink(h *node) []election.Event {
+	var both election.PeersListed
+	for _, seg := range w.segments {
+		both.Peers = append(both.Peers, netip.AddrPortFrom(seg.addr(w.nodes[1-h.index]), h.id().Port()))
+	}
+	return []election.Event{both}
 }

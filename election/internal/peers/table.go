@@ -26,6 +26,7 @@ type Table struct {
 	self        *Member
 	others      []*Member // sorted by id
 	byID        map[record.HostID]*Member
+	listed      []record.HostID // cluster.peers, with the members' other addresses
 	unresolved  int
 	discovering bool
 	newcomer    timing.Instant // when a member last sent its first record
@@ -60,6 +61,11 @@ func (t *Table) Any(test func(*Member) bool) bool { return slices.ContainsFunc(t
 
 // Unresolved is how many names in cluster.peers do not resolve.
 func (t *Table) Unresolved() int { return t.unresolved }
+
+// AnyListed reports whether one of the file's peers passes the test.
+func (t *Table) AnyListed(test func(record.HostID) bool) bool {
+	return slices.ContainsFunc(t.listed, test)
+}
 
 // SetDiscovering says whether this host looks for members that no file lists.
 func (t *Table) SetDiscovering(on bool) { t.discovering = on }
@@ -103,7 +109,7 @@ func (t *Table) Publish(r *record.Record) {
 
 // List takes the file's peers, and how many of its names do not resolve.
 func (t *Table) List(ids []record.HostID, unresolved int) {
-	t.unresolved = unresolved
+	t.listed, t.unresolved = ids, unresolved
 	t.forget(func(p *Member) bool { return p.listed && p.record == nil && !slices.Contains(ids, p.id) })
 	for _, p := range t.others {
 		p.listed = false

@@ -163,11 +163,11 @@ func (ls *links) update(l *link, now Link) {
 	}
 }
 
-// records lists the links in use, with the gossip link first.
+// records lists the links in use, or with aliases, with the gossip link first.
 func (ls *links) records() []record.LinkRecord {
 	var out []record.LinkRecord
 	for _, l := range ls.all {
-		if !l.used {
+		if !l.used && !ls.hasAliases(l) {
 			continue
 		}
 		r := record.LinkRecord{Name: l.Name, MACs: l.MACs, Addrs: ls.ownAddrs(l), Virtual: ls.virtualRecords(l)}
@@ -184,6 +184,15 @@ func (ls *links) records() []record.LinkRecord {
 		}
 	}
 	return out
+}
+
+// hasAliases reports whether the file lists peers on l, away from gossip. Then it may list this
+// host there too, and the members must know that address as this host's.
+func (ls *links) hasAliases(l *link) bool {
+	return ls.Peers.AnyListed(func(id record.HostID) bool {
+		gossipThere := func(g *link) bool { return g.covers(id.Addr()) && ls.carriesGossip(g) }
+		return l.covers(id.Addr()) && !slices.ContainsFunc(ls.all, gossipThere)
+	})
 }
 
 // ownAddrs are a few of l's own addresses, with global ones before link-local ones.

@@ -49,8 +49,9 @@ func (ls *links) membersChanged() { ls.outdated = true }
 // countHosts works out which members share each link.
 func (ls *links) countHosts() {
 	ls.provenBy, ls.outdated = map[*peers.Member]*link{}, false
+	unheard := ls.Peers.Unresolved() + ls.unheardHosts()
 	for _, l := range ls.all {
-		l.population = population{hosts: ls.Peers.Unresolved(), anchors: ls.Peers.Unresolved()}
+		l.population = population{hosts: unheard, anchors: unheard}
 		if !l.used {
 			continue
 		}
@@ -68,12 +69,24 @@ func (ls *links) countHosts() {
 	}
 }
 
+// unheardHosts is how many hosts, at least, are behind the listed peers that have sent no
+// record. A file may list each host once for each family and link.
+func (ls *links) unheardHosts() (most int) {
+	type place struct{ family, link int }
+	peersAt := map[place]int{}
+	for _, p := range ls.Peers.Others() {
+		if a := p.ID().Addr(); p.Record() == nil && p.Listed() {
+			at := place{family(a), slices.IndexFunc(ls.all, func(l *link) bool { return l.covers(a) })}
+			peersAt[at]++
+			most = max(most, peersAt[at])
+		}
+	}
+	return most
+}
+
 // count adds p to l's population, if it may be there.
 func (l *link) count(p *peers.Member) {
 	if p.Record() == nil {
-		if p.Listed() {
-			l.hosts, l.anchors = l.hosts+1, l.anchors+1
-		}
 		if p.Listed() && l.covers(p.ID().Addr()) {
 			l.unheard = append(l.unheard, p.ID().Addr())
 		}

@@ -16,9 +16,14 @@ func TestAHostListedForEachFamilyAndLinkIsOneMember(t *testing.T) {
 	for _, h := range hosts {
 		peers = append(peers, h.Addr4(), h.Addr6(), h.Link(1).Addr4(), h.Link(1).Addr6())
 	}
-	hosts.Configure(lab.Config{Cluster: "peers: " + lab.List(peers...), Body: lab.Group("web", vip) + "  far:\n    addresses: " + lab.List(outside.Addr(10))})
-	hosts.Start()
-	holder := waitAgreed(hosts, vip, outside.Addr(10))[vip]
+	hosts.Configure(lab.Config{Cluster: "peers: " + lab.List(peers...), Body: lab.Group("web", vip)})
+
+	// Its absent partner is one machine, whose silence is no sign that this host is cut off.
+	hosts[1].Cut()
+	hosts[0].Start()
+	holder := l.WaitHolder(vip)
+	hosts[1].PowerOn()
+	waitAgreed(hosts, vip)
 	wantNoWarnings(t, hosts)
 	wantFindings(t, holder)
 
