@@ -22,7 +22,7 @@ func (s *session) newKeeper(from origin) *netif.Addresses {
 	addresses := netif.NewAddresses(keeping, func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) })
 	onTheirMACs := netif.NewVirtualMACs(keeping, addresses)
 	routing := netif.NewRouting(keeping, onTheirMACs, s.inputs.cfg.Load)
-	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, onTheirMACs, routing)
+	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, routing.Ahead(), onTheirMACs, routing)
 	return addresses
 }
 

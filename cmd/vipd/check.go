@@ -74,6 +74,9 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 	if len(cfg.Cluster.Peers) == 1 {
 		peers = "1 peer"
 	}
+	if cfg.Cluster.Discover {
+		peers = "discovery and " + peers
+	}
 	fmt.Fprintf(w, "Cluster %s: %s, port %d, failover %s, lease %s.\n", cfg.Cluster.Name, peers, cfg.Cluster.Port, cfg.Cluster.Failover, cfg.Cluster.Lease)
 	role := "no role"
 	if len(cfg.Node.Roles) > 0 {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 
 	"vipd/internal/balance/rules"
+	"vipd/internal/sysctl"
 )
 
 // tuner sets the kernel settings that forwarding needs. It never sets one back:
@@ -52,10 +52,10 @@ func (t *tuner) apply() error {
 // whose accept_ra is not 2.
 func (t *tuner) forwardIPv6() error {
 	const conf = "ipv6/conf/"
-	if readSysctl(conf+"all/forwarding") != "0" {
+	if sysctl.Read(conf+"all/forwarding") != "0" {
 		return nil
 	}
-	links, err := os.ReadDir(sysctlRoot + conf)
+	links, err := os.ReadDir(sysctl.Root + conf)
 	if err != nil {
 		return fmt.Errorf("list the links' IPv6 settings: %w", err)
 	}
@@ -64,7 +64,7 @@ func (t *tuner) forwardIPv6() error {
 		if link.Name() == "all" || link.Name() == "lo" {
 			continue
 		}
-		learnsRoutes := readSysctl(dir+"/accept_ra") == "1" && readSysctl(dir+"/forwarding") == "0"
+		learnsRoutes := sysctl.Read(dir+"/accept_ra") == "1" && sysctl.Read(dir+"/forwarding") == "0"
 		if !learnsRoutes {
 			continue
 		}
@@ -75,24 +75,4 @@ func (t *tuner) forwardIPv6() error {
 	return t.set(conf+"all/forwarding", "1")
 }
 
-const sysctlRoot = "/proc/sys/net/"
-
-// readSysctl returns "" for a setting that cannot be read.
-func readSysctl(path string) string {
-	value, _ := os.ReadFile(sysctlRoot + path)
-	return strings.TrimSpace(string(value))
-}
-
-func (t *tuner) set(path, value string) error {
-	was := readSysctl(path)
-	if was == value {
-		return nil
-	}
-	// sysctl swaps dots and slashes, as in net.ipv6.conf.eth0/10.accept_ra.
-	name := "net." + strings.NewReplacer("/", ".", ".", "/").Replace(path)
-	if err := os.WriteFile(sysctlRoot+path, []byte(value), 0); err != nil {
-		return fmt.Errorf("set %s to %s: %w", name, value, err)
-	}
-	t.log.Info("changed a sysctl", "name", name, "from", was, "to", value)
-	return nil
-}
+func (t *tuner) set(path, value string) error { return sysctl.Set(t.log, path, value) }

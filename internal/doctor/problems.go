@@ -52,7 +52,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.MetricsNotServed: {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change metrics.listen and run vipd reload. The daemon tries again by itself."},
 	problem.DNSNotServed:     {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change dns.listen and run vipd reload. The daemon tries again by itself."},
 	problem.FileWarning:      {Warning, BadFile, "That is about the file as the daemon last read it. Run vipd check, then vipd reload."},
-	problem.DiscoveryFailed:  {Warning, Daemon, "Remove the cause that it names, or list the hosts in cluster.peers. The daemon tries again by itself, and keeps the members that it has met."},
+	problem.DiscoveryFailed:  foundByDoctor,
 	problem.PeersUnresolved:  foundByDoctor,
 
 	problem.PeerWrongKey:       {Warning, WrongKey, "Give both hosts the same cluster.key and run vipd reload, or take that host out of cluster.peers."},

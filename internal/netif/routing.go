@@ -88,19 +88,35 @@ func (s *Routing) Acquire(_ context.Context, set []election.Binding, lease time.
 	if s.lease = lease; len(s.waiting) == 0 {
 		s.waitUntil = time.Now().Add(min(s.file().Cluster.Failover/2, groupArrives))
 	}
+	routed, others := s.routed(set)
+	s.waiting = append(s.waiting, routed...)
+	next.Ready(others)
+}
+
+// routed parts a set by whether an address's group has routes or rules.
+func (s *Routing) routed(set []election.Binding) (routed, others []election.Binding) {
+	var addrs []netip.Addr
 	for _, g := range s.file().Groups {
 		if len(g.Routes)+len(g.Rules) == 0 {
 			continue
 		}
-		set = slices.DeleteFunc(slices.Clone(set), func(b election.Binding) bool {
-			inGroup := slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.Addr == b.Prefix.Addr() })
-			if inGroup {
-				s.waiting = append(s.waiting, b)
-			}
-			return inGroup
-		})
+		for _, a := range g.Addresses {
+			addrs = append(addrs, a.Addr)
+		}
 	}
-	next.Ready(set)
+	ofRoutedGroups := election.NewSet(addrs...)
+	return partition(set, func(b election.Binding) bool { return ofRoutedGroups.Contains(b.Prefix.Addr()) })
+}
+
+func partition(set []election.Binding, test func(election.Binding) bool) (pass, fail []election.Binding) {
+	for _, b := range set {
+		if test(b) {
+			pass = append(pass, b)
+		} else {
+			fail = append(fail, b)
+		}
+	}
+	return pass, fail
 }
 
 // Finish adds the routes and rules, and lets their addresses be announced. While a route waits

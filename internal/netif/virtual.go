@@ -166,17 +166,24 @@ func (s *VirtualMACs) prepare(batch []election.Binding, lease time.Duration) (fa
 			byMAC[macOf(b)] = append(byMAC[macOf(b)], b)
 		}
 	}
-	for at, set := range byMAC {
-		err := s.bringUp(at, set, lease)
-		for _, b := range set {
-			failed.Note(b, err)
+	// All are made before any comes up, so that as little time as possible passes from then on.
+	for _, step := range []func(macOnLink, []election.Binding) error{
+		s.create,
+		func(at macOnLink, _ []election.Binding) error { return s.bringUp(s.links[at], lease) },
+	} {
+		for at, set := range byMAC {
+			err := step(at, set)
+			if s.Progress(); err != nil {
+				failed.Set, failed.Cause = append(failed.Set, set...), err
+				delete(byMAC, at)
+			}
 		}
-		s.Progress()
 	}
 	return failed
 }
 
-func (s *VirtualMACs) bringUp(at macOnLink, set []election.Binding, lease time.Duration) error {
+// create makes and tunes the macvlan for a set, unless it is there already.
+func (s *VirtualMACs) create(at macOnLink, set []election.Binding) error {
 	parent, err := netlink.LinkByIndex(at.parent)
 	if err != nil {
 		return err
@@ -196,8 +203,12 @@ func (s *VirtualMACs) bringUp(at macOnLink, set []election.Binding, lease time.D
 	if err := s.tune(v, parent); err != nil {
 		s.report(err) // it may still serve most clients
 	}
+	return nil
+}
+
+func (s *VirtualMACs) bringUp(v *macvlan, lease time.Duration) error {
 	if err := netlink.LinkSetUp(v); err != nil {
-		return fmt.Errorf("bring up the macvlan for %s: %v", at.mac, err) //nolint:errorlint // a bare errno would not say what failed
+		return fmt.Errorf("bring up the macvlan for %s: %v", v.Attrs().HardwareAddr, err) //nolint:errorlint // a bare errno would not say what failed
 	}
 	return s.leaseLinkLocal(v, lease)
 }
@@ -214,9 +225,7 @@ func (s *VirtualMACs) tune(v *macvlan, parent netlink.Link) error {
 // leaseLinkLocal gives a macvlan that has an IPv6 subnet to itself a link-local address. Without
 // one, Linux does not ask for the neighbours to which it forwards.
 func (s *VirtualMACs) leaseLinkLocal(v *macvlan, lease time.Duration) error {
-	bringsSubnet6 := func(b election.Binding) bool {
-		return isIPv6(b) && !b.Prefix.IsSingleIP() && !b.Prefix.Addr().IsLinkLocalUnicast()
-	}
+	bringsSubnet6 := func(b election.Binding) bool { return isIPv6(b) && bringsRoutableSubnet(b) }
 	if !v.holdsAny(bringsSubnet6) {
 		return nil
 	}
