@@ -93,6 +93,32 @@ func TestEachFrameIsHeardAsItWasMeant(t *testing.T) {
 	}
 }
 
+func TestAnAnnouncementForAVirtualMACIsSigned(t *testing.T) {
+	virtual := election.MAC{0, 0, 0x5e, 0, 1, 51}
+	for _, f := range []election.Frame{
+		{Kind: election.Announcement, Addr: vip4}, {Kind: election.AnnouncementReply, Addr: vip4}, {Kind: election.Announcement, Addr: vip6},
+	} {
+		f.Virtual = virtual
+		b, to := encodeFrame(t, f, us)
+		decode := func(b []byte) election.Frame {
+			heard, _ := decodeARP(b, false)
+			if f.Addr.Is6() {
+				heard, _ = decodeNDP(b, virtual, false)
+			}
+			return heard
+		}
+		padded := wholeFrame(to, virtual, 0, b)[14:]
+		if got := decode(padded); got != (election.Frame{Kind: election.Announcement, Addr: f.Addr, Peer: ourMAC, Virtual: virtual}) {
+			t.Errorf("%+v is heard as %+v", f, got)
+		}
+		if f.Addr.Is4() { // a switch that inspects ARP may drop the padding
+			if got := decode(b[:arpLen]); got != (election.Frame{Kind: election.Announcement, Addr: f.Addr, Peer: virtual}) {
+				t.Errorf("with no padding, %+v is heard as %+v", f, got)
+			}
+		}
+	}
+}
+
 func TestARPOnTheWire(t *testing.T) {
 	for kind, want := range map[election.FrameKind]string{
 		election.Probe:             "0001 02000000000b 00000000 000000000000 c000020a",

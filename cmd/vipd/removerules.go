@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"vipd/internal/balance"
+	"vipd/internal/config"
+	"vipd/internal/netif"
 )
 
 func init() { register(newRemoveRulesCommand) }
@@ -18,17 +20,23 @@ func init() { register(newRemoveRulesCommand) }
 func newRemoveRulesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:    "remove-rules",
-		Short:  "Remove the nftables table and IPVS services that a dead daemon left",
+		Short:  "Remove the nftables table, IPVS services, routes, rules and macvlans that a dead daemon left",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 	}
 	socket := cmd.Flags().String("socket", "/run/vipd/vipd.sock", "do nothing if a daemon serves this `path`")
+	file := cmd.Flags().String("config", "/etc/vipd.yaml", "read cluster.port from this `file`, if it is valid")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if conn, err := net.DialTimeout("unix", *socket, time.Second); err == nil {
 			conn.Close()
 			return errors.New("the daemon is running; it removes its own rules when it stops")
 		}
-		return balance.New(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))).Close()
+		port := uint16(config.DefaultPort)
+		if cfg, err := config.Load(*file); err == nil {
+			port = cfg.Cluster.Port
+		}
+		log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		return errors.Join(balance.New(log).Close(), netif.Sweep(netif.MarkFor(port), log))
 	}
 	return cmd
 }

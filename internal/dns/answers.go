@@ -36,6 +36,8 @@ func (a *Answers) Next(snap *snapshot.Snapshot) Data {
 	for i, g := range snap.Groups {
 		var live []netip.Addr
 		unsure := snap.Starting()
+		// A link-local address means nothing without its link, which DNS cannot give.
+		g.Addresses = slices.DeleteFunc(slices.Clone(g.Addresses), func(a election.AddressView) bool { return a.Addr.IsLinkLocalUnicast() })
 		for _, address := range g.Addresses {
 			if key := (listing{address.Addr, g.Name}); address.Holder >= 0 || address.Moving && was[key] {
 				live, a.listed[key] = append(live, address.Addr), true

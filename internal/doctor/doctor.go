@@ -78,6 +78,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		e.checkNetwork(ctx)
 		e.checkLinks()
 		e.checkSysctls()
+		e.checkHolding()
 		e.checkManagers()
 		e.checkKubeProxy()
 		e.checkModules()

@@ -41,6 +41,7 @@ func (e *exam) checkFirewall() {
 	if e.Gossip.IsValid() {
 		e.traceGossip(set)
 	}
+	e.traceVirtualMACs(set)
 	engine := e.engine()
 	for _, g := range e.ownGroups() {
 		for _, p := range g.Ports {
@@ -140,7 +141,7 @@ func (e *exam) backends(g config.Group, p config.Port) []netip.AddrPort {
 
 func (e *exam) trace(set *ruleset, hook *nftables.ChainHook, p packet, what, fix string) {
 	for _, c := range set.hooked(hook, p.v6) {
-		where := fmt.Sprintf("chain %s of table %s %s", c.Name, familyNames[c.Table.Family], c.Table.Name)
+		where := describeChain(c)
 		switch set.fate(c, p) {
 		case dropped:
 			e.add(Broken, Firewall, fmt.Sprintf("This host's firewall drops %s, in %s.", what, where), fix)
@@ -148,6 +149,10 @@ func (e *exam) trace(set *ruleset, hook *nftables.ChainHook, p packet, what, fix
 			e.skip("Whether %s drops %s: it depends on more than doctor follows.", where, what)
 		}
 	}
+}
+
+func describeChain(c *nftables.Chain) string {
+	return fmt.Sprintf("chain %s of table %s %s", c.Name, familyNames[c.Table.Family], c.Table.Name)
 }
 
 func (e *exam) linkTo(a netip.Addr) (election.Link, bool) {

@@ -178,11 +178,18 @@ func (e *exam) holders(s *survey) map[netip.Addr]int {
 	return n
 }
 
-// doubts are all answers but those of an address's only holder.
+// doubts are all answers but those of an address's only holder. With a virtual MAC, its
+// kernel answers from that one, and its daemon from the host's own.
 func (e *exam) doubts(s *survey) []answer {
-	holders := e.holders(s)
+	holders, virtual, hasDaemon := e.holders(s), e.virtualMACs(), map[netip.Addr]bool{}
+	for a, defended := range s.answers {
+		hasDaemon[a.addr] = hasDaemon[a.addr] || defended
+	}
 	var out []answer
 	for a, defended := range s.answers {
+		if a.mac == virtual[a.addr] && hasDaemon[a.addr] {
+			continue
+		}
 		if !defended || holders[a.addr] > 1 {
 			out = append(out, a)
 		}

@@ -31,7 +31,28 @@ func addressProblems(snap *snapshot.Snapshot) []problem.Problem {
 		out = append(out, problem.New(problem.StrangerAnnounces, problem.OfAddresses(in.Addr),
 			"Another machine, with MAC %s, announces %s, which this host holds.", in.MAC, in.Addr))
 	}
+	out = append(out, takeovers(snap)...)
 	slices.SortFunc(out, func(a, b problem.Problem) int { return cmp.Compare(a.Text, b.Text) })
+	return out
+}
+
+// takeovers are about addresses that a drain has let vipd take, while another program
+// still has them on the same virtual MAC.
+func takeovers(snap *snapshot.Snapshot) (out []problem.Problem) {
+	for i, m := range snap.Members {
+		if m.State != election.Alive || m.Record == nil {
+			continue
+		}
+		for _, l := range m.Record.Links {
+			for _, v := range l.Virtual {
+				if !slices.ContainsFunc(m.Record.Claims, func(c election.Claim) bool { return c.Addrs.Overlaps(v.Addrs) }) {
+					out = append(out, problem.New(problem.OtherProgram, problem.OfAddresses(slices.Collect(v.Addrs.All())...),
+						"Another program, such as keepalived, still has the MAC of %s on %s, which is drained. Stop that program now, or run vipd resume there.",
+						prose.Addresses(v.Addrs), snap.Name(i)))
+				}
+			}
+		}
+	}
 	return out
 }
 

@@ -34,15 +34,20 @@ func virtualMACOf(l netlink.Link, mark Mark) (macOnLink, bool) {
 	return macOnLink{attrs.ParentIndex, election.MAC(attrs.HardwareAddr)}, true
 }
 
-// addMacvlan makes a link that is down. Its name is the same after each move and reboot.
+// MacvlanName is that of a virtual MAC's link. It is the same after each move and reboot.
+func MacvlanName(parent string, mac election.MAC, mark Mark) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", parent, mac, mark))
+	return fmt.Sprintf("vipd%x", sum[:4])
+}
+
+// addMacvlan makes a link that is down.
 func addMacvlan(parent netlink.Link, mac election.MAC, mark Mark) (netlink.Link, error) {
 	// The kernel would put it on the link beneath those, which may be in another namespace.
 	if kind := parent.Type(); slices.Contains([]string{"macvlan", "macvtap", "ipvlan"}, kind) {
 		return nil, fmt.Errorf("%s is a %s, which cannot carry a virtual MAC", parent.Attrs().Name, kind)
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %d", parent.Attrs().Name, mac, mark))
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.ParentIndex = fmt.Sprintf("vipd%x", sum[:4]), parent.Attrs().Index
+	attrs.Name, attrs.ParentIndex = MacvlanName(parent.Attrs().Name, mac, mark), parent.Attrs().Index
 	attrs.HardwareAddr, attrs.Group = mac[:], uint32(mark)
 	// In private mode it would keep another holder's announcements from the link beneath.
 	l := &netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_BRIDGE}
@@ -125,7 +130,7 @@ func tuneMacvlan(log *slog.Logger, name, parent string, ipv4, ipv6 bool) error {
 	if ipv4 {
 		tune("ipv4", parent, ipv4Parent...)
 		tune("ipv4", name, setting{"forwarding", []string{sysctl.Read("ipv4/conf/" + parent + "/forwarding")}})
-		errs = append(errs, checkHostWideARP())
+		errs = append(errs, CheckHostWideARP())
 	}
 	if ipv6 {
 		tune("ipv6", name, ipv6Macvlan...)
@@ -135,13 +140,13 @@ func tuneMacvlan(log *slog.Logger, name, parent string, ipv4, ipv6 bool) error {
 	return errors.Join(errs...)
 }
 
-// checkHostWideARP finds the settings that overrule a link's own. They concern every
+// CheckHostWideARP finds the settings that overrule a macvlan's own. They concern every
 // link, so vipd leaves them to the operator.
-func checkHostWideARP() error {
+func CheckHostWideARP() error {
 	for _, s := range []setting{{"arp_ignore", []string{"0", "1"}}, {"arp_filter", []string{"0"}}} {
 		path := "ipv4/conf/all/" + s.name
 		if now := sysctl.Read(path); now != "" && !slices.Contains(s.values, now) {
-			return fmt.Errorf("%s is %s, so it may not answer ARP as it should; set that to 0", sysctl.Name(path), now)
+			return fmt.Errorf("%s is %s and should be 0", sysctl.Name(path), now)
 		}
 	}
 	return nil

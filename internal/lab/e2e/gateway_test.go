@@ -129,6 +129,18 @@ func TestGatewayLeavesNothingAfterACrash(t *testing.T) {
 	})
 }
 
+// A package that is removed has no next start.
+func TestRemoveRulesClearsADeadGateway(t *testing.T) {
+	t.Parallel()
+	s := startGateway(t, "    mac: auto\n")
+	wantFindings(t, s.standby)
+	s.holder.Kill()
+	if r := s.holder.Run(lab.Binary(t), "remove-rules", "--socket", s.holder.Socket, "--config", s.holder.ConfigPath); r.Code != 0 {
+		t.Fatal(r)
+	}
+	s.waitBare(s.holder)
+}
+
 func TestGatewaysRoutesComeBack(t *testing.T) {
 	eachKindOfMAC(t, func(t *testing.T, s *gatewaySite) {
 		kernel, observer := s.holder.Netlink(), s.Client.Lab().Observe(s.Inside)

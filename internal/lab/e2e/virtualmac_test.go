@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 
 	"vipd/internal/lab"
@@ -189,5 +191,29 @@ func TestVirtualMACThatCannotWorkIsInStatus(t *testing.T) {
 	h.Start()
 	h.WaitStatus("both causes", func(s lab.Status) bool {
 		return s.Warns("virtual MAC", "net.ipv4.conf.all.arp_filter") && s.Warns("link eth0 has its MAC")
+	})
+}
+
+func TestDoctorKnowsVirtualMACs(t *testing.T) {
+	lab.BothFamilies(t, func(t *testing.T, l *lab.Lab) {
+		s, _ := startVirtualSite(t, l, "")
+		standby := s.standbys()[0]
+		wantFindings(t, standby)
+
+		standby.Nftables(func(c *nftables.Conn) {
+			table := c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "filter"})
+			chain := c.AddChain(&nftables.Chain{
+				Table: table, Name: "input", Type: nftables.ChainTypeFilter,
+				Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter, Policy: new(nftables.ChainPolicyDrop),
+			})
+			c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+				&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1},
+				&expr.Cmp{Register: 1, Data: []byte("eth0\x00")},
+				&expr.Verdict{Kind: expr.VerdictAccept},
+			}})
+		})
+		if d := runDoctor(t, standby); !strings.Contains(d.text, s.holder.VipdLinks()[0].Attrs().Name+", the link of its virtual MAC") {
+			t.Errorf("doctor does not name the macvlan that the firewall misses: %s", d.text)
+		}
 	})
 }
