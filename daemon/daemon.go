@@ -69,6 +69,9 @@ type daemon struct {
 	operator  *operate.Operator
 	companion *companion
 
+	// introduced passes from one session to the next, so that on_standby runs once.
+	introduced []string
+
 	// session is nil while this host has no address to gossip from.
 	session atomic.Pointer[session]
 }

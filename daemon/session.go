@@ -125,6 +125,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 
 	s.loop(ctx)
 	d.session.Store(nil)
+	d.introduced = s.machine.Introduced()
 	s.remember(s.feed.Take())
 	return endTasks()
 }
@@ -152,7 +153,7 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 			told := d.inputs.kube.Load()
 			return origin{cfg: cfg, told: told, choice: choice, mark: mark, monitor: monitor, Start: election.Start{
 				Self: self, Instance: rand.Uint64()>>32 | 1<<31, Settings: settings.From(cfg, d.opts.Release, told.Node),
-				Memory: d.store.Memory(), Links: links, Leases: leases,
+				Memory: d.store.Memory(), Links: links, Leases: leases, Introduced: d.introduced,
 				Peers: gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers),
 			}}, true
 		}

@@ -50,6 +50,8 @@ type Start struct {
 	Links    []Link
 	Leases   []Lease // what an earlier process left in the kernel
 	Peers    PeersListed
+	// Introduced is from the last Machine of this process, if there was one.
+	Introduced []string
 }
 
 // Machine is one host's part in the election. One goroutine at a time may use it.
@@ -85,6 +87,7 @@ func New(now time.Duration, s Start) *Machine {
 	m.media.All = []medium.Medium{m.segment}
 	m.media.For = func(*catalog.Group) medium.Medium { return m.segment }
 
+	m.claims.Introduce(s.Introduced)
 	Configured{s.Settings}.apply(m)
 	LinksChanged{s.Links}.apply(m)
 	s.Peers.apply(m)

@@ -150,6 +150,8 @@ const (
 	Regrouped    = record.Regrouped
 	Adopted      = record.Adopted
 	Vanished     = record.Vanished
+	Standby      = record.Standby
+	Restored     = record.Restored
 )
 
 // The values of MemberState.
@@ -173,6 +175,8 @@ const (
 	Released   = claims.Released
 	Reasserted = claims.Reasserted
 	Observed   = claims.Observed
+	Repeated   = claims.Repeated
+	StoodBy    = claims.StoodBy
 )
 
 // The values of FrameKind.

@@ -88,6 +88,9 @@ func (m *Machine) Counts() Counts {
 // Memory is what the daemon should store.
 func (m *Machine) Memory() Memory { return m.standing.Memory() }
 
+// Introduced lists the groups whose hooks know whether this host is a holder or a standby.
+func (m *Machine) Introduced() []string { return m.claims.Introduced() }
+
 // HasOrphans reports whether this host still has an address that has left its file.
 func (m *Machine) HasOrphans() bool { return m.catalog.HasOrphans() }
 

@@ -137,6 +137,9 @@ func (w *world) stepped(h *node, plan *election.Plan) {
 		if m.Kind == election.Acquired && m.Group == "main" {
 			w.acquisitions++
 		}
+		if h.moves = append(h.moves, m); m.Kind == election.StoodBy {
+			w.judgeStandby(h, m)
+		}
 	}
 	for _, f := range plan.Frames {
 		if f.Peer.IsZero() {

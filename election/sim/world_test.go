@@ -71,6 +71,8 @@ type node struct {
 	unjudgedRuns int  // what its next daemon finds on disk
 	reloaded     bool // and the new file's checks have not run yet
 	memory       election.Memory
+	introduced   []string        // for its next daemon, as after a change of gossip address
+	moves        []election.Move // all that its hooks were told
 	seen         []time.Duration // when memberlist last heard each host; 0 once given up
 }
 
@@ -161,7 +163,7 @@ func (w *world) start(h *node) {
 	if h.daemon != nil || w.suffers(h, "power", "crash", "stop") {
 		return
 	}
-	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: w.settings(h), Memory: h.memory, Links: w.links(h)}
+	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: w.settings(h), Memory: h.memory, Links: w.links(h), Introduced: h.introduced}
 	for _, p := range w.hostNodes()[:min(3, w.hosts)] {
 		if p != h {
 			s.Peers.Peers = append(s.Peers.Peers, p.id())

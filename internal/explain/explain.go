@@ -40,7 +40,7 @@ func HostProblems(cfg *config.Config, tasks *problem.Board, hooks map[string]hoo
 	}
 	for _, g := range cfg.Groups {
 		// With its group or its hooks gone from the file, no later run could clear a failure.
-		if failure, failed := hooks[g.Name]; failed && len(g.OnAcquire)+len(g.OnRelease) > 0 {
+		if failure, failed := hooks[g.Name]; failed && len(g.OnAcquire)+len(g.OnRelease)+len(g.OnStandby) > 0 {
 			out = append(out, problem.Problem{Kind: problem.HookFailed, Subject: g.Name, Text: prose.Sentence(fmt.Sprintf("Group %s: %v", g.Name, failure))})
 		}
 	}

@@ -60,7 +60,7 @@ func probeTCP(ctx context.Context, target string) error {
 }
 
 func probeExec(ctx context.Context, check config.Check) error {
-	cmd := proc.Command{Argv: check.Command}
+	cmd := proc.Command{Argv: check.Command, User: check.User}
 	if backend, err := netip.ParseAddrPort(check.Target); err == nil {
 		cmd.Env = []string{
 			"VIPD_BACKEND_ADDRESS=" + backend.Addr().String(),

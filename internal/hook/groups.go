@@ -37,19 +37,32 @@ func NewGroups(runner *Runner, cfg *config.Config) *Groups {
 	return h
 }
 
-// Moved runs the hooks of a move to or from this host.
-func (h *Groups) Moved(m election.Move) {
-	if m.Kind != election.Observed {
-		h.run(m.Group, m.Kind != election.Released, slices.Collect(m.Addrs.All()), string(m.Cause))
-	}
+var kinds = map[election.MoveKind]Kind{
+	election.Acquired: OnAcquire, election.Reasserted: OnAcquire, election.Repeated: OnAcquire,
+	election.Released: OnRelease, election.StoodBy: OnStandby,
 }
 
-func (h *Groups) run(group string, acquired bool, addrs []netip.Addr, reason string) {
-	e := Event{Group: group, Acquired: acquired, Addresses: addrs, Node: h.cfg.Node.Name, Reason: reason}
-	if g, ok := h.groups[group]; ok {
-		if e.Commands = g.OnRelease; acquired {
-			e.Commands = g.OnAcquire
-		}
+// Moved runs the hooks of a move that concerns this host.
+func (h *Groups) Moved(m election.Move) {
+	kind, ours := kinds[m.Kind]
+	if !ours {
+		return
+	}
+	if m.Cause == election.StrangerLeft {
+		m.From = "" // it is a MAC, and no host's name
+	}
+	h.run(Event{
+		Group: m.Group, Kind: kind, Addresses: slices.Collect(m.Addrs.All()),
+		Reason: string(m.Cause), From: m.From, To: m.To, Repeat: m.Kind == election.Repeated,
+	})
+}
+
+// run fills in what the file says.
+func (h *Groups) run(e Event) {
+	e.Node = h.cfg.Node.Name
+	if g, ok := h.groups[e.Group]; ok {
+		e.User = g.User
+		e.Commands = map[Kind][]config.Command{OnAcquire: g.OnAcquire, OnRelease: g.OnRelease, OnStandby: g.OnStandby}[e.Kind]
 	}
 	h.runner.Enqueue(e)
 }
@@ -62,11 +75,24 @@ func (h *Groups) Resume(left []Event, leases []election.Lease) {
 		held[l.Prefix.Addr()] = true
 	}
 	for _, owed := range left {
-		for _, acquired := range []bool{false, true} {
-			addrs := slices.DeleteFunc(slices.Clone(owed.Addresses), func(a netip.Addr) bool { return held[a] != acquired })
-			if len(addrs) > 0 {
-				h.run(owed.Group, acquired, addrs, owed.Reason)
+		for _, kind := range []Kind{OnRelease, OnAcquire} {
+			e := owed.as(kind, h.cfg.Node.Name)
+			e.Addresses = slices.DeleteFunc(slices.Clone(owed.Addresses), func(a netip.Addr) bool { return held[a] != (kind == OnAcquire) })
+			if len(e.Addresses) > 0 {
+				h.run(e)
 			}
 		}
 	}
+}
+
+// as makes e a move to or from this host. If it went the other way, the other host is not known.
+func (e Event) as(kind Kind, self string) Event {
+	e.Kind = kind
+	switch {
+	case kind == OnAcquire && e.To != self:
+		e.From, e.To = "", self
+	case kind == OnRelease && e.From != self:
+		e.From, e.To = self, ""
+	}
+	return e
 }

@@ -1,5 +1,5 @@
-// Package hook runs the groups' on_acquire and on_release commands, apart from
-// failover and in the order of the events.
+// Package hook runs the groups' on_acquire, on_release and on_standby commands, apart
+// from failover and in the order of the events.
 package hook
 
 import (
@@ -22,25 +22,32 @@ const (
 	maxParallel = 16 // groups whose hooks run at once
 )
 
+// Kind is a hook's key in the file.
+type Kind string
+
+// The kinds.
+const (
+	OnAcquire Kind = "on_acquire"
+	OnRelease Kind = "on_release"
+	OnStandby Kind = "on_standby"
+)
+
 // Event is a change in what this host holds.
 type Event struct {
 	Group        string
-	Acquired     bool // false is a release
+	Kind         Kind
 	Addresses    []netip.Addr
 	Node, Reason string
+	From, To     string // hosts; empty for nobody
 	Commands     []config.Command
-}
-
-func (e Event) hookName() string {
-	if e.Acquired {
-		return "on_acquire"
-	}
-	return "on_release"
+	User         config.User
+	// Repeat marks an on_acquire for addresses that the host had already.
+	Repeat bool
 }
 
 // Failure is a command that did not succeed.
 type Failure struct {
-	Hook    string // on_acquire or on_release
+	Hook    string // its Kind
 	Command string
 	Detail  string // the exit status and the last of the output, on one short line
 	At      time.Time
@@ -94,10 +101,7 @@ func (r *Runner) Enqueue(e Event) {
 		r.idle = make(chan struct{})
 	}
 	e.Addresses = slices.Clone(e.Addresses)
-	if queue = append(queue, e); len(queue) > maxQueued {
-		queue = coalesce(queue)
-	}
-	r.queues[e.Group] = queue
+	r.queues[e.Group] = extend(queue, e)
 	if !busy {
 		r.ready = append(r.ready, e.Group)
 		r.signal()
@@ -116,8 +120,8 @@ func (r *Runner) Wait(ctx context.Context) {
 	}
 }
 
-// Unfinished sums up the events that run or wait, with each address at most once
-// in its group.
+// Unfinished sums up the moves whose hooks run or wait, with each address at most once
+// in its group. It leaves on_standby out, since the next process runs that by itself.
 func (r *Runner) Unfinished() []Event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -233,7 +237,7 @@ func (r *Runner) run(ctx context.Context, e Event) (failure *Failure) {
 				return failure
 			}
 			if err := r.runCommand(ctx, e, argv, list); err != nil {
-				failure = &Failure{Hook: e.hookName(), Command: proc.Describe(argv), Detail: err.Error(), At: time.Now()}
+				failure = &Failure{Hook: string(e.Kind), Command: proc.Describe(argv), Detail: err.Error(), At: time.Now()}
 				r.log.Warn("hook failed", "group", e.Group, "hook", failure.Hook, "command", failure.Command, "error", err)
 			}
 		}
@@ -246,11 +250,14 @@ func (r *Runner) runCommand(ctx context.Context, e Event, argv config.Command, a
 	defer cancel()
 	return proc.Command{
 		Argv: argv,
+		User: e.User,
 		Env: []string{
 			"VIPD_GROUP=" + e.Group,
 			"VIPD_ADDRESSES=" + addresses,
 			"VIPD_NODE=" + e.Node,
-			// A reason may quote another host, and a NUL would keep the command from starting.
+			// These may come from another host, and a NUL would keep the command from starting.
+			"VIPD_FROM=" + proc.Line(e.From, 1024),
+			"VIPD_TO=" + proc.Line(e.To, 1024),
 			"VIPD_REASON=" + proc.Line(e.Reason, 1024),
 		},
 		Grace:  killGrace,

@@ -74,6 +74,13 @@ func (r *rig) awaitWords(file string, n int) {
 	}
 }
 
+func direction(acquired bool) Kind {
+	if acquired {
+		return OnAcquire
+	}
+	return OnRelease
+}
+
 func words(file string) []string {
 	data, _ := os.ReadFile(file)
 	return strings.Fields(string(data))
@@ -91,7 +98,7 @@ func address(i int) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(
 func TestValuesArriveAsText(t *testing.T) {
 	r := start(t, timeLimit)
 	r.Enqueue(Event{
-		Group: "web", Acquired: true, Node: "$(touch x)", Reason: "a; b\x00",
+		Group: "web", Kind: OnAcquire, Node: "$(touch x)", Reason: "a; b\x00",
 		Addresses: []netip.Addr{address(1), netip.MustParseAddr("2001:db8::1")},
 		Commands:  shell(`echo "$VIPD_GROUP|$VIPD_ADDRESSES|$VIPD_NODE|$VIPD_REASON" >out`),
 	})
@@ -105,7 +112,7 @@ func TestHooksRunOneAtATimeInOrder(t *testing.T) {
 	r := start(t, timeLimit)
 	var want []string
 	for i := range maxQueued {
-		r.Enqueue(Event{Group: "web", Acquired: i%2 == 0, Reason: fmt.Sprint(i),
+		r.Enqueue(Event{Group: "web", Kind: direction(i%2 == 0), Reason: fmt.Sprint(i),
 			Commands: shell("sleep 0.01; echo a$VIPD_REASON >>out", "echo b$VIPD_REASON >>out")})
 		want = append(want, fmt.Sprint("a", i), fmt.Sprint("b", i))
 	}
@@ -123,7 +130,7 @@ func TestFlipsBehindASlowHookEndInTheTruth(t *testing.T) {
 	for i := range 10000 {
 		acquired := i%2 == 0
 		truth[address(i%3).String()] = fmt.Sprint(acquired)
-		r.Enqueue(Event{Group: "web", Acquired: acquired, Addresses: []netip.Addr{address(i % 3)},
+		r.Enqueue(Event{Group: "web", Kind: direction(acquired), Addresses: []netip.Addr{address(i % 3)},
 			Commands: shell(fmt.Sprintf("for a in $VIPD_ADDRESSES; do echo $a=%t >>out; done", acquired))})
 	}
 	r.open()
@@ -143,7 +150,7 @@ func TestCoalesceKeepsEachAddressesLastDirection(t *testing.T) {
 		held := map[netip.Addr]bool{}
 		for _, e := range events {
 			for _, addr := range e.Addresses {
-				held[addr] = e.Acquired
+				held[addr] = e.Kind == OnAcquire
 			}
 		}
 		return held
@@ -151,17 +158,17 @@ func TestCoalesceKeepsEachAddressesLastDirection(t *testing.T) {
 	event := rapid.Custom(func(t *rapid.T) Event {
 		acquired := rapid.Bool().Draw(t, "acquired")
 		addrs := rapid.SliceOfN(rapid.Map(rapid.IntRange(1, 6), address), 0, 4).Draw(t, "addresses")
-		return Event{Acquired: acquired, Addresses: addrs, Commands: shell(fmt.Sprint(acquired))}
+		return Event{Kind: direction(acquired), Addresses: addrs, Commands: shell(fmt.Sprint(acquired))}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		events := rapid.SliceOfN(event, 1, 20).Draw(t, "events")
 		want, last := outcome(events), events[len(events)-1]
 		got := coalesce(events)
-		if len(got) > 2 || !maps.Equal(outcome(got), want) || got[len(got)-1].Acquired != last.Acquired {
+		if len(got) > 2 || !maps.Equal(outcome(got), want) || got[len(got)-1].Kind != last.Kind {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 		for _, e := range got {
-			if e.Commands[0][2] != fmt.Sprint(e.Acquired) {
+			if e.Commands[0][2] != fmt.Sprint(e.Kind == OnAcquire) {
 				t.Fatalf("%v has the other direction's commands", e)
 			}
 		}
@@ -193,7 +200,7 @@ func TestTheLargestGroupReachesItsHook(t *testing.T) {
 	for a := netip.MustParseAddr("2001:db8:aaaa:bbbb:cccc:dddd:eeee:1000"); len(addrs) < 4096; a = a.Next() {
 		addrs, want = append(addrs, a), append(want, a.String())
 	}
-	r.Enqueue(Event{Group: "pool", Acquired: true, Addresses: addrs, Commands: shell(`echo "$VIPD_ADDRESSES" >>out`)})
+	r.Enqueue(Event{Group: "pool", Kind: OnAcquire, Addresses: addrs, Commands: shell(`echo "$VIPD_ADDRESSES" >>out`)})
 	r.settle()
 	if got := words("out"); !slices.Equal(got, want) {
 		t.Fatalf("the hook saw %d addresses; failures: %v", len(got), r.Failures())
@@ -202,7 +209,7 @@ func TestTheLargestGroupReachesItsHook(t *testing.T) {
 
 func TestAFailureIsLoggedOnceAndClearedBySuccess(t *testing.T) {
 	r := start(t, timeLimit)
-	r.Enqueue(Event{Group: "web", Acquired: true, Commands: shell("seq 100000; exit 3", "echo ran >out")})
+	r.Enqueue(Event{Group: "web", Kind: OnAcquire, Commands: shell("seq 100000; exit 3", "echo ran >out")})
 	r.settle()
 	f := r.Failures()["web"]
 	if f.Hook != "on_acquire" || f.Command != "seq 100000; exit 3" || !strings.HasPrefix(f.Detail, "exit status 3: ") {
@@ -223,7 +230,7 @@ func TestAFailureIsLoggedOnceAndClearedBySuccess(t *testing.T) {
 
 func TestAHungHookTimesOut(t *testing.T) {
 	r := start(t, 100*time.Millisecond)
-	r.Enqueue(Event{Group: "web", Commands: shell("trap '' TERM; sleep 100")})
+	r.Enqueue(Event{Group: "web", Kind: OnRelease, Commands: shell("trap '' TERM; sleep 100")})
 	r.settle()
 	if f := r.Failures()["web"]; f.Hook != "on_release" || f.Detail != "timed out after 0.1s" {
 		t.Fatalf("failure: %v", f)

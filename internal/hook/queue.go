@@ -8,21 +8,44 @@ import (
 // maxQueued is how many of a group's events wait before they are coalesced.
 const maxQueued = 8
 
-// coalesce sums events up as at most two: each address appears once, in the
-// direction of its last event. The newest event's direction comes last, and
-// each direction has the commands and reason of its own newest event.
+// extend adds an event to those that wait, and keeps them few. Repeats in a row become
+// one. The newest on_standby keeps its place among the moves.
+func extend(queue []Event, e Event) []Event {
+	if last := len(queue) - 1; last >= 0 && e.Repeat && queue[last].Repeat {
+		return append(queue[:last], coalesce([]Event{queue[last], e})...)
+	}
+	if queue = append(queue, e); len(queue) <= maxQueued {
+		return queue
+	}
+	for i, standby := range slices.Backward(queue) {
+		if standby.Kind == OnStandby {
+			return slices.Concat(coalesce(queue[:i]), []Event{standby}, coalesce(queue[i+1:]))
+		}
+	}
+	return coalesce(queue)
+}
+
+// coalesce sums the moves among events up as at most two: each address appears once,
+// in the direction of its last event. The newest event's direction comes last, and
+// each direction has the commands, reason and hosts of its own newest event.
 func coalesce(events []Event) []Event {
-	newest := events[len(events)-1].Acquired
+	events = slices.DeleteFunc(slices.Clone(events), func(e Event) bool { return e.Kind == OnStandby })
+	if len(events) == 0 {
+		return nil
+	}
+	newest := events[len(events)-1].Kind
 	var last, other *Event
 	seen := map[netip.Addr]bool{}
 	for _, e := range slices.Backward(events) {
 		sum := &other
-		if e.Acquired == newest {
+		if e.Kind == newest {
 			sum = &last
 		}
 		if *sum == nil {
 			*sum = new(e)
 			(*sum).Addresses = nil
+		} else if (*sum).Repeat && !e.Repeat { // which must not hide the move before it
+			(*sum).Repeat, (*sum).Reason, (*sum).From = false, e.Reason, e.From
 		}
 		for _, addr := range e.Addresses {
 			if !seen[addr] {

@@ -50,6 +50,12 @@ func (j *Journal) Record(m election.Move) {
 		j.log.Warn("kept after a conflict", append(attrs, "rival", m.From)...)
 	case election.Observed:
 		j.log.Debug("moved", append(attrs, "from", orNobody(m.From), "to", m.To)...)
+	case election.Repeated:
+		j.log.Info("still holding", "group", m.Group, "addresses", prose.Addresses(m.Addrs), "cause", m.Cause)
+		return
+	case election.StoodBy:
+		j.log.Info("standing by", "group", m.Group, "cause", m.Cause)
+		return
 	}
 	// A handover from this host is kept once, when the successor is seen to have it.
 	handover := m.Kind == election.Released && m.To != "" && m.Cause != election.Conflict

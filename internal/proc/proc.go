@@ -9,18 +9,20 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/config"
 )
 
 // Command is a program to run, and how to treat what it starts.
 type Command struct {
 	Argv []string
-	Env  []string // NAME=VALUE, added to the daemon's environment
+	Env  []string    // NAME=VALUE, added to the daemon's environment
+	User config.User // looked up when the command runs
 
 	// Grace is the time between SIGTERM and SIGKILL. Zero kills at once.
 	Grace time.Duration
@@ -45,15 +47,11 @@ func (c Command) Run(ctx context.Context) error {
 	if err != nil {
 		return startError(c.Argv[0], err)
 	}
-	cmd := exec.Command(c.Argv[0], c.Argv[1:]...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), meantForDaemon), c.Env...)
-	cmd.Stdout, cmd.Stderr = w, w
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	err = cmd.Start()
+	cmd, err := c.start(ctx, w)
 	w.Close()
 	if err != nil {
 		r.Close()
-		return startError(c.Argv[0], err)
+		return err
 	}
 	out := collect(r)
 

@@ -44,6 +44,8 @@ type Hook struct {
 	Group     string       `json:"group"`
 	Addresses []netip.Addr `json:"addresses"`
 	Reason    string       `json:"reason"`
+	From      string       `json:"from,omitempty"`
+	To        string       `json:"to,omitempty"`
 }
 
 var knownKeys = []string{"format", "drained", "forced", "peers", "last", "pinned", "hooks"}

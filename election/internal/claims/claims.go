@@ -56,6 +56,9 @@ type Claims struct {
 	candidatesChangedAt timing.Instant
 	preemptAt           timing.Instant // after a planned move has failed
 
+	introduced   map[string]bool // see standby.go
+	restorations restorations
+
 	moves  []Move
 	counts Counts
 }
@@ -71,7 +74,7 @@ type group struct {
 
 // New starts with no claim.
 func New(parts Parts) *Claims {
-	return &Claims{Parts: parts, schedule: schedule{clock: parts.Clock}}
+	return &Claims{Parts: parts, schedule: schedule{clock: parts.Clock}, introduced: map[string]bool{}}
 }
 
 // Configured follows new settings in the catalog.
@@ -92,6 +95,7 @@ func (c *Claims) Configured() {
 		}
 		c.groups = append(c.groups, g)
 	}
+	c.forgetIntroductions()
 }
 
 // dropOrphans forgets the orphans that this host does not claim.

@@ -20,6 +20,8 @@ func (c *Claims) Decide() {
 	c.preempt(all)     // before handOver, which carries its moves out
 	c.handOver(all)
 	c.observe()
+	c.reportStandbys()
+	c.reportRestored()
 }
 
 // schedule says when the next decision is needed.

@@ -26,6 +26,7 @@ func (c *Claims) Added(addrs []netip.Addr) {
 		}
 		if s.claim.term.InKernel() {
 			restored = append(restored, s)
+			c.noteRestored(s)
 		} else {
 			s.claim.medium.Advertise(s.entry)
 		}

@@ -20,9 +20,13 @@ const (
 	Reasserted
 	// Observed is another host's acquisition.
 	Observed
+	// Repeated moves nothing. It asks a holder to do again what it did when it acquired.
+	Repeated
+	// StoodBy moves nothing. This host begins with no address of the group, which To holds.
+	StoodBy
 )
 
-// Move is a change of holder.
+// Move is a change of holder, or other news for a group's hooks.
 type Move struct {
 	Kind     MoveKind
 	Group    string
@@ -77,6 +81,10 @@ func (c *Claims) reasserted(cl *claim, rival string, began timing.Instant) Move 
 		Kind: Reasserted, Group: cl.group, From: rival, To: c.Peers.Self().Name(),
 		Cause: record.Conflict, Took: c.Clock.Since(began),
 	}
+}
+
+func (c *Claims) repeated(s *slot, why record.Cause) Move {
+	return Move{Kind: Repeated, Group: s.claim.group, To: c.Peers.Self().Name(), Cause: why}
 }
 
 // observe remembers each holder, and reports other hosts' acquisitions.

@@ -52,6 +52,7 @@ type claim struct {
 	pinned     bool           // see pin.go
 	advertised bool
 	reported   bool // its acquisition was reported, so its release will be
+	restored   bool // see restored.go
 	departure  departure
 	rival      rival
 }

@@ -114,3 +114,9 @@ const (
 	Adopted      Cause = "restart"
 	Vanished     Cause = "vanished"
 )
+
+// These causes move nothing. Only hooks and the log get them.
+const (
+	Standby  Cause = "standby"
+	Restored Cause = "restored"
+)

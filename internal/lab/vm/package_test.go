@@ -57,7 +57,7 @@ func testPackage(t *testing.T, f format) {
 		}
 		// After a failure, this leaves the next story a clean host.
 		sh(t, `systemctl stop vipd || true; dpkg --purge vipd; rpm -e vipd || true
-			systemctl stop haproxy; rm -rf /etc/vipd.* /run/hook-ran; nft flush ruleset; ipvsadm --clear`)
+			systemctl stop haproxy; rm -rf /etc/vipd.* /run/hook-ran /tmp/who /tmp/hung; nft flush ruleset; ipvsadm --clear`)
 	})
 	s := story{format: f, key: sh(t, `"$VIPD_BINARY" keygen`)}
 	s.peer = newPeerDaemon(t, s.key)
@@ -209,8 +209,17 @@ groups:
     if_all_fail: release
     checks:
       - {exec: killall -0 haproxy && killall -0 -u haproxy haproxy, timeout: 20s, interval: 20s, rise: 1}
+      - {exec: 'test "$(id -un)" = haproxy', user: haproxy, timeout: 20s, interval: 20s}
     on_acquire:
+      - runuser -u nobody -- id -un >/run/hook-users
+      - setpriv --reuid haproxy --regid haproxy --init-groups id -un >>/run/hook-users
       - systemctl reload haproxy && env >/run/hook-env && mv /run/hook-env /run/hook-ran
+  unprivileged:
+    addresses: [192.0.2.8]
+    user: nobody
+    checks:
+      - {exec: 'echo $$ >>/tmp/hung; exec sleep 600', timeout: 5s, interval: 1h, fall: 1}
+    on_acquire: (id -un; grep ^Cap /proc/self/status) >/tmp/who.new && mv /tmp/who.new /tmp/who
 `)
 	sh(t, "systemctl reload vipd")
 	waitFor(t, "the hook has run", func() bool { return exists("/run/hook-ran") })
@@ -221,6 +230,10 @@ groups:
 	if env := sh(t, "cat /run/hook-ran"); strings.Contains(env, "NOTIFY_SOCKET") || strings.Contains(env, "WATCHDOG") {
 		t.Errorf("the hook inherited systemd's settings:\n%s", env)
 	}
+	wantContains(t, sh(t, "cat /run/hook-users"), "nobody\nhaproxy")
+	waitFor(t, "the hook of another user has run", func() bool { return exists("/tmp/who") })
+	wantContains(t, sh(t, "cat /tmp/who"), "nobody", "CapPrm:\t0000000000000000", "CapAmb:\t0000000000000000")
+	waitFor(t, "the hung check of another user is ended", func() bool { return exists("/tmp/hung") && !exists("/proc/"+sh(t, "cat /tmp/hung")) })
 	sh(t, "rm /etc/vipd.d/proxy.yaml; systemctl reload vipd; systemctl stop haproxy")
 }
 

@@ -1,0 +1,69 @@
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"vipd/internal/config"
+)
+
+// start starts the command as its user. All that it prints goes to output.
+func (c Command) start(ctx context.Context, output *os.File) (*exec.Cmd, error) {
+	cmd := exec.Command(c.Argv[0], c.Argv[1:]...)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), meantForDaemon), c.Env...)
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	launch := cmd.Start
+	if c.User != (config.User{}) {
+		a, err := findAccount(ctx, c.User)
+		if err != nil {
+			return nil, err
+		}
+		cmd.Env = append(cmd.Env, "HOME="+a.home, "USER="+a.name, "LOGNAME="+a.name)
+		// Being who we are needs no capability.
+		if int(a.uid) != os.Geteuid() || int(a.gid) != os.Getegid() {
+			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: a.uid, Gid: a.gid, Groups: a.groups}
+		}
+		// A script that writes to /dev/stderr opens the pipe anew, with its own rights.
+		if err := output.Chmod(0o622); err != nil {
+			return nil, startError(c.Argv[0], err)
+		}
+		launch = func() error { return startWithoutCapabilities(cmd) }
+	}
+	switch err := launch(); {
+	case errors.Is(err, unix.EPERM) && cmd.SysProcAttr.Credential != nil:
+		return nil, fmt.Errorf("cannot run as %s: %w; vipd needs CAP_SETUID and CAP_SETGID", c.User, unix.EPERM)
+	case err != nil:
+		return nil, startError(c.Argv[0], err)
+	}
+	return cmd, nil
+}
+
+// startWithoutCapabilities passes on no inheritable or ambient capability, which a change
+// of user alone may keep. Those belong to a thread, so it uses one that then ends.
+func startWithoutCapabilities(cmd *exec.Cmd) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+		var sets [2]unix.CapUserData
+		err := unix.Capget(&header, &sets[0])
+		if err == nil {
+			sets[0].Inheritable, sets[1].Inheritable = 0, 0
+			err = unix.Capset(&header, &sets[0])
+		}
+		if err == nil {
+			err = cmd.Start()
+		}
+		done <- err
+	}()
+	return <-done
+}
