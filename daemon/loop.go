@@ -103,7 +103,11 @@ func (s *session) readInputs(batch []election.Event) []election.Event {
 	}
 	s.applied, s.told = cfg, told
 	for group, state := range s.inputs.verdicts.All() {
-		batch = append(batch, election.Checked{Group: group, Verdict: verdicts[state.Verdict], Detail: state.Detail})
+		service := election.Service{Trial: state.Service.Trial, Verdict: verdicts[state.Service.Verdict], Detail: state.Service.Detail}
+		batch = append(batch,
+			election.Checked{Group: group, Verdict: verdicts[state.Verdict], Detail: state.Detail},
+			election.Weighed{Group: group, Penalty: election.Penalty(state.Penalty)},
+			election.Tried{Group: group, Service: service})
 	}
 	switch wanted := s.inputs.wanted(); {
 	case wanted == stopping:
@@ -131,6 +135,9 @@ func (s *session) carryOut(plan *election.Plan) {
 	for _, m := range plan.Moves {
 		s.journal.Record(m)
 		s.hooks.Moved(m)
+	}
+	if plan.Trials != nil {
+		s.setTrials(plan.Trials, nil)
 	}
 	if plan.Changed {
 		s.feed.Changed()

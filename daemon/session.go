@@ -42,6 +42,7 @@ type session struct {
 	ports    *ports
 	journal  *journal.Journal
 	runner   *hook.Runner
+	checks   *health.Groups
 	unjudged *health.Unjudged
 
 	gossip *gossip.Node
@@ -63,6 +64,7 @@ type session struct {
 	told    *kube.Facts
 	began   time.Time
 	hooks   *hook.Groups
+	trials  map[string]health.Trial
 	stuck   bool // the keeper, as last reported
 }
 
@@ -179,7 +181,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 	s := &session{
 		release: d.opts.Release, log: d.log, notifier: d.notifier, inputs: d.inputs,
 		problems: d.problems, store: d.store, ports: d.ports, journal: d.journal, runner: d.hooks, unjudged: d.unjudged,
-		gossip: node, wire: wire,
+		checks: d.checks, gossip: node, wire: wire,
 		events: make(chan election.Event, 256), calls: make(chan func()), done: make(chan struct{}),
 		neighbours: make(chan int, 16), hostChanged: make(chan struct{}, 1),
 		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),
@@ -191,7 +193,8 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 
 // begin makes the election, takes its first step, and starts the tasks around it.
 func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin) {
-	s.hooks.Resume(takeHooks(s.store), from.Leases)
+	owed := takeHooks(s.store)
+	s.hooks.Resume(owed, from.Leases)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
 	addresses := s.newKeeper(from)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
@@ -199,6 +202,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	// The first step finds the links, which the wire needs before its frames.
 	plan := s.machine.Step(0, election.ChecksBegun{UnjudgedRuns: s.unjudged.Runs()}, from.told.Endpoints(), election.Discovering{On: from.cfg.Cluster.Discover})
 	s.tuneWire(s.feed.Take())
+	s.resumeTrials(plan.Trials, owed)
 	s.carryOut(&plan)
 	s.gossip.SetPeers(from.Peers.Peers, s.store.Peers())
 

@@ -41,6 +41,16 @@ type (
 		Verdict Verdict
 		Detail  string
 	}
+	// Weighed gives the state of a group's checks with a weight. It comes in one step with Checked.
+	Weighed struct {
+		Group   string
+		Penalty Penalty
+	}
+	// Tried is a verdict on a group's checks with when: holding, in one of Plan.Trials.
+	Tried struct {
+		Group   string
+		Service Service
+	}
 	// EndpointsListed gives the addresses of pools that work only on a host with an endpoint:
 	// those for which this host has one, and those for which it has none.
 	EndpointsListed struct{ Ready, Lacking Set }
@@ -111,6 +121,9 @@ func (e Checked) apply(m *Machine) {
 		m.leases.RenewNow() // adopted addresses have been waiting for this
 	}
 }
+
+func (e Weighed) apply(m *Machine) { m.standing.Weighed(e.Group, e.Penalty) }
+func (e Tried) apply(m *Machine)   { m.standing.Tried(e.Group, e.Service) }
 
 func (e EndpointsListed) apply(m *Machine) { m.standing.Endpoints(e.Ready, e.Lacking) }
 

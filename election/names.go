@@ -54,6 +54,8 @@ type (
 // This host's health, and what it stores.
 type (
 	Verdict = standing.Verdict
+	Penalty = standing.Penalty
+	Service = standing.Service
 	Memory  = standing.Memory
 )
 
@@ -132,6 +134,7 @@ const (
 	HeldBack       = record.HeldBack
 	CannotAdd      = record.CannotAdd
 	NoEndpoint     = record.NoEndpoint
+	BackingOff     = record.BackingOff
 	OwnAddress     = record.OwnAddress
 	OtherProgram   = record.OtherProgram
 	Reserved       = record.Reserved
@@ -152,6 +155,8 @@ const (
 	Vanished     = record.Vanished
 	Standby      = record.Standby
 	Restored     = record.Restored
+	Retried      = record.Retried
+	Outranked    = record.Outranked
 )
 
 // The values of MemberState.

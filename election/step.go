@@ -18,6 +18,9 @@ type Plan struct {
 
 	ListNeighbours []int // links
 	Moves          []Move
+	// Trials names the groups whose checks with when: holding are to run. Under a new
+	// number they begin again, with their grace. It is nil if nothing has changed.
+	Trials map[string]uint64
 
 	// Changed says that View or Memory may differ from before.
 	Changed bool
@@ -78,7 +81,8 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	return Plan{
 		Send: send, Frames: wire.Frames, ListNeighbours: wire.ListNeighbours,
 		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
-		Moves: m.claims.Flush(), Changed: changed || wire.Changed, Done: done, Sleep: m.clock.Sleep(),
+		Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
+		Changed: changed || wire.Changed, Done: done, Sleep: m.clock.Sleep(),
 	}
 }
 

@@ -79,6 +79,7 @@ func (w *world) applyFaults() {
 	for _, h := range w.hostNodes() {
 		w.applyHostFaults(h)
 		w.applyKernelFaults(h)
+		w.applyCheckFaults(h)
 	}
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,7 +21,8 @@ const (
 )
 
 // judge watches the kernels and the clients. It takes a daemon's word only for
-// when that daemon offered a handover, for the failover time in effect, and for whether it is waiting to pre-empt.
+// when that daemon offered a handover, for the failover time in effect, and for whether it is waiting to pre-empt
+// or to be a candidate again.
 type judge struct {
 	violation    string
 	done         bool
@@ -32,7 +34,7 @@ type judge struct {
 	calmAt   time.Duration // when the last fault ends
 	changed  time.Duration // when a kernel last gained or lost an address
 	wrongAt  time.Duration
-	waitedAt time.Duration // when a host was last waiting to pre-empt
+	waitedAt time.Duration // when a host was last waiting to pre-empt, or after its failures
 
 	offered  map[netip.Addr]time.Duration
 	overlaps map[[2]int]time.Duration
@@ -231,7 +233,7 @@ func (w *world) judgeTick() {
 	if wrong != "" {
 		w.wrongAt = w.now
 	}
-	if w.preempt && w.waitingToPreempt() {
+	if w.preempt && w.waitingToPreempt() || w.checks && w.waitingAfterFailures() {
 		w.waitedAt = w.now
 	}
 	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.inEffect() + w.paced()
@@ -328,7 +330,7 @@ func (w *world) wrong() string {
 	case w.mode == election.PerNode && (total != len(count) || total != min(candidates, w.addresses)):
 		return fmt.Sprintf("%d of %d hosts have %d per-node addresses", len(count), candidates, total)
 	}
-	return w.offItsPods()
+	return cmp.Or(w.offItsPods(), w.outranked())
 }
 
 // gossips reports whether no fault of h's own keeps messages from it.

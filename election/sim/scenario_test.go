@@ -30,6 +30,7 @@ type scenario struct {
 	wiring  wiring
 	talks   bool // a client uses the addresses, so their holders know it
 	pool    bool // the main group follows its endpoints
+	checks  bool // the main group has a weighted check, and one for its holder
 }
 
 // layout says which addresses are on a second link. With none, there is no such link.
@@ -174,6 +175,9 @@ func (s scenario) file(h, variant int) election.Settings {
 		if main.Mode = election.Spread; s.mode == election.Spread {
 			main.Mode = election.Together
 		}
+	}
+	if s.checks && main.Checked {
+		main.WeighEvery, main.OnTrial, main.Grace = checkInterval, true, serviceGrace
 	}
 	main.Pool = s.pool && main.Mode == election.Spread
 	return election.Settings{

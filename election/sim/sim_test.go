@@ -26,7 +26,9 @@ func TestMain(m *testing.M) {
 }
 
 // draw is the scenario of a seed.
-func draw(seed uint64) scenario { return withinLimits(withPools(withOrdinaryNetworks(generate(seed)))) }
+func draw(seed uint64) scenario {
+	return withinLimits(withChecks(withPools(withOrdinaryNetworks(generate(seed)))))
+}
 
 // shrink drops every fault that the violation does not need.
 func shrink(s scenario) scenario {

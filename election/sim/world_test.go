@@ -74,6 +74,7 @@ type node struct {
 	introduced   []string        // for its next daemon, as after a change of gossip address
 	moves        []election.Move // all that its hooks were told
 	seen         []time.Duration // when memberlist last heard each host; 0 once given up
+	furtherChecks
 }
 
 func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
@@ -177,7 +178,7 @@ func (w *world) start(h *node) {
 	}
 	w.logf("h%d starts", h.index)
 	h.daemon, h.born, h.inbox, h.seen = election.New(0, s), w.now, nil, make([]time.Duration, w.hosts)
-	h.keeper, h.transport = keeper{}, transport{}
+	h.keeper, h.transport, h.trial = keeper{}, transport{}, 0
 	w.started(h)
 	w.deliver(h, election.ChecksBegun{UnjudgedRuns: h.unjudgedRuns}, election.Drain{On: w.suffers(h, "drain")}, w.endpoints(h))
 	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
@@ -206,7 +207,7 @@ func (w *world) check(h *node) {
 	if h.unhealthy {
 		e.Verdict = election.Failing
 	}
-	w.deliver(h, e)
+	w.deliver(h, e, w.weighed(h))
 }
 
 // later gives h's daemon an event, or runs do, unless that daemon has ended by then.
@@ -241,6 +242,7 @@ func (w *world) deliver(h *node, events ...election.Event) {
 		w.transmit(h, f)
 	}
 	w.order(h, plan)
+	w.followTrials(h, plan.Trials)
 	w.listNeighbours(h, plan.ListNeighbours)
 	if plan.Changed {
 		h.memory = h.daemon.Memory()

@@ -120,7 +120,8 @@ type Standing struct {
 	Name     string        `json:"name"`
 	Holds    int           `json:"holds"`
 	Eligible bool          `json:"eligible"`
-	Priority int           `json:"priority"`
+	Priority int           `json:"priority"` // in effect
+	Lowered  int           `json:"priority_lowered_by,omitempty"`
 	Reason   election.Code `json:"reason,omitempty"`
 	Text     string        `json:"text"`
 }

@@ -21,6 +21,7 @@ var faultKinds = map[election.Code]problem.Kind{
 	election.Unhealthy:      problem.Unhealthy,
 	election.HeldBack:       problem.HeldBack,
 	election.CannotAdd:      problem.CannotAdd,
+	election.BackingOff:     problem.BackingOff,
 }
 
 // groupFault is the first problem that keeps a selected host from serving a group.
@@ -34,6 +35,11 @@ func groupFault(r *election.GroupRecord) election.Reason {
 		}
 	}
 	return election.Reason{}
+}
+
+// describeLowering is a phrase about a host whose weighted checks fail.
+func describeLowering(r *election.GroupRecord) string {
+	return fmt.Sprintf("priority lowered from %d to %d: %s", r.Priority+r.Lowered, r.Priority, r.LoweredFor)
 }
 
 // groupProblems are about the hosts of one group. g is its status.
@@ -53,10 +59,15 @@ func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []proble
 			continue
 		}
 		anyHealthy = anyHealthy || r.Tier < election.Unfit
-		anyUnhealthyCandidate = anyUnhealthyCandidate || r.Tier < election.Barred && r.Reason.Code == election.Unhealthy
+		failsChecks := r.Reason.Code == election.Unhealthy || r.Reason.Code == election.BackingOff
+		anyUnhealthyCandidate = anyUnhealthyCandidate || r.Tier < election.Barred && failsChecks
 		if why := groupFault(r); !why.IsZero() {
 			out = append(out, problem.Problem{Kind: faultKinds[why.Code], Subject: problem.OfGroupOn(g.Name, snap.Name(i)),
 				Text: prose.Sentence(fmt.Sprintf("Group %s on %s: %v", g.Name, snap.Name(i), why))})
+		}
+		if r.Lowered > 0 {
+			out = append(out, problem.Problem{Kind: problem.PriorityLowered, Subject: problem.OfGroupOn(g.Name, snap.Name(i)),
+				Text: prose.Sentence(fmt.Sprintf("Group %s on %s: %s", g.Name, snap.Name(i), describeLowering(r)))})
 		}
 	}
 	isFree := func(a election.AddressView) bool {

@@ -40,7 +40,7 @@ func Measure(f Facts, r Readings) metrics.State {
 		}
 	}
 	for i, g := range st.Groups {
-		state.Groups = append(state.Groups, measureGroup(snap, i, g, r.Verdicts[g.Name].Verdict))
+		state.Groups = append(state.Groups, measureGroup(snap, i, g, r.Verdicts[g.Name]))
 	}
 	for reason, n := range r.GossipDropped {
 		state.GossipDropped[string(reason)] = n
@@ -48,11 +48,17 @@ func Measure(f Facts, r Readings) metrics.State {
 	return state
 }
 
-func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, verdict health.Verdict) metrics.Group {
+func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, checks health.State) metrics.Group {
 	out := metrics.Group{
 		Name: g.Name, Pool: snap.Config.Groups[index].Kubernetes, Addresses: len(g.Addresses),
 		Candidates: len(g.Candidates), Candidate: slices.Contains(g.Candidates, snap.Self().Name),
-		Checked: verdict != health.Pending, Passing: verdict == health.Passing,
+		Checked: checks.Verdict != health.Pending, Passing: checks.Verdict == health.Passing && checks.Service.Verdict != health.Failing,
+	}
+	for _, c := range snap.Config.Groups[index].Checks {
+		out.Weighted, out.OnTrial = out.Weighted || c.Weight > 0, out.OnTrial || c.Holding
+	}
+	if r := snap.Self().Group(g.Name); r != nil {
+		out.Priority, out.BackingOff = r.Priority, r.Reason.Code == election.BackingOff
 	}
 	for _, a := range snap.Addresses(index) {
 		if a.Holder < 0 {

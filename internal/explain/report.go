@@ -27,6 +27,7 @@ type Reporter struct {
 	log     *slog.Logger
 	states  map[election.HostID]election.MemberState
 	reasons map[string]election.Code
+	lowered map[string]int
 	slower  time.Duration   // the failover time in effect, if it is not the file's
 	logged  map[string]bool // the texts of the problems that the log has had
 	spent   time.Time       // up to when the allowance for warnings is used
@@ -39,6 +40,7 @@ func NewReporter(log *slog.Logger) *Reporter { return &Reporter{log: log} }
 func (r *Reporter) Report(snap *snapshot.Snapshot, host []problem.Problem) {
 	r.reportMembers(snap)
 	r.reportStandings(snap)
+	r.reportPriorities(snap)
 	r.reportFailover(snap)
 	r.reportProblems(snap, host)
 }
@@ -68,6 +70,20 @@ func (r *Reporter) reportStandings(snap *snapshot.Snapshot) {
 		}
 	}
 	r.reasons = reasons
+}
+
+func (r *Reporter) reportPriorities(snap *snapshot.Snapshot) {
+	lowered := map[string]int{}
+	for _, g := range snap.Self().Groups {
+		switch lowered[g.Name] = g.Lowered; g.Lowered {
+		case r.lowered[g.Name]:
+		case 0:
+			r.log.Info("priority restored", "group", g.Name, "now", g.Priority)
+		default:
+			r.log.Warn("priority lowered", "group", g.Name, "now", g.Priority, "by", g.Lowered, "cause", g.LoweredFor)
+		}
+	}
+	r.lowered = lowered
 }
 
 func (r *Reporter) reportFailover(snap *snapshot.Snapshot) {

@@ -56,6 +56,9 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 		case st.Reason == election.NoEndpoint, st.Eligible && isDeadLink(st.Reason) && g.Mode == election.Together:
 			st.Text += ", so it is a last resort"
 		}
+		if r := snap.Standing(i, g.Name); r != nil && r.Lowered > 0 {
+			st.Lowered, st.Text = r.Lowered, st.Text+"; "+describeLowering(r)
+		}
 		why.Hosts = append(why.Hosts, st)
 	}
 	slices.SortStableFunc(why.Hosts, func(a, b control.Standing) int { return cmp.Compare(a.Name, b.Name) })
@@ -151,6 +154,10 @@ func describeArrival(a election.AddressView) string {
 		text = fmt.Sprintf("vipd %s took it from %s", a.Cause, from)
 	case election.Preempted:
 		text = "pre-empted from " + from
+	case election.Outranked:
+		text = fmt.Sprintf("%s gave way, as a weighted check had lowered its priority", from)
+	case election.Cause(election.BackingOff):
+		text = fmt.Sprintf("%s handed it over, as its service had failed", from)
 	case election.Regrouped:
 		text = fmt.Sprintf("%s handed it over, as the group's mode requires", from)
 	default:

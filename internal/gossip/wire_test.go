@@ -32,7 +32,7 @@ func set(addrs ...string) election.Set {
 
 // samples are what testdata/message-N.hex hold. Once released, neither changes. A
 // release that adds a field appends a sample.
-var samples = []func() election.Message{firstSample, secondSample, thirdSample}
+var samples = []func() election.Message{firstSample, secondSample, thirdSample, fourthSample}
 
 func sample() election.Message { return samples[len(samples)-1]() }
 
@@ -80,6 +80,12 @@ func secondSample() election.Message {
 func thirdSample() election.Message {
 	msg := secondSample()
 	msg.Record.Groups[0].Pool, msg.Record.Groups[0].Endpoints = true, set("192.0.2.100", "2001:db8::10")
+	return msg
+}
+
+func fourthSample() election.Message {
+	msg := thirdSample()
+	msg.Record.Groups[0].Lowered, msg.Record.Groups[0].LoweredFor = 20, "link eth1: no carrier"
 	return msg
 }
 

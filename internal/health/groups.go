@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 
 	"vipd/internal/config"
 )
@@ -28,6 +29,30 @@ func (v Verdict) String() string {
 type State struct {
 	Verdict Verdict
 	Detail  string // for Failing: the first failed check, and its cause
+
+	// The checks with a weight, and those with when: holding, never make Verdict Failing.
+	Penalty Penalty
+	Service Service
+}
+
+// Penalty sums up the failing checks that have a weight.
+type Penalty struct {
+	Weight int
+	Detail string // the first of them, and its cause
+}
+
+// Service is the joint verdict of the checks with when: holding, in one trial.
+type Service struct {
+	Trial   uint64
+	Verdict Verdict
+	Detail  string
+}
+
+// Trial is a time for which this host holds a group, so that its checks with when: holding
+// run. Their grace counts from Began. The zero value is none.
+type Trial struct {
+	Number uint64
+	Began  time.Time
 }
 
 // Groups watches the checks of every group.
@@ -36,8 +61,9 @@ type Groups struct {
 	watch  func(context.Context, config.Check, func(Result))
 	wake   chan struct{}
 
-	mu   sync.Mutex
-	want map[string][]config.Check
+	mu     sync.Mutex
+	want   map[string][]config.Check
+	trials map[string]Trial // nil until it is known what this host holds
 
 	// Run alone uses these.
 	groups  map[string]*group
@@ -49,6 +75,9 @@ type group struct {
 	name   string
 	checks []*watched
 	state  State
+	trial  Trial
+	// unsure says that it has checks for a holder, and that this host may be one.
+	unsure bool
 }
 
 type watched struct {
@@ -56,7 +85,8 @@ type watched struct {
 	stop  context.CancelFunc
 	state State
 	// excused marks a check that was added to a passing group. While it is
-	// pending the group goes on passing, so that a reload moves no address.
+	// pending the group goes on passing, so that a reload moves no address. So it
+	// does during a check's grace.
 	excused bool
 }
 
@@ -84,6 +114,19 @@ func (g *Groups) Configure(checks map[string][]config.Check) {
 	g.mu.Lock()
 	g.want = maps.Clone(checks)
 	g.mu.Unlock()
+	g.signal()
+}
+
+// SetTrials says which groups this host holds. Until the first call, a group that has checks
+// with when: holding is pending. It never blocks. trials must not be nil, or change later.
+func (g *Groups) SetTrials(trials map[string]Trial) {
+	g.mu.Lock()
+	g.trials = trials
+	g.mu.Unlock()
+	g.signal()
+}
+
+func (g *Groups) signal() {
 	select {
 	case g.wake <- struct{}{}:
 	default:
@@ -105,7 +148,7 @@ func (g *Groups) Run(ctx context.Context) error {
 			}
 			o.check.state = State{Verdict: Passing}
 			if !o.result.Healthy {
-				o.check.state = State{Failing, Describe(o.check.check) + ": " + o.result.Detail}
+				o.check.state = State{Verdict: Failing, Detail: Describe(o.check.check) + ": " + o.result.Detail}
 			}
 			g.publish(o.group, false)
 		}
@@ -114,7 +157,7 @@ func (g *Groups) Run(ctx context.Context) error {
 
 func (g *Groups) reconcile(ctx context.Context) {
 	g.mu.Lock()
-	want := g.want
+	want, trials := g.want, g.trials
 	g.mu.Unlock()
 	for name, gr := range g.groups {
 		if _, ok := want[name]; !ok {
@@ -128,7 +171,15 @@ func (g *Groups) reconcile(ctx context.Context) {
 			gr = &group{name: name}
 			g.groups[name] = gr
 		}
-		g.setChecks(ctx, gr, want[name])
+		always := slices.DeleteFunc(slices.Clone(want[name]), func(c config.Check) bool { return c.Holding })
+		gr.unsure = trials == nil && len(always) < len(want[name])
+		if trial := trials[name]; trial != gr.trial || trial.Number == 0 {
+			gr.trial = trial
+			g.setChecks(ctx, gr, always)
+		}
+		if gr.trial.Number != 0 {
+			g.setChecks(ctx, gr, want[name])
+		}
 		g.publish(gr, !known)
 	}
 }
@@ -152,8 +203,17 @@ func (g *Groups) setChecks(ctx context.Context, gr *group, checks []config.Check
 
 func (g *Groups) start(ctx context.Context, gr *group, check config.Check) *watched {
 	ctx, stop := context.WithCancel(ctx)
-	w := &watched{check: check, stop: stop, excused: gr.state.Verdict == Passing}
+	var grace time.Duration // what is left of it
+	if check.Holding {
+		grace = check.Grace - time.Since(gr.trial.Began)
+	}
+	w := &watched{check: check, stop: stop, excused: gr.state.Verdict == Passing || grace > 0}
 	g.watches.Go(func() {
+		select {
+		case <-time.After(grace):
+		case <-ctx.Done():
+			return
+		}
 		g.watch(ctx, check, func(r Result) {
 			select {
 			case g.results <- outcome{gr, w, r}:
@@ -172,14 +232,31 @@ func (g *Groups) publish(gr *group, isNew bool) {
 }
 
 func (gr *group) combine() State {
-	state := State{Verdict: Passing}
-	for _, w := range gr.checks {
+	all := State{Verdict: Passing}
+	if gr.unsure {
+		all.Verdict = Pending
+	}
+	if gr.trial.Number != 0 {
+		all.Service = Service{Trial: gr.trial.Number, Verdict: Passing}
+	}
+	// Backwards, so that the first failed check gives the detail.
+	for _, w := range slices.Backward(gr.checks) {
+		pending, detail := w.state.Verdict == Pending, w.state.Detail
+		if pending && !w.excused && all.Verdict == Passing {
+			all.Verdict = Pending
+		}
+		if pending && w.check.Holding && all.Service.Verdict == Passing {
+			all.Service.Verdict = Pending
+		}
 		switch {
-		case w.state.Verdict == Failing:
-			return w.state
-		case w.state.Verdict == Pending && !w.excused:
-			state = w.state
+		case w.state.Verdict != Failing:
+		case w.check.Weight > 0:
+			all.Penalty = Penalty{all.Penalty.Weight + w.check.Weight, detail}
+		case w.check.Holding:
+			all.Service.Verdict, all.Service.Detail = Failing, detail
+		default:
+			all.Verdict, all.Detail = Failing, detail
 		}
 	}
-	return state
+	return all
 }

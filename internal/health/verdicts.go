@@ -44,8 +44,14 @@ func (v *Verdicts) Set(group string, state State) {
 	switch {
 	case state.Verdict == Failing && before.Verdict != Failing:
 		v.log.Warn("checks fail", "group", group, "cause", state.Detail)
-	case state.Verdict == Passing:
+	case state.Verdict == Passing && before.Verdict != Passing:
 		v.log.Info("checks pass", "group", group)
+	}
+	switch now := state.Service; {
+	case now.Verdict == Failing && before.Service.Verdict != Failing:
+		v.log.Warn("the holder's checks fail", "group", group, "cause", now.Detail)
+	case now.Verdict == Passing && now != before.Service:
+		v.log.Info("the holder's checks pass", "group", group)
 	}
 }
 

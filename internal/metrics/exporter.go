@@ -3,7 +3,6 @@ package metrics
 import (
 	"bytes"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -108,8 +107,8 @@ func (e *exporter) render(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(state.Groups, func(g Group) bool { return g.Pool }) {
-		e.moves.WithLabelValues(string(election.NoEndpoint)) // starts at 0, as the other causes do
+	for _, g := range state.Groups {
+		e.startCauses(g)
 	}
 	e.series = series{state, e.movesOf(state.Groups)}
 	families, err := e.registry.Gather()
@@ -125,6 +124,19 @@ func (e *exporter) render(ctx context.Context) ([]byte, error) {
 		}
 	}
 	return page.Bytes(), nil
+}
+
+// startCauses starts at 0 the causes that only some groups have.
+func (e *exporter) startCauses(g Group) {
+	if g.Pool {
+		e.moves.WithLabelValues(string(election.NoEndpoint))
+	}
+	if g.Weighted {
+		e.moves.WithLabelValues(string(election.Outranked))
+	}
+	if g.OnTrial {
+		e.moves.WithLabelValues(string(election.BackingOff))
+	}
 }
 
 // movesOf returns the groups' counts, and forgets those of groups that are gone.

@@ -86,6 +86,8 @@ func (s *series) groups(out output) {
 		candidates = out.gauge("vipd_group_candidates", "Hosts that could hold the group's addresses or, in mode host, that serve it.", "group")
 		eligible   = out.gauge("vipd_group_eligible", "Whether this host is one of the group's candidates.", "group")
 		passing    = out.gauge("vipd_group_checks_passing", "Whether this host passes the group's checks. Absent with no checks or no verdict.", "group")
+		priority   = out.gauge("vipd_group_priority", "This host's priority in effect. Only in a group with weighted checks.", "group")
+		backingOff = out.gauge("vipd_group_backing_off", "Whether this host waits after its service has failed. Only in a group with checks for the holder.", "group")
 		moves      = out.counter("vipd_group_moves_total", "Times that addresses of the group moved to this host.", "group")
 	)
 	for _, g := range s.Groups {
@@ -100,6 +102,12 @@ func (s *series) groups(out output) {
 		moves(float64(s.groupMoves[g.Name]), g.Name)
 		if g.Checked {
 			passing(flag(g.Passing), g.Name)
+		}
+		if g.Weighted {
+			priority(float64(g.Priority), g.Name)
+		}
+		if g.OnTrial {
+			backingOff(flag(g.BackingOff), g.Name)
 		}
 	}
 }

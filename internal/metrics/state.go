@@ -39,6 +39,11 @@ type Group struct {
 	Candidate  bool // this host is one
 	// Checked says that this host's checks have a verdict, which is Passing.
 	Checked, Passing bool
+	// Weighted says that some check has a weight, so that the Priority in effect can change.
+	Weighted bool
+	Priority int
+	// OnTrial says that some check has when: holding, so that this host can be BackingOff.
+	OnTrial, BackingOff bool
 }
 
 // Port is a balanced port of a group that this host is in.

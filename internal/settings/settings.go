@@ -45,6 +45,12 @@ func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 	out.Checked = out.Excluded == "" && len(g.Checks) > 0
 	if out.Checked {
 		out.Terms[checksTerm] = checkKinds(g.Checks)
+		for _, c := range g.Checks {
+			if c.Weight > 0 {
+				out.WeighEvery = max(out.WeighEvery, c.Interval)
+			}
+			out.OnTrial, out.Grace = out.OnTrial || c.Holding, max(out.Grace, c.Grace)
+		}
 	}
 	for _, a := range g.Addresses {
 		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface, MAC: election.MAC(a.MAC)})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"vipd/internal/config"
 	"vipd/internal/kube"
@@ -46,6 +47,16 @@ groups:
 	}
 	if got := Addresses(cfg).String(); got != "192.0.2.10-192.0.2.11,192.0.2.20" {
 		t.Errorf("got the addresses %s", got)
+	}
+}
+
+func TestWeightsAndWhenAreComparedButTimingsAreNot(t *testing.T) {
+	g := Group(config.Group{Checks: []config.Check{
+		{Kind: config.CheckTCP, Holding: true, Grace: time.Minute, Interval: time.Hour},
+		{Kind: config.CheckLink, Weight: 20, Interval: time.Second},
+	}}, &config.Config{}, kube.Node{})
+	if g.Terms[checksTerm] != "link (weight 20)+tcp (holding)" || g.WeighEvery != time.Second || !g.OnTrial || g.Grace != time.Minute {
+		t.Errorf("got %+v", g)
 	}
 }
 

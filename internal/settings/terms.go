@@ -2,6 +2,7 @@ package settings
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -25,7 +26,13 @@ const (
 func checkKinds(checks []config.Check) string {
 	var kinds []string
 	for _, c := range checks {
-		kinds = append(kinds, string(c.Kind))
+		kind := string(c.Kind)
+		if c.Weight > 0 {
+			kind += fmt.Sprintf(" (weight %d)", c.Weight)
+		} else if c.Holding {
+			kind += " (holding)"
+		}
+		kinds = append(kinds, kind)
 	}
 	slices.Sort(kinds)
 	return shorten(strings.Join(kinds, "+"))

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // format is the version of the file. Later releases add fields without changing
@@ -37,6 +38,9 @@ type State struct {
 	Pinned []netip.Addr `json:"pinned,omitempty"`
 	// Hooks are those that a restart cut short, for the next process to run.
 	Hooks []Hook `json:"hooks"`
+	// Trials say when this host last started the service of each group that it holds, if
+	// the group has a check with when: holding.
+	Trials map[string]time.Time `json:"trials,omitempty"`
 }
 
 // Hook is a change that a group's hooks have yet to hear of.
@@ -48,7 +52,7 @@ type Hook struct {
 	To        string       `json:"to,omitempty"`
 }
 
-var knownKeys = []string{"format", "drained", "forced", "peers", "last", "pinned", "hooks"}
+var knownKeys = []string{"format", "drained", "forced", "peers", "last", "pinned", "hooks", "trials"}
 
 // File is the state file in one folder. It is for one goroutine at a time.
 type File struct {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // sample is what testdata/state-1.json holds. Every later release must read that file.
@@ -24,6 +25,14 @@ var sample = State{
 func pinnedSample() State {
 	s := sample
 	s.Pinned = []netip.Addr{netip.MustParseAddr("192.0.2.10"), netip.MustParseAddr("2001:db8::10")}
+	return s
+}
+
+// trialSample is what testdata/state-1-trials.json holds.
+func trialSample() State {
+	s := pinnedSample()
+	s.Hooks = []Hook{{Group: "web", Addresses: sample.Hooks[0].Addresses, Reason: "holder-lost", From: "a", To: "b"}}
+	s.Trials = map[string]time.Time{"web": time.Date(2026, 3, 2, 9, 14, 7, 0, time.UTC)}
 	return s
 }
 
@@ -76,8 +85,14 @@ func TestPinsAreReadWrittenAndCleared(t *testing.T) {
 	open(t, dir, sample)
 }
 
+func TestTrialsAndTheHostsOfHooksAreReadAndCleared(t *testing.T) {
+	dir := folderWith(t, content(t, "testdata/state-1-trials.json"))
+	save(t, open(t, dir, trialSample()), sample)
+	open(t, dir, sample)
+}
+
 func TestSampleSetsEveryField(t *testing.T) {
-	for field, v := range reflect.ValueOf(pinnedSample()).Fields() {
+	for field, v := range reflect.ValueOf(trialSample()).Fields() {
 		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); v.IsZero() || !slices.Contains(knownKeys, key) {
 			t.Errorf("%s is missing from the sample or from knownKeys", field.Name)
 		}

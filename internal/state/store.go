@@ -2,10 +2,12 @@ package state
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"vipd/election"
@@ -15,9 +17,11 @@ import (
 
 const maxRemembered = 256
 
-// Store keeps the state file in step with the election. Its methods wait for the disk.
+// Store keeps the state file in step with the election. Its methods wait for the
+// disk, except for those about trials.
 type Store struct {
 	problems *problem.Board
+	trials   atomic.Pointer[map[string]time.Time]
 
 	mu      sync.Mutex
 	file    *File
@@ -37,8 +41,16 @@ func OpenStore(dir string, problems *problem.Board) *Store {
 	default: // it has been set aside, and a new one can be written
 		problems.Set(problem.StateWasCorrupt, err)
 	}
-	return &Store{problems: problems, file: file, now: s}
+	store := &Store{problems: problems, file: file, now: s}
+	store.NoteTrials(s.Trials)
+	return store
 }
+
+// NoteTrials keeps the times for the next Remember.
+func (s *Store) NoteTrials(began map[string]time.Time) { s.trials.Store(&began) }
+
+// Trials returns a copy of the times that were noted last, in this process or the one before.
+func (s *Store) Trials() map[string]time.Time { return maps.Clone(*s.trials.Load()) }
 
 // Memory is what the election is to start with.
 func (s *Store) Memory() election.Memory {
@@ -71,7 +83,7 @@ func (s *Store) Remember(snap *snapshot.Snapshot) error {
 func (s *Store) after(snap *snapshot.Snapshot) State {
 	next := State{
 		Drained: snap.Memory.Drained, Forced: snap.Memory.Forced, Last: snap.Memory.Last, Pinned: snap.Memory.Pinned,
-		Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks,
+		Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks, Trials: s.Trials(),
 	}
 	for _, m := range snap.Members[1:] {
 		switch i := slices.Index(next.Peers, m.ID); {

@@ -66,8 +66,9 @@ type Claims struct {
 // group is a group of the file, and its slots.
 type group struct {
 	*catalog.Group
-	slots []*slot
-	own   *record.GroupRecord // this host's standing, as of the last decision
+	slots          []*slot
+	own            *record.GroupRecord // this host's standing, as of the last decision
+	outrankedSince timing.Instant      // see outranked.go
 	// orphans marks the stand-in for the addresses that have left the file.
 	orphans bool
 }

@@ -17,11 +17,13 @@ func (c *Claims) Decide() {
 	all := c.weigh()   // what each step below places is added to it
 	c.takeHandedOver() // before fill, so that a per-node host does not get two
 	c.fill(all)        // claim our share of what is free
+	c.giveWay()        // to higher hosts, where weighted checks fail
 	c.preempt(all)     // before handOver, which carries its moves out
 	c.handOver(all)
 	c.observe()
 	c.reportStandbys()
 	c.reportRestored()
+	c.followTrials()
 }
 
 // schedule says when the next decision is needed.

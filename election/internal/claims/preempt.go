@@ -30,8 +30,13 @@ func (c *Claims) preemptGroup(g *group, all loads) {
 	hosts := c.movers(g, all)
 	moves, why := place.Gather(g.forPlacement(), hosts), record.Regrouped
 	if len(moves) == 0 && g.Preempts {
-		moves, why = c.preemptions(g, hosts), record.Preempted
+		moves, why = slices.DeleteFunc(c.preemptions(g, hosts), givesWay), record.Preempted
 	}
+	c.requestOwn(moves, why)
+}
+
+// requestOwn starts those of the moves that are from this host.
+func (c *Claims) requestOwn(moves []place.Assignment, why record.Cause) {
 	for _, a := range moves {
 		if s := c.find(a.Addr); a.From.ID == c.Peers.Self().ID() && s.claimed() {
 			s.claim.departure.requested = requestedMove{c.member(a.To.ID), why}

@@ -50,6 +50,7 @@ type claim struct {
 	blocker    medium.Blocker // while Blocked
 	unproven   bool           // see unproven.go
 	pinned     bool           // see pin.go
+	tolerance  tolerance      // see outranked.go
 	advertised bool
 	reported   bool // its acquisition was reported, so its release will be
 	restored   bool // see restored.go

@@ -29,8 +29,10 @@ func explainByPriority(q Question) string {
 		return "eligible, but a working holder keeps its addresses"
 	case byPriority(q.Holder, q.Host) < 0:
 		return fmt.Sprintf("eligible, with a lower priority (%d against %d)", q.Host.Standing.Priority, q.Holder.Standing.Priority)
-	case q.Group.Preempts && q.Pinned:
+	case (q.Group.Preempts || q.Holder.Standing.Lowered > 0) && q.Pinned:
 		return "eligible and preferred, but a move by an operator holds until vipd rebalance"
+	case q.Holder.Standing.Lowered > 0:
+		return "eligible and preferred; it takes over if the holder's priority stays lowered"
 	case q.Group.Preempts:
 		return fmt.Sprintf("eligible and preferred; it takes over once eligible for %v", q.Group.Preempt)
 	}

@@ -19,6 +19,7 @@ const (
 	HeldBack       Code = "held-back"
 	CannotAdd      Code = "cannot-add"
 	NoEndpoint     Code = "no-endpoint"
+	BackingOff     Code = "backing-off"
 
 	// These three rule an address out for every host.
 	OwnAddress   Code = "own-address"
@@ -66,6 +67,8 @@ func (r Reason) String() string {
 		return "its checks have no verdict yet"
 	case HeldBack:
 		return "held back for " + r.Detail
+	case BackingOff:
+		return "backing off for " + r.Detail
 	case CannotAdd:
 		return "cannot add the address: " + r.Detail
 	case NoEndpoint:
@@ -85,6 +88,9 @@ func (r Reason) String() string {
 
 // BarsEveryone reports whether c rules an address out for every host.
 func BarsEveryone(c Code) bool { return c == OwnAddress || c == OtherProgram || c == Reserved }
+
+// FailsChecks reports whether c says that a check has failed.
+func FailsChecks(c Code) bool { return c == Unhealthy || c == BackingOff }
 
 // OutOfReach reports whether c says that the host cannot reach the address's
 // network. Connecting does not, since it says only that the host is not sure yet.
@@ -113,10 +119,12 @@ const (
 	Regrouped    Cause = "regroup"
 	Adopted      Cause = "restart"
 	Vanished     Cause = "vanished"
+	Outranked    Cause = "outranked"
 )
 
 // These causes move nothing. Only hooks and the log get them.
 const (
 	Standby  Cause = "standby"
 	Restored Cause = "restored"
+	Retried  Cause = "retry"
 )

@@ -194,6 +194,9 @@ type GroupRecord struct {
 	Pool bool `cbor:"10,keyasint,omitempty"`
 	// Endpoints are the addresses that work only on some hosts, of which this is one.
 	Endpoints Set `cbor:"11,keyasint,omitzero"`
+	// Lowered is what weighted checks have taken from Priority already, and LoweredFor says why.
+	Lowered    int    `cbor:"12,keyasint,omitempty"`
+	LoweredFor string `cbor:"13,keyasint,omitempty"`
 }
 
 // Offer is the part of a group's addresses that a host would put on one link.

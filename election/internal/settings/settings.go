@@ -34,6 +34,12 @@ type Group struct {
 	Release   bool // if_all_fail: release
 	Pool      bool // its addresses follow the hosts' endpoints. Its mode is spread, or host.
 	Terms     map[string]string
+
+	// WeighEvery is the longest interval of its checks with a weight, or 0 if it has none.
+	WeighEvery time.Duration
+	// OnTrial says that it has checks with when: holding. Grace is the longest of theirs.
+	OnTrial bool
+	Grace   time.Duration
 }
 
 // Address is one address of a group.

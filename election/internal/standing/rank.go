@@ -18,6 +18,13 @@ import (
 // applies wins, so the worse come first.
 func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, record.Reason) {
 	because := func(code record.Code, detail string) record.Reason { return record.Reason{Code: code, Detail: detail} }
+	var failure record.Reason
+	if g.verdict == Failing {
+		failure = because(record.Unhealthy, g.detail)
+	} else if s.backingOff(g) {
+		failure = because(record.BackingOff, g.service.String())
+	}
+	failed := !failure.IsZero()
 	switch {
 	case !g.Selected():
 		return record.Barred, because(record.NotSelected, g.Excluded)
@@ -27,16 +34,16 @@ func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, r
 		return record.Barred, because(record.IsDrained, "")
 	case !reach.cutOff.IsZero():
 		return record.Barred, reach.cutOff
-	case g.verdict == Failing && g.Release:
-		return record.Barred, because(record.Unhealthy, g.detail)
+	case failed && g.Release:
+		return record.Barred, failure
 	case g.verdict == Pending && g.Release:
 		return record.Barred, because(record.ChecksPending, "")
-	case !reach.crippled.IsZero() && g.verdict == Failing:
-		return record.CrippledAndUnfit, because(record.Unhealthy, g.detail)
+	case !reach.crippled.IsZero() && failed:
+		return record.CrippledAndUnfit, failure
 	case !reach.crippled.IsZero():
 		return record.Crippled, reach.crippled
-	case g.verdict == Failing:
-		return record.Unfit, because(record.Unhealthy, g.detail)
+	case failed:
+		return record.Unfit, failure
 	case !reach.partial.IsZero():
 		return record.Unfit, reach.partial
 	case g.verdict == Pending:
@@ -87,13 +94,13 @@ func (s *Standing) ReasonToLeave(e *catalog.Entry, healthyElsewhere bool) Reason
 		return ReasonToLeave{Why: record.Cause(code), Worst: record.Crippled}
 	case r.Tier == record.Crippled:
 		return ReasonToLeave{Why: record.Cause(code), Worst: record.Unfit}
-	case r.Tier == record.Unfit && code != record.Unhealthy: // it has only part of a together group
+	case r.Tier == record.Unfit && !record.FailsChecks(code): // it has only part of a together group
 		return ReasonToLeave{Why: record.Cause(code), Worst: record.Fit}
 	case record.OutOfReach(code):
 		return must(code)
-	case code == record.Unhealthy && e.Group.Release:
+	case record.FailsChecks(code) && e.Group.Release:
 		return must(code)
-	case code == record.Unhealthy:
+	case record.FailsChecks(code):
 		return ReasonToLeave{Why: record.Cause(code), Forced: perNode && healthyElsewhere, Worst: record.Flapped, NeedsEndpoint: r.Endpoints.Contains(e.Addr)}
 	}
 	return ReasonToLeave{}
@@ -122,6 +129,7 @@ func (s *Standing) rank(g *group) {
 	if refused != nil {
 		s.reassessAt(refused.forgottenAt())
 	}
+	s.reassessAt(g.service.until)
 	if r.Reason.Code == record.HeldBack {
 		s.reassessAt(g.flaps.heldUntil)
 	}

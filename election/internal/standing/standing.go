@@ -48,6 +48,9 @@ type Standing struct {
 	refusals  map[*catalog.Entry]*refusal
 	endpoints endpoints
 
+	lastTrial     uint64
+	trialsChanged bool
+
 	// The last assessment, and when it no longer holds.
 	locations catalog.Column[medium.Location]
 	records   []record.GroupRecord
@@ -62,6 +65,8 @@ type group struct {
 	detail  string
 	judged  bool // its checks have had a verdict since this process started
 
+	weights  weights
+	service  service
 	flaps    flaps
 	fitSince timing.Instant
 	record   *record.GroupRecord
@@ -84,8 +89,15 @@ func (s *Standing) Configured() {
 		if !spec.Checked {
 			g.verdict, g.judged = Passing, true
 		}
+		if spec.WeighEvery == 0 {
+			g.weights = weights{}
+		}
+		if !spec.OnTrial {
+			g.service = service{}
+		}
 		groups[spec.Name] = g
 	}
+	s.trialsChanged = s.trialsChanged || s.lastTrial > 0 // some may have left the file
 	s.groups = groups
 	maps.DeleteFunc(s.refusals, func(e *catalog.Entry, _ *refusal) bool { return s.catalog.Dropped(e) })
 	for _, r := range s.refusals {
@@ -136,7 +148,9 @@ func (s *Standing) Drained() bool { return s.memory.Drained }
 func (s *Standing) Judged(g *catalog.Group) bool { return s.groups[g.Name].judged }
 
 // Passing reports whether g's checks pass.
-func (s *Standing) Passing(g *catalog.Group) bool { return s.groups[g.Name].verdict == Passing }
+func (s *Standing) Passing(g *catalog.Group) bool {
+	return s.groups[g.Name].verdict == Passing && !s.backingOff(s.groups[g.Name])
+}
 
 // Records are this host's standing in each group, as last assessed.
 func (s *Standing) Records() []record.GroupRecord { return s.records }
@@ -168,12 +182,13 @@ func (s *Standing) Assess(locations medium.Locations) (changed bool) {
 	for i, spec := range s.catalog.Groups() {
 		g := s.groups[spec.Name]
 		g.record = &records[i]
-		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Priority: g.Priority, Terms: g.Terms, Last: s.last(g)}
+		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Terms: g.Terms, Last: s.last(g)}
 		g.record.Pool, g.record.Endpoints = g.Pool, s.readyIn(g)
 		for _, e := range g.Entries {
 			s.applyRefusal(e)
 			addOffer(g.record, e.Addr, s.Location(e))
 		}
+		s.lower(g)
 		s.rank(g)
 	}
 	changed = !reflect.DeepEqual(records, s.records)
