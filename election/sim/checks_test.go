@@ -112,7 +112,9 @@ func (w *world) outranked() string {
 		}
 		better := func(o *node) bool {
 			hasRoom := w.mode != election.PerNode || !slices.ContainsFunc(main, o.has)
-			return o.daemon != nil && o.eligible(main[0]) && !o.unhealthy && !o.minorFails && hasRoom
+			// A host whose kernel has refused an address ranks low for minutes, whatever its priority.
+			trusted := o.standing() != nil && o.standing().Reason.Code != election.CannotAdd
+			return trusted && o.eligible(main[0]) && !o.unhealthy && !o.minorFails && hasRoom
 		}
 		for _, a := range h.daemon.View().Groups[1].Addresses {
 			if h.has(a.Addr) && !a.Pinned && slices.ContainsFunc(w.hostNodes(), better) {

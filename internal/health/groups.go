@@ -173,6 +173,7 @@ func (g *Groups) reconcile(ctx context.Context) {
 		}
 		always := slices.DeleteFunc(slices.Clone(want[name]), func(c config.Check) bool { return c.Holding })
 		gr.unsure = trials == nil && len(always) < len(want[name])
+		// The checks of one trial stop before those of the next begin.
 		if trial := trials[name]; trial != gr.trial || trial.Number == 0 {
 			gr.trial = trial
 			g.setChecks(ctx, gr, always)

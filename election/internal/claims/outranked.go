@@ -13,6 +13,7 @@ import (
 // without preempt. It decides that alone. Each such move goes to a strictly higher
 // priority, so none can lead back.
 
+// giveWay waits for a group's first verdict, since the priority is not known before.
 func (c *Claims) giveWay() {
 	for _, g := range c.groups {
 		if g.WeighEvery > 0 && c.Standing.Judged(g.Group) {

@@ -59,8 +59,8 @@ func (s *Standing) Tried(name string, result Service) {
 	}
 }
 
-// Holds says whether this host serves an address of g, and begins or ends a trial. It
-// reports whether the service is to be started again on a holder that has backed off.
+// Holds says whether this host serves an address of a group that is OnTrial, and begins or
+// ends a trial. It reports whether a holder that has backed off is to start the service again.
 func (s *Standing) Holds(spec *catalog.Group, holds bool) (retry bool) {
 	g := s.groups[spec.Name]
 	v := &g.service
