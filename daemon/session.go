@@ -200,7 +200,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
 
 	// The first step finds the links, which the wire needs before its frames.
-	plan := s.machine.Step(0, election.ChecksBegun{UnjudgedRuns: s.unjudged.Runs()}, from.told.Endpoints(), election.Discovering{On: from.cfg.Cluster.Discover})
+	plan := s.machine.Step(0, election.ChecksBegun{UnjudgedRuns: s.unjudged.Runs()}, from.told.Endpoints())
 	s.tuneWire(s.feed.Take())
 	s.resumeTrials(plan.Trials, owed)
 	s.carryOut(&plan)

@@ -49,8 +49,7 @@ func (s *session) followPeers(ctx context.Context, from origin) error {
 		Remembered:    s.store.Peers,
 		Listed:        func(peers election.PeersListed) { s.Emit(peers) },
 		BeaconTrouble: func(err error) { s.problems.Set(problem.DiscoveryFailed, err) },
-		Discovering:   func(e election.Discovering) { s.Emit(e) },
-	}.Run(ctx, from.Peers, from.cfg.Cluster.Discover)
+	}.Run(ctx, from.Peers)
 	if found {
 		s.log.Info("the gossip address changes", "from", from.choice.Addr, "to", better)
 		s.rebind.Store(true)

@@ -94,6 +94,7 @@ func (e Configured) apply(m *Machine) {
 	m.clock.Configure(e.Settings.Failover, e.Settings.Lease)
 	m.catalog.Configure(e.Settings)
 	m.peers.Configured(e.Settings.Name)
+	m.peers.SetDiscovering(e.Settings.Discover)
 	m.patience.Configured()
 	m.claims.Configured()
 	m.standing.Configured()

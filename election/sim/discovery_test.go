@@ -35,8 +35,9 @@ func TestAHostListedForEachLinkCostsNoTime(t *testing.T) {
 	}
 }
 
-func discovering(*node) []election.Event {
-	return []election.Event{election.Discovering{On: true}, election.PeersListed{}}
+func discovering(h *node) []election.Event {
+	h.file.Discover = true
+	return []election.Event{election.Configured{Settings: h.file}, election.PeersListed{}}
 }
 
 func TestHostsThatDiscoverEachOtherLateShareEvenly(t *testing.T) {

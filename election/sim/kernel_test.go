@@ -223,6 +223,7 @@ func (w *world) keep(h *node, a netip.Addr, lease time.Duration) {
 	w.after(at-w.now, func() {
 		if h.kernel[a] == at {
 			w.drop(h, a, "expires")
+			w.strayFrame(h, a)
 			w.reportMissing(h, a)
 		}
 	})

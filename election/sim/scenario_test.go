@@ -30,6 +30,7 @@ type scenario struct {
 	wiring  wiring
 	talks   bool // a client uses the addresses, so their holders know it
 	pool    bool // the main group follows its endpoints
+	macs    bool // each address has a virtual MAC
 	checks  bool // the main group has a weighted check, and one for its holder
 }
 

@@ -11,7 +11,7 @@ import (
 
 // A scenario's text form, here with every option:
 //
-//	seed 1 hosts 3 addresses 4 mode spread failover 300ms lease 2s gateway true preempt false second odd rate 50 release true wiring bridge talks true pool true checks true
+//	seed 1 hosts 3 addresses 4 mode spread failover 300ms lease 2s gateway true preempt false second odd rate 50 release true wiring bridge talks true pool true checks true macs true
 //	2s cut 1s 0 0 link 2
 //	4s move-address 1s 0 2 address 3
 
@@ -23,7 +23,7 @@ const (
 func (s scenario) String() string {
 	text := fmt.Sprintf(clusterLine, s.seed, s.hosts, s.addresses, s.mode, s.failover, s.lease, s.gateway, s.preempt)
 	text += option("second", s.second) + option("rate", s.rate) + option("release", s.release)
-	text += option("wiring", s.wiring) + option("talks", s.talks) + option("pool", s.pool) + option("checks", s.checks) + "\n"
+	text += option("wiring", s.wiring) + option("talks", s.talks) + option("pool", s.pool) + option("checks", s.checks) + option("macs", s.macs) + "\n"
 	for _, f := range s.faults {
 		text += fmt.Sprintf("%s %s %s %d %d", f.at, f.kind, f.lasts, f.a, f.b)
 		text += option("link", f.link) + option("address", f.address) + "\n"
@@ -62,7 +62,10 @@ func (s *scenario) parseCluster(line string) error {
 		return err
 	}
 	options := strings.Fields(line)[len(strings.Fields(clusterLine)):]
-	err := parseOptions(options, map[string]any{"second": &s.second, "rate": &s.rate, "release": &s.release, "wiring": &s.wiring, "talks": &s.talks, "pool": &s.pool, "checks": &s.checks})
+	err := parseOptions(options, map[string]any{
+		"second": &s.second, "rate": &s.rate, "release": &s.release, "wiring": &s.wiring,
+		"talks": &s.talks, "pool": &s.pool, "checks": &s.checks, "macs": &s.macs,
+	})
 	if s.wiring != plain && !slices.Contains(wirings, s.wiring) {
 		return fmt.Errorf("wiring must be one of %v", wirings)
 	}

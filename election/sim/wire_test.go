@@ -158,14 +158,20 @@ func (w *world) transmit(from *node, f election.Frame) {
 	seg := w.segments[f.Link-firstLink]
 	w.guestAnswers(seg, from, f)
 	for _, to := range w.nodes {
-		if to != from && (f.Peer.IsZero() || f.Peer == seg.mac(to)) {
+		if to != from && (f.Peer.IsZero() || f.Peer == seg.mac(to) || w.switchedTo(from, to, f)) {
 			w.carry(seg, from, to, func() { w.hear(seg, from, to, f) })
 		}
 	}
 }
 
 func (w *world) hear(seg *segment, from, to *node, f election.Frame) {
+	if w.macs {
+		if goesOn := w.hearVirtual(seg, from, to, f); !goesOn {
+			return
+		}
+	}
 	_, has := to.kernel[f.Addr]
+	has = has && w.virtualMAC(f.Addr).IsZero()
 	asks := f.Kind == election.Probe || f.Kind == election.Query
 	if asks && (has || f.Addr == w.ownAddress(seg, to)) {
 		w.transmit(to, election.Frame{Kind: election.Answer, Link: f.Link, Addr: f.Addr, Peer: seg.mac(from)})
@@ -177,6 +183,9 @@ func (w *world) hear(seg *segment, from, to *node, f election.Frame) {
 		}
 	case f.Kind == election.Answer || slices.Contains(w.vips, f.Addr):
 		f.Peer, f.Asker, f.Port = seg.mac(from), w.ownAddress(seg, from), w.port(seg, from, to)
+		if f.Kind == election.Answer && !f.Virtual.IsZero() { // a kernel signs nothing
+			f.Peer, f.Virtual = f.Virtual, election.MAC{}
+		}
 		w.deliver(to, election.Heard{Frame: f})
 	}
 }

@@ -173,7 +173,7 @@ func (w *world) start(h *node) {
 	for _, a := range w.vips {
 		if expiry, ok := h.kernel[a]; ok {
 			s.Leases = append(s.Leases, election.Lease{Left: max(expiry-w.now, 0).Truncate(time.Second),
-				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: w.segmentOf(a).link()}})
+				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: w.segmentOf(a).link(), MAC: w.virtualMAC(a)}})
 		}
 	}
 	w.logf("h%d starts", h.index)
@@ -190,6 +190,9 @@ func (w *world) settings(h *node) election.Settings {
 	s := h.file
 	if w.wiring == bare {
 		s = w.nameBareLinks(s)
+	}
+	if w.macs {
+		s = w.giveMACs(s)
 	}
 	switch w.broken {
 	case noRateLimit:

@@ -77,6 +77,21 @@ type Group struct {
 	Candidates []string `json:"candidates"`
 	// Waiting are the hosts of a per-node group that have no address.
 	Waiting []string `json:"waiting"`
+	Extras
+}
+
+// Extras are what moves with a group's addresses, by the answering host's file.
+type Extras struct {
+	VirtualMACs []VirtualMAC `json:"virtual_macs,omitempty"`
+	// Routes and Rules are in the words of the ip command.
+	Routes []string `json:"routes,omitempty"`
+	Rules  []string `json:"rules,omitempty"`
+}
+
+// VirtualMAC is a MAC, and the addresses that have it.
+type VirtualMAC struct {
+	MAC       string       `json:"mac"`
+	Addresses []netip.Addr `json:"addresses"`
 }
 
 // Address is one virtual address. Holder is null where nobody holds it.
@@ -101,6 +116,7 @@ type Why struct {
 	Services []kube.Service `json:"services,omitempty"`
 	// Failover is the longest among the group's hosts.
 	Failover *Failover `json:"failover,omitempty"`
+	Extras
 }
 
 // Holding is some addresses that are in one place for one reason.

@@ -75,6 +75,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 			return Report{}, err
 		}
 		e.checkHost()
+		e.checkUsers(ctx)
 		e.checkNetwork(ctx)
 		e.checkLinks()
 		e.checkSysctls()

@@ -54,15 +54,13 @@ type PeerFollower struct {
 	Remembered func() []election.HostID
 	// Listed is told of each change in the listed peers.
 	Listed func(election.PeersListed)
-	// Discovering is told when a reload changes cluster.discover.
-	Discovering func(election.Discovering)
 	// BeaconTrouble is told why cluster.discover fails, and nil when it does not.
 	BeaconTrouble func(error)
 }
 
 // Run goes on from what the election was told at its start. It returns an address if the
 // host should gossip from that instead, or false when ctx ends.
-func (f PeerFollower) Run(ctx context.Context, told election.PeersListed, discovering bool) (netip.Addr, bool) {
+func (f PeerFollower) Run(ctx context.Context, told election.PeersListed) (netip.Addr, bool) {
 	var names resolver
 	var goneSince time.Time
 	beacons := discovery{node: f.Node, trouble: f.BeaconTrouble}
@@ -88,10 +86,6 @@ func (f PeerFollower) Run(ctx context.Context, told election.PeersListed, discov
 		if now.Unresolved != told.Unresolved || !slices.Equal(now.Peers, told.Peers) {
 			told = now
 			f.Listed(now)
-		}
-		if discovering != cfg.Cluster.Discover {
-			discovering = cfg.Cluster.Discover
-			f.Discovering(election.Discovering{On: discovering})
 		}
 
 		if hasAddress(links, f.Choice.Addr) {

@@ -126,19 +126,23 @@ func vet(r *election.Record) error {
 		clean(&r.Roles[i])
 	}
 	r.Labels = cleanMap(r.Labels)
+	addresses := 0
 	for i := range r.Links {
 		l := &r.Links[i]
 		clean(&l.Name)
 		for j := range l.Neighbours {
 			l.Neighbours[j].Addr = l.Neighbours[j].Addr.WithZone("")
 		}
+		for _, v := range l.Virtual {
+			addresses += v.Addrs.Len()
+		}
 	}
-	addresses := 0
 	for i := range r.Groups {
 		g := &r.Groups[i]
 		clean(&g.Name)
 		clean(&g.Mode)
 		cleanReason(&g.Reason)
+		clean(&g.LoweredFor)
 		g.Terms, g.Last = cleanMap(g.Terms), g.Last.WithZone("")
 		for j := range g.Offers {
 			clean(&g.Offers[j].Link)

@@ -18,7 +18,7 @@ import (
 func From(cfg *config.Config, release string, node kube.Node) election.Settings {
 	s := election.Settings{
 		Name: cfg.Node.Name, Roles: cfg.Node.Roles, Labels: cfg.Node.Labels, Release: release,
-		Failover: cfg.Cluster.Failover, Lease: cfg.Cluster.Lease,
+		Failover: cfg.Cluster.Failover, Lease: cfg.Cluster.Lease, Discover: cfg.Cluster.Discover,
 		Refresh: cfg.Announce.Refresh, Rate: cfg.Announce.Rate,
 	}
 	for _, g := range cfg.Groups {

@@ -18,6 +18,7 @@ type Settings struct {
 	Lease    time.Duration
 	Refresh  time.Duration // between periodic announcements; 0 is never
 	Rate     int           // announcements and broadcast probes a second; 0 is unlimited
+	Discover bool          // it looks for members that no file lists
 	Groups   []Group       // sorted by name
 }
 
