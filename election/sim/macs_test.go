@@ -103,12 +103,13 @@ func TestAStrayFrameMisleadsTheSwitchOnlyBriefly(t *testing.T) {
 
 // The quicker successor answers on a MAC that the slower one is still probing.
 func TestSuccessorsDoNotMistakeEachOtherForTheLostHolder(t *testing.T) {
-	for offset := range 20 {
-		w := story(t, "hosts 4 addresses 12 mode spread"+withVirtualMACs, nil)
-		w.wait(5*time.Second + time.Duration(offset)*7*time.Millisecond)
-		lost := w.holder(t, vip(0))
-		w.schedule(&fault{lasts: forever, kind: "power", a: lost.index})
-		w.wait(w.failover)
+	const delay = 40 * time.Millisecond
+	for at := 100 * time.Millisecond; at < 250*time.Millisecond; at += 10 * time.Millisecond {
+		w := story(t, "hosts 3 addresses 12 mode spread"+withVirtualMACs, nil)
+		w.wait(5 * time.Second)
+		w.schedule(&fault{lasts: forever, kind: "power", a: 0})
+		w.schedule(&fault{at: at, lasts: delay, kind: "pause", a: 1})
+		w.wait(w.failover + delay)
 		for _, a := range w.vips[:w.addresses] {
 			w.holder(t, a)
 		}

@@ -78,11 +78,15 @@ func (rs *reminders) review(r *reminder) (held bool) {
 	return held
 }
 
-// sharedWith reports whether p lives, and says that its kernel has r's MAC too.
+// sharedWith reports whether p lives, and has r's MAC too while it is giving it up. A rival
+// that means to keep it does not count: two hosts would then pull it back and forth.
 func (r *reminder) sharedWith(p *peers.Member) bool {
 	if !p.Responsive() || p.Record() == nil {
 		return false
 	}
 	theirs := r.link.counterpart(p.Record())
-	return theirs != nil && slices.ContainsFunc(theirs.Virtual, func(v record.VirtualMAC) bool { return v.MAC == r.mac })
+	return theirs != nil && slices.ContainsFunc(theirs.Virtual, func(v record.VirtualMAC) bool {
+		keeps := func(c record.Claim) bool { return c.State == record.Held && c.Addrs.Overlaps(v.Addrs) }
+		return v.MAC == r.mac && !slices.ContainsFunc(p.Record().Claims, keeps)
+	})
 }
