@@ -45,7 +45,7 @@ func takeovers(snap *snapshot.Snapshot) (out []problem.Problem) {
 		}
 		for _, l := range m.Record.Links {
 			for _, v := range l.Virtual {
-				if !slices.ContainsFunc(m.Record.Claims, func(c election.Claim) bool { return c.Addrs.Overlaps(v.Addrs) }) {
+				if v.Foreign {
 					out = append(out, problem.New(problem.OtherProgram, problem.OfAddresses(slices.Collect(v.Addrs.All())...),
 						"Another program, such as keepalived, still has the MAC of %s on %s, which is drained. Stop that program now, or run vipd resume there.",
 						prose.Addresses(v.Addrs), snap.Name(i)))

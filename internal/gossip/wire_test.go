@@ -86,7 +86,7 @@ func thirdSample() election.Message {
 func fourthSample() election.Message {
 	msg := thirdSample()
 	msg.Record.Groups[0].Lowered, msg.Record.Groups[0].LoweredFor = 20, "link eth1: no carrier"
-	msg.Record.Links[0].Virtual = []election.VirtualMAC{{MAC: election.MAC{0, 0, 0x5e, 0, 1, 51}, Addrs: set("192.0.2.10")}}
+	msg.Record.Links[0].Virtual = []election.VirtualMAC{{MAC: election.MAC{0, 0, 0x5e, 0, 1, 51}, Addrs: set("192.0.2.10"), Foreign: true}}
 	return msg
 }
 

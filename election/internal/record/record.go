@@ -143,6 +143,8 @@ type LinkRecord struct {
 type VirtualMAC struct {
 	MAC   MAC `cbor:"1,keyasint"`
 	Addrs Set `cbor:"2,keyasint"`
+	// Foreign says that another program has it, and that the host lets a member take it over.
+	Foreign bool `cbor:"3,keyasint,omitempty"`
 }
 
 // Neighbour is another machine on a link.

@@ -78,15 +78,12 @@ func (rs *reminders) review(r *reminder) (held bool) {
 	return held
 }
 
-// sharedWith reports whether p lives, and has r's MAC too while it is giving it up. A rival
-// that means to keep it does not count: two hosts would then pull it back and forth.
+// sharedWith reports whether p offers a takeover of r's MAC. Nothing says when the program
+// that has it there sends its last frame. A member's own claim ends with a new announcement.
 func (r *reminder) sharedWith(p *peers.Member) bool {
 	if !p.Responsive() || p.Record() == nil {
 		return false
 	}
 	theirs := r.link.counterpart(p.Record())
-	return theirs != nil && slices.ContainsFunc(theirs.Virtual, func(v record.VirtualMAC) bool {
-		keeps := func(c record.Claim) bool { return c.State == record.Held && c.Addrs.Overlaps(v.Addrs) }
-		return v.MAC == r.mac && !slices.ContainsFunc(p.Record().Claims, keeps)
-	})
+	return theirs != nil && slices.ContainsFunc(theirs.Virtual, func(v record.VirtualMAC) bool { return v.Foreign && v.MAC == r.mac })
 }

@@ -109,12 +109,13 @@ func (ws *watches) aim(w *watch) record.MAC {
 // virtualRecords are for l's entry in this host's record.
 func (ls *links) virtualRecords(l *link) (all []record.VirtualMAC) {
 	for _, a := range l.virtual {
-		if !record.Firm(ls.state(a)) && !ls.offersTakeover(a) {
+		foreign := ls.offersTakeover(a)
+		if !record.Firm(ls.state(a)) && !foreign {
 			continue
 		}
 		i := slices.IndexFunc(all, func(v record.VirtualMAC) bool { return v.MAC == a.MAC })
 		if i < 0 {
-			i, all = len(all), append(all, record.VirtualMAC{MAC: a.MAC})
+			i, all = len(all), append(all, record.VirtualMAC{MAC: a.MAC, Foreign: foreign})
 		}
 		all[i].Addrs = record.Append(all[i].Addrs, a.Addr) // one group has the MAC, so they come in order
 	}
