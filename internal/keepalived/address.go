@@ -3,17 +3,21 @@ package keepalived
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+
+	"vipd/internal/config"
 )
 
 type address struct {
 	addr netip.Addr
 	bits int // 0 for no subnet
 	link string
+	mac  config.MAC
 }
 
 func (a address) String() string {
@@ -21,10 +25,6 @@ func (a address) String() string {
 		return a.addr.String()
 	}
 	return netip.PrefixFrom(a.addr, a.bits).String()
-}
-
-func (g *group) usesLink(link string) bool {
-	return slices.ContainsFunc(g.addresses, func(a address) bool { return a.link == link })
 }
 
 func (c *converter) addresses(g *group, inst *node) {
@@ -45,7 +45,11 @@ func (c *converter) addresses(g *group, inst *node) {
 			if dev := e.options["dev"]; dev != "" {
 				a.link = c.link(dev, line.at)
 			}
-			c.noteAddressOptions(e, line.at)
+			if a.link == "" && a.addr.IsLinkLocalUnicast() {
+				c.notes.add(ToDo, line.at, e.name, "A link-local address needs a link's name, so it is left out. Add it with its `interface`.")
+				continue
+			}
+			c.noteAddressOptions(a, e, line.at)
 			if other := c.owner[a.addr]; other != nil {
 				c.notes.add(LeftOut, line.at, a.addr.String(), "It is listed again. vipd takes an address once, so it stays where it came first, in %s.", clip(other.name, 63))
 				continue
@@ -54,7 +58,11 @@ func (c *converter) addresses(g *group, inst *node) {
 				c.err = fmt.Errorf("%s: vipd takes at most %d addresses", line.at, maxAddresses)
 				return
 			}
-			c.owner[a.addr] = g
+			a.mac = c.macOf(inst, a.addr, e)
+			c.owner[a.addr], g.links[a.link] = g, true
+			if a.bits > 0 {
+				c.subnets[netip.PrefixFrom(a.addr, a.bits).Masked()] = g
+			}
 			g.addresses = append(g.addresses, a)
 		}
 	}
@@ -71,19 +79,23 @@ func (c *converter) address(text string, at Place) (address, bool) {
 		c.notes.add(ToDo, at, text, "Not an address, so it is left out. If it stands for one, add that to the group's addresses.")
 		return address{}, false
 	}
-	if why := refusal("addresses: [" + scalar(addr.String()) + "]"); why != "" {
+	if why := addressRefusal(addr.String()); why != "" {
 		c.notes.add(LeftOut, at, text, "%s. Give its clients another address.", why)
 		return address{}, false
 	}
 	a := address{addr: addr, bits: bits % addr.BitLen()}
 	// To vipd, a network address with a prefix length means the whole block.
-	if a.bits > 0 && (netip.PrefixFrom(addr, bits).Masked().Addr() == addr || refusal("addresses: ["+scalar(a.String())+"]") != "") {
+	if a.bits > 0 && (netip.PrefixFrom(addr, bits).Masked().Addr() == addr || addressRefusal(a.String()) != "") {
 		a.bits = 0
 		c.notes.add(Changed, at, text,
 			"This is the first or last address of its subnet, which vipd does not read as one address. "+
 				"It is written without /%d, so the link needs its own route to the subnet.", bits)
 	}
 	return a, true
+}
+
+func addressRefusal(text string) string {
+	return refusal("interface: eth0, addresses: [" + scalar(text) + "]")
 }
 
 // prefixLength reads 24 or 255.255.255.0.
@@ -97,27 +109,48 @@ func prefixLength(text string) (int, error) {
 	return int(bits), err
 }
 
-func (c *converter) noteAddressOptions(e entry, at Place) {
-	if e.options["label"] != "" {
-		c.notes.add(LeftOut, at, "label", "The address gets no label of yours. Fix scripts that look for one.")
+// addressAdvice says what to do about each option of an address that vipd has no match for.
+var addressAdvice = map[string]string{
+	"label":         "The address gets no label of yours. Fix scripts that look for one.",
+	"peer":          "vipd adds no point-to-point addresses. Add a route to the peer under `routes`.",
+	"brd":           broadcastAdvice,
+	"broadcast":     broadcastAdvice,
+	"preferred_lft": "vipd sets the lifetimes itself, and its IPv6 addresses are never preferred. To send from the address, set `egress: true`.",
+	"noprefixroute": "A prefix length gives the link a route to the subnet, unless it has one. To have none, delete the prefix length.",
+	"no_track":      "vipd puts a removed address back, and gives the group up when the address's link fails.",
+	"track_group":   "keepalived reads this only for a static address.",
+	"home":          flagAdvice,
+	"mngtmpaddr":    flagAdvice,
+	"autojoin":      flagAdvice,
+}
+
+const (
+	broadcastAdvice = "The address gets no broadcast address of yours. The subnet's usual one still works."
+	flagAdvice      = "vipd adds the address without this flag."
+)
+
+func (c *converter) noteAddressOptions(a address, e entry, at Place) {
+	for _, option := range slices.Sorted(maps.Keys(e.options)) {
+		if advice := addressAdvice[option]; advice != "" {
+			c.notes.add(LeftOut, at, option, "%s", advice)
+		}
 	}
-	if e.options["use_vmac"] != "" {
-		c.noteVirtualMAC(at)
-	}
-	if scope := cmp.Or(e.options["scope"], "global"); scope != "global" {
+	if scope := cmp.Or(e.options["scope"], "global"); scope != "global" && !a.addr.IsLinkLocalUnicast() {
 		c.notes.add(LeftOut, at, "scope "+scope, "vipd's addresses have global scope. Limit who reaches them in the firewall.")
 	}
-	if e.options["peer"] != "" {
-		c.notes.add(LeftOut, at, "peer", "vipd adds no point-to-point addresses. Add a route to the peer in on_acquire.")
+}
+
+// parent returns the link beneath a virtual MAC's link, and any other link as it is.
+func (c *converter) parent(name string) string {
+	if link, ok := c.vmacs[name]; ok {
+		return link.parent
 	}
+	return name
 }
 
 // link returns the name that vipd knows a link by, or "" if there is none.
 func (c *converter) link(name string, at Place) string {
-	if beneath, ok := c.vmacs[name]; ok {
-		name = beneath
-	}
-	if name == "" {
+	if name = c.parent(name); name == "" {
 		return ""
 	}
 	name, _, _ = strings.Cut(name, ":") // eth0:1 is a label on eth0

@@ -3,6 +3,7 @@ package keepalived
 import (
 	"cmp"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,9 +19,9 @@ var (
 // portCheck returns the one check that a vipd port has for all its backends.
 func (c *converter) portCheck(vs *node, servers []realServer, udp bool) check {
 	for _, key := range []string{"delay_loop", "connect_timeout", "retry", "delay_before_retry", "virtualhost"} {
-		vs.all(key) // defaults for checkers, which there may be none of
+		vs.named(key) // defaults for checkers, which there may be none of
 		for _, s := range servers {
-			s.node.all(key)
+			s.node.named(key)
 		}
 	}
 	var chosen check
@@ -51,7 +52,7 @@ func (c *converter) backendCheck(vs *node, s realServer) check {
 			c.notes.add(LeftOut, other.at, "a second check of a real server", "A vipd port has one check. To run several, join them in an exec check.")
 		}
 	}
-	if !c.ok(n.at, stepCost*(len(n.body)+len(vs.body)/8)) {
+	if !c.ok(n.at, stepCost*len(n.body)) {
 		return check{}
 	}
 	// A checker inherits from its real server, and that from its virtual server.
@@ -78,7 +79,7 @@ func (c *converter) backendCheck(vs *node, s realServer) check {
 		c.notes.add(Changed, n.at, n.key(), "It becomes a TCP connection, with no HELO.")
 	case "MISC_CHECK":
 		retries = 0
-		k.kind, k.target = "exec", c.miscCommand(n, s)
+		k.kind, k.target, k.user = "exec", c.miscCommand(n, s).alone(), c.userOf(n.last("user"), 1, n.at)
 		k.timeout = cmp.Or(c.seconds(n.last("misc_timeout"), 0), k.interval, time.Minute)
 	case "DNS_CHECK":
 		retries, pause = 3, k.interval
@@ -93,7 +94,7 @@ func (c *converter) backendCheck(vs *node, s realServer) check {
 		c.notes.add(LeftOut, n.at, n.key(), "vipd has no UDP check. Check a TCP port of the same service, or use an exec check with $VIPD_BACKEND_ADDRESS.")
 		return check{}
 	}
-	if !c.ok(n.at, len(k.target)+len(k.status)) || k.kind == "exec" && k.target == "" {
+	if !c.ok(n.at, len(k.target)+len(k.status)+len(k.body)) || k.kind == "exec" && k.target == "" {
 		return check{}
 	}
 	k.interval = max(10*time.Millisecond, cmp.Or(k.interval, time.Minute))
@@ -130,14 +131,29 @@ func (c *converter) httpCheck(k *check, n *node, port string, host *node) {
 	if k.status = strings.Join(codes, ", "); len(codes) > 1 {
 		k.status = "[" + k.status + "]"
 	}
+	k.body = c.body(url)
 	c.leftovers(url)
 }
 
+// body returns the text that a url's regex looks for, if it is plain text.
+func (c *converter) body(url *node) string {
+	n, changed := url.last("regex"), url.last("regex_no_match", "regex_options", "regex_min_offset", "regex_max_offset")
+	if n == nil || !c.ok(n.at, 16*len(n.arg(1))) {
+		return ""
+	}
+	pattern, err := syntax.Parse(strings.TrimSuffix(strings.TrimPrefix(n.arg(1), ".*"), ".*"), syntax.Perl)
+	if err == nil && changed == nil && pattern.Op == syntax.OpLiteral && pattern.Flags&syntax.FoldCase == 0 {
+		return string(pattern.Rune)
+	}
+	c.notes.add(LeftOut, n.at, "regex", "Only a regex that is plain text, with no options, becomes a `body`. %s", bodyAdvice)
+	return ""
+}
+
+const bodyAdvice = "Give the check a `body` that the answer must contain, or use an exec check with curl and $VIPD_BACKEND_ADDRESS."
+
 // miscCommand returns a MISC_CHECK's line with variables in place of the real
 // server's own address, so that one line serves every backend.
-func (c *converter) miscCommand(n *node, s realServer) string {
-	user := cmp.Or(n.last("user"), &node{})
-	c.noteUser(user.arg(1), user.at)
+func (c *converter) miscCommand(n *node, s realServer) command {
 	own := s.node.arg(1)
 	aim := func(word, variable string) string {
 		if rest, ok := strings.CutPrefix(word, own); ok && (rest == "" || rest[0] == ':' && s.addr.Addr().Is4()) {
@@ -145,10 +161,12 @@ func (c *converter) miscCommand(n *node, s realServer) string {
 		}
 		return word
 	}
-	return addressLike.ReplaceAllStringFunc(c.wholeCommand(cmp.Or(n.last("misc_path"), n), "misc_path"), func(word string) string {
+	cmd := c.wholeCommand(cmp.Or(n.last("misc_path"), n), "misc_path")
+	cmd.line = addressLike.ReplaceAllStringFunc(cmd.line, func(word string) string {
 		if inner, isQuoted := strings.CutPrefix(word, "'"); isQuoted {
 			return "'" + addressLike.ReplaceAllStringFunc(inner, func(w string) string { return aim(w, `'"$VIPD_BACKEND_ADDRESS"'`) })
 		}
 		return aim(word, `"$VIPD_BACKEND_ADDRESS"`)
 	})
+	return cmd
 }

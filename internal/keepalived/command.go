@@ -84,38 +84,76 @@ func unescape(code string) string {
 	return code
 }
 
-// command returns a shell line that runs the script, or "" if there is none.
-// keepalived runs a script without a shell, so its words are quoted.
-func (c *converter) command(text string, n *node) string {
-	if !c.ok(n.at, 16*len(text)) { // one script can be used many times
-		return ""
+// A command is a script of keepalived's. It has no line if there is none.
+type command struct {
+	line  string
+	shell string // that the line needs; "" for a program and its arguments
+	user  user
+}
+
+// alone returns the command as a whole line for sh.
+func (c command) alone() string {
+	if c.shell == "sh" {
+		return c.line
 	}
-	words := splitCommand(text)
-	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
-		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {
-		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Fix it and import again.")
-		return ""
+	return c.call("", c.user)
+}
+
+// call returns a simple command with more arguments, for a shell that runBy runs.
+func (c command) call(args string, runBy user) string {
+	line := c.line
+	switch {
+	case c.shell != "" && args != "":
+		line = shellLine([]string{c.shell, "-c", line + ` "$@"`, c.shell})
+	case c.shell != "":
+		line = shellLine([]string{c.shell, "-c", line})
 	}
-	if operator.MatchString(quoted.ReplaceAllString(text, "x")) {
-		c.notes.add(Changed, n.at, "shell syntax in a script",
-			"keepalived 2 passes | ; && and the like as plain arguments. vipd gives the line to `sh -c`, which acts on them. Read it before you run vipd.")
-		return strings.TrimSpace(text)
+	if line = strings.TrimSpace(line + " " + args); c.user != runBy {
+		line = c.user.wrap(line)
 	}
-	line := shellLine(words)
 	if config.FindsOwnShell(line) {
 		return "exec " + line
 	}
 	return line
 }
 
-// noteUser reports a script that keepalived ran without root's rights.
-func (c *converter) noteUser(user string, at Place) {
-	if user == "" && c.scriptUser != nil {
-		user, at = c.scriptUser.arg(1), c.scriptUser.at
+// command reads a script's text. keepalived runs it with no shell, so its words are quoted.
+func (c *converter) command(text string, n *node) command {
+	if !c.ok(n.at, 16*len(text)) { // one script can be used many times
+		return command{}
 	}
-	if user != "" && user != "root" {
-		user = clip(user, 32)
-		c.notes.add(ToDo, at, "scripts run as "+user,
-			"vipd runs commands as root. Make sure that only root can change them, or put `runuser -u %s --` before each.", shellWord(user))
+	words := splitCommand(text)
+	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
+		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {
+		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Fix it and import again.")
+		return command{}
 	}
+	file := c.inspect(words[0])
+	c.noteSandbox(text, file, n.at)
+	if unquoted := quoted.ReplaceAllString(text, "x"); operator.MatchString(unquoted) || words[0] == "[[" {
+		return c.shellCommand(strings.TrimSpace(text), unquoted, n.at)
+	}
+	if file.noShebang {
+		shell := "sh"
+		if file.needsBash {
+			shell, words = "bash", append([]string{"bash"}, words...)
+		}
+		c.notes.add(Changed, n.at, "a script with no #! line",
+			"vipd runs it with %s. Some builds of keepalived never run such a script, and count it as passing.", shell)
+	}
+	return command{line: shellLine(words)}
+}
+
+// shellCommand keeps a line that was written for a shell. On many systems sh is
+// bash, so such a line may need it.
+func (c *converter) shellCommand(line, unquoted string, at Place) command {
+	cmd := command{line: line, shell: "sh"}
+	if bashOnly.MatchString(unquoted) {
+		cmd.shell = "bash"
+	}
+	if line[0] != '<' { // keepalived gives that to a shell too
+		c.notes.add(Changed, at, "shell syntax in a script",
+			"keepalived 2 passes | ; && and the like as plain arguments. vipd gives the line to `%s -c`, which acts on them. Read it before you run vipd.", cmd.shell)
+	}
+	return cmd
 }

@@ -18,7 +18,7 @@ type expander struct {
 	host string // what conditions are compared with
 	vars map[string]string
 	open []File // the chain of includes
-	emit func(text string, at Place) error
+	emit func(text string, at Place)
 }
 
 var (
@@ -33,7 +33,7 @@ var (
 // spend charges a step to the import's budget.
 func (im *importer) spend(at Place, size int) error {
 	if im.work += size + stepCost; im.work > maxWork {
-		return fmt.Errorf("%s: the file expands to too much; look for a huge ~SEQ or repeated includes", at)
+		return fmt.Errorf("%s: the file expands to too much, or is too long; import it in parts", at)
 	}
 	return nil
 }
@@ -97,7 +97,8 @@ func (e *expander) line(text string, at Place, depth int) error {
 		if m := includeLine.FindStringSubmatch(text); m != nil {
 			return e.include(strings.Trim(m[1], `"'`), at, depth)
 		}
-		return e.emit(text, at)
+		e.emit(text, at)
+		return nil
 	}
 }
 

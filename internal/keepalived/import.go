@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"vipd/internal/config"
@@ -29,10 +30,11 @@ type Result struct {
 }
 
 // Import converts one file, or one for each host, into YAML that is the same for
-// every host. Includes are read from root, which stands for "/". The first notes
-// come with an error too.
+// every host. Includes, scripts and the names of users and routing tables are read
+// from root, which stands for "/". The first notes come with an error too.
 func Import(root fs.FS, key config.Key, files ...File) (Result, error) {
-	im := &importer{files: &meteredFS{root: root}}
+	im := &importer{files: &meteredFS{root: root}, scripts: map[string]script{}}
+	im.tables, im.hasDefaultUser = sync.OnceValue(im.readTables), sync.OnceValue(im.lookForDefaultUser)
 	yaml, err := im.run(key, files)
 	notes := im.notes.sorted()
 	if err != nil { // the wrong kind of file has a note for every line
@@ -53,6 +55,10 @@ type importer struct {
 	notes notebook
 	work  int
 	hosts []string // named in conditions, in order
+
+	scripts        map[string]script
+	tables         func() map[string]string
+	hasDefaultUser func() bool
 }
 
 // A site is the settings of one host, or of all once they are merged.
@@ -60,9 +66,11 @@ type site struct {
 	host    string
 	groups  []*group
 	peers   []netip.Addr
-	unicast bool // some peers were listed
 	refresh time.Duration
 	rate    int
+
+	multicastAt Place  // the first instance that does not list its peers
+	bind        string // the link of its adverts
 }
 
 type group struct {
@@ -70,18 +78,23 @@ type group struct {
 	at        Place
 	origin    string
 	nodes     []string
-	addresses []address
+	addresses []address // none in mode host
+	links     map[string]bool
 
-	priority      int
-	priorityAt    Place // zero for the default
-	priorities    []hostPriority
-	preempts      bool
-	preemptDelay  time.Duration
-	checks        []check
-	releaseOnFail bool
-	onAcquire     []hook
-	onRelease     []hook
-	ports         []port
+	priority       int
+	priorityAt     Place // zero for the default
+	priorities     []hostPriority
+	priorityByHost string // a shell line, for hooks that are told the priority
+	preempts       bool
+	preemptDelay   time.Duration
+	checks         []check
+	releaseOnFail  bool
+	weighted       bool // some check has a weight
+	onAcquire      []hook
+	onRelease      []hook
+	onStandby      []hook
+	routes, rules  []string // YAML
+	ports          []port
 }
 
 type hostPriority struct {
@@ -96,8 +109,9 @@ func (im *importer) run(key config.Key, files []File) ([]byte, error) {
 	}
 	s := im.merge(sites, others)
 	if len(s.groups) == 0 {
-		return nil, errors.New("found no vrrp_instance with a usable virtual address")
+		return nil, errors.New("found no vrrp_instance with a usable virtual address, and no usable virtual_server")
 	}
+	im.settleMACs(s)
 	im.noteCluster(s)
 	names := make([]string, len(files))
 	for i, f := range files {
@@ -156,17 +170,25 @@ func (im *importer) readSite(f File, host string) (*site, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &converter{importer: im, root: root, site: &site{host: host}, owner: map[netip.Addr]*group{}}
+	c := &converter{
+		importer: im, root: root, site: &site{host: host}, owner: map[netip.Addr]*group{},
+		defined: map[[2]string]*node{}, linkRefusal: map[string]string{}, subnets: map[netip.Prefix]*group{},
+		vmacs: map[string]vmac{}, macRules: map[*node]macRule{}, vmacPrefix: "vrrp", unnamedVMACs: map[int]int{},
+		paths: map[advertPath][]netip.Addr{}, rulesNumbered: map[bool]int{},
+	}
 	return c.site, c.convert()
 }
 
 func (im *importer) noteCluster(s *site) {
-	im.notes.add(ToDo, Place{}, "cluster.key",
-		"The key is new, and every host needs the same one. Copy this output to the other hosts, with mode 600. Do not import again there.")
-	if !s.unicast {
-		im.notes.add(ToDo, s.groups[0].at, "multicast, with no peers",
-			"vipd finds other hosts only through cluster.peers. List the hosts' own addresses there, or each host is a cluster of one.")
-	} else {
+	if s.discovers() || len(s.peers) > 0 {
+		im.notes.add(ToDo, Place{}, "cluster.key",
+			"The key is new, and every host needs the same one. Copy this output to the other hosts, with mode 600. Do not import again there.")
+	}
+	if s.discovers() {
+		im.notes.add(ToDo, s.multicastAt, "cluster.discover",
+			"Hosts find each other on the segment, as with multicast adverts. Each needs an address of its own there, and port 7947 open for TCP and UDP.")
+	}
+	if len(s.peers) > 0 {
 		im.notes.add(ToDo, Place{}, "cluster.peers",
 			"Check that every host is listed, this one too, and that port 7947 is open between them for TCP and UDP.")
 	}

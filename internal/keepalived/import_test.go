@@ -37,6 +37,8 @@ func load(t testing.TB, root fstest.MapFS, files ...File) (Result, *config.Confi
 	return result, cfg
 }
 
+func flatReport(r Result) string { return strings.Join(strings.Fields(Report(r.Notes)), " ") }
+
 func addressesOf(cfg *config.Config) string {
 	var all []string
 	for _, g := range cfg.Groups {
@@ -104,7 +106,7 @@ func inUTF16(order binary.AppendByteOrder, text string) string {
 func TestBadBytesInACommandAreRefused(t *testing.T) {
 	text := instance("notify_master /bin/caf\xe9")
 	for _, variant := range []string{text, "\ufeff" + text} {
-		if _, err := Import(nil, config.Key{1}, conf(variant)); err == nil || !strings.Contains(err.Error(), "not valid UTF-8") {
+		if _, err := Import(fstest.MapFS{}, config.Key{1}, conf(variant)); err == nil || !strings.Contains(err.Error(), "not valid UTF-8") {
 			t.Errorf("%q gave the error %v", variant, err)
 		}
 	}
@@ -141,7 +143,7 @@ func TestAddresses(t *testing.T) {
 	for text, want := range map[string]string{
 		vips("192.0.2.96/28\n192.0.2.255/24\n2001:db8::/64"):                 "192.0.2.96 192.0.2.255 2001:db8::",
 		vips("192.0.2.1/255.255.255.0 brd 192.0.2.255;\n192.0.2.2/0"):        "192.0.2.1 192.0.2.2",
-		vips("192.0.2.1, 192.0.2.2 dev eth1 192.0.2.1\nfe80::1\n{{ vip }}"):  "192.0.2.1 192.0.2.2",
+		vips("192.0.2.1, 192.0.2.2 dev eth1 192.0.2.1\nfe80::1\n{{ vip }}"):  "192.0.2.1 192.0.2.2 fe80::1",
 		vips("~SEQ(A, 2) ~SEQ(B, 9, -4, 5) 192.0.${A}.$B"):                   "192.0.1.9 192.0.1.5 192.0.2.9 192.0.2.5",
 		vips("$END=0xb\n~SEQx(A, 9, ${END}) 2001:db8::${A}"):                 "2001:db8::9 2001:db8::a 2001:db8::b",
 		vips("$A=192.0.${B}\n$B=2\n${A}.1\n$B=3\n${A}.1\n~LST(C,7) ${A}.$C"): "192.0.2.1 192.0.3.1 192.0.3.7",
@@ -168,17 +170,35 @@ func TestMeaning(t *testing.T) {
 		{instance("interface $LINK"), "web:", "interface:", "k.conf:6: interface $LINK"},
 		{instance("prioity 5"), "web:", "priority", "k.conf:6: prioity"},
 		{instance("unicast_peer { 192.0.2.12 fe80::1 }\nunicast_src_ip 192.0.2.11"), "peers: [192.0.2.11, 192.0.2.12]", "To do", "peer fe80::1"},
-		{instance("track_script { s }") + script, "exec: /bin/ok", "if_all_fail", "s, with weight -20"},
+		{instance(""), "discover: true", "bind", "k.conf:1: cluster.discover"},
+		{instance("virtual_ipaddress_excluded { 198.51.100.1 dev eth1 }"), "bind: eth0", "peers", ""},
+		{instance("unicast_peer { 192.0.2.12 }"), "peers: [192.0.2.12]", "discover", ""},
+		{instance("unicast_peer { 192.0.2.12 }") + strings.Replace(vips("2001:db8::10"), "eth0", "eth0\nunicast_peer { 2001:db8::c }", 1), "peers: [192.0.2.12]", "::c", "leaves out 2001:db8::c"},
+		{"vrrp_instance web { virtual_ipaddress { fe80::1 192.0.2.10 } }", "[192.0.2.10]", "fe80", "needs a link's name"},
+		{vips("192.0.2.10/24 brd 192.0.2.127 noprefixroute"), "192.0.2.10/24", "127", "k.conf:4: noprefixroute"},
+		{instance("virtual_router_id 7\nuse_vmac") + strings.Replace(vips("192.0.2.20"), "eth0", "eth0\nvirtual_router_id 7\nuse_vmac b", 1), "mac: '00:00:5e:00:01:07'\n    addresses: [192.0.2.10]", "07'\n    addresses: [192.0.2.20]", "belongs to one group"},
+		{instance("virtual_routes { 10.0.0.0/8 via 192.0.2.1 or 192.0.2.2 }"), "ip route replace 10.0.0.0/8 nexthop via 192.0.2.1 nexthop via 192.0.2.2", "routes:", "cannot express"},
+		{instance("virtual_routes {\ndefault via 192.0.2.1\n0.0.0.0/0 via 192.0.2.2\n}"), "routes: [{to: default, via: 192.0.2.1}]", "192.0.2.2", "already has a route"},
+		{instance("virtual_rules { from 10.0.0.0/8 }"), "web:", "rule", "keepalived skips it too"},
+		{instance("track_script { s }") + script, "exec: /bin/ok\n        weight: 20", "if_all_fail", ""},
+		{instance("track_script { s weight 7 }\nnopreempt") + script, "weight: 7", "!", "weights with nopreempt"},
+		{instance("track_script { s weight -200 reverse }") + script, "exec: '! (/bin/ok)'\n        weight: 200", "if_all_fail", "pass priority 1 or 254"},
+		{instance("track_script { s }\npriority 255") + script, "web:", "checks", "at priority 255"},
+		{instance("track_script { s }") + script + "vrrp_sync_group g { group { web } }", "g:", "checks", "on an instance of a sync group"},
+		{instance("track_interface { eth1 weight -5 }"), "link: eth1\n        weight: 5", "if_all_fail", ""},
 		{instance("track_script { s weight 0 }") + script, "if_all_fail: release", "!", ""},
 		{instance("track_script { s weight 0 reverse }") + script, "exec: '! (/bin/ok)'", "nodes", ""},
-		{instance("track_script { s }\ntrack_interface { eth1 }") + script, "link: eth1", "if_all_fail", "with and without weights"},
+		{instance("track_script { s }\ntrack_interface { eth1 }") + script, "if_all_fail: release", "nodes", ""},
 		{instance("track_script { typo }") + script, "web:", "checks", "k.conf:6: track_script typo"},
 		{instance("track_process { p }") + "vrrp_track_process p { process haproxy }", "exec: pgrep -x haproxy", "nodes", "vrrp_track_process p"},
-		{instance(`notify_fault "/bin/x | tee log"`), "on_release:\n      - '/bin/x | tee log'", "on_acquire", "shell syntax"},
+		{instance(`notify_fault "/bin/x | tee log"`), "sh -c '/bin/x | tee log' ;;", "on_acquire", "shell syntax"},
 		{instance("notify_master /bin/x master"), "- /bin/x\n", "x master", "as a user"},
-		{instance("notify_master /bin/x app"), "- /bin/x\n", "app", "scripts run as app"},
-		{server("real_server 192.0.2.21"), "check: off", "forward", "NAT forwarding"},
-		{server("lb_kind TUN\nlb_algo best\nreal_server 192.0.2.21 80"), "scheduler: wlc", "forward", "forwarding by TUN"},
+		{instance("notify_master /bin/x ; reboot"), "- /bin/x\n", "reboot", "seems not to be one"},
+		{server("real_server 192.0.2.21"), "masquerade: false", "forward", "NAT forwarding"},
+		{server("real_server 192.0.2.21\nsorry_server 192.0.2.10"), "backends: [192.0.2.21:80]", "backup", "the balanced port itself"},
+		{server("real_server 192.0.2.21 80 { HTTP_GET { url { regex up|ok } } }"), "http: /", "body", "k.conf:9: regex"},
+		{"virtual_server 192.0.2.11 80 { lb_kind DR real_server 192.0.2.21 }", "mode: host", "discover", "forwarding by DR"},
+		{server("lb_kind TUN\nlb_algo best\nreal_server 192.0.2.21 80"), "scheduler: wlc", "masquerade", "forwarding by TUN"},
 		{server("lb_kind DR\nreal_server 192.0.2.21 8080"), "backends: [192.0.2.21:80]", "8080", ""},
 		{server("protocol SCTP\nreal_server 192.0.2.21 80"), "web:", "ports", "k.conf:9: protocol SCTP"},
 		{server("real_server 127.0.0.1 80"), "web:", "ports", "k.conf:9: real_server 127.0.0.1 80"},
@@ -201,10 +221,48 @@ func TestMeaning(t *testing.T) {
 		{instance("") + "@a vrrp_instance x { virtual_ipaddress { 192.0.2.1 } }", "x:\n    nodes: [a]", "web:\n    nodes", ""},
 	} {
 		result, _ := load(t, nil, conf(tt.text))
-		yaml, report := string(result.YAML), strings.Join(strings.Fields(Report(result.Notes)), " ")
+		yaml, report := string(result.YAML), flatReport(result)
 		if _, body, _ := strings.Cut(yaml, "# secret"); !strings.Contains(body, tt.has) || strings.Contains(body, tt.lacks) || !strings.Contains(report, tt.note) {
 			t.Errorf("want %q, no %q, and a note %q:\n%s\n%s\n%s", tt.has, tt.lacks, tt.note, tt.text, yaml, Report(result.Notes))
 		}
+	}
+}
+
+func TestNotesAreTrue(t *testing.T) {
+	for text, untrue := range map[string]string{
+		instance("") + "virtual_server 192.0.2.10 53 dev eth0 { real_server 192.0.2.21 }":         "Not carried over",
+		instance("") + "group web {\nvirtual_server 192.0.2.10 80\nreal_server 192.0.2.21 { }\n}": "brace",
+		instance("virtual_router_id 9\nsmtp_alert off\nstrict_mode off"):                          "k.conf:7",
+	} {
+		if result, _ := load(t, nil, conf(text)); strings.Contains(flatReport(result), untrue) {
+			t.Errorf("%s\n%s", text, Report(result.Notes))
+		}
+	}
+}
+
+func TestTablesByName(t *testing.T) {
+	root := fstest.MapFS{"etc/iproute2/rt_tables": {Data: []byte("# names\n0x10 isp\n")}}
+	result, cfg := load(t, root, conf(instance("virtual_rules {\nfrom 10.0.0.0/8 table isp\nfrom 10.0.0.0/8 table other\n}")))
+	if g := cfg.Groups[0]; len(g.Rules) != 1 || g.Rules[0].Table != 16 || !strings.Contains(g.OnAcquire[0][2], "table other") {
+		t.Errorf("got:\n%s", result.YAML)
+	}
+}
+
+// Work that grew faster than the file would use up the import's budget.
+func TestLongListsFitTheBudget(t *testing.T) {
+	for want, text := range map[string]string{
+		"backends":   instance("") + "virtual_server 192.0.2.10 80 {\n~SEQ(A, 50) ~SEQ(B, 200) real_server 10.0.${A}.$B 80 { TCP_CHECK { } }\n}",
+		"ports":      instance("") + "~SEQ(P, 7000) virtual_server 192.0.2.10 ${P} { real_server 10.0.0.1 }",
+		"groups":     vips("~SEQ(A, 1000) 2001:db8::${A}") + "~SEQ(A, 1000) virtual_server 2001:db8::${A} 80 { real_server 2001:db8:1::${A} }",
+		"checks":     instance("track_interface {\n~SEQ(A, 9000) e${A}\n}"),
+		"on_acquire": "vrrp_sync_group g { group {\n~SEQ(A, 3000) i${A}\n} }\n~SEQ(A, 3000) vrrp_instance i${A} { virtual_ipaddress { 2001:db8::${A} } notify_master /bin/${A} }",
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			if result, err := Import(fstest.MapFS{}, config.Key{1}, conf(text)); !strings.Contains(string(result.YAML), want+":") {
+				t.Errorf("no %s in the YAML; the error is %v", want, err)
+			}
+		})
 	}
 }
 
@@ -232,6 +290,14 @@ func TestTheManualsExample(t *testing.T) {
 	got = strings.Replace(got, config.Key{1}.Base64(), "<output of vipd keygen>", 1)
 	if diff := cmp.Diff(block("yaml"), got); diff != "" {
 		t.Errorf("(-manual +importer):\n%s", diff)
+	}
+}
+
+func TestFilesThatOnlyBalanceBecomeOneGroup(t *testing.T) {
+	a, b := conf("virtual_server 192.0.2.11 80 { real_server 192.0.2.21 }"), conf("virtual_server 192.0.2.12 80 { real_server 192.0.2.21 }")
+	a.Host, b.Host = "a", "b"
+	if result, cfg := load(t, nil, a, b); len(cfg.Groups) != 1 || cfg.Groups[0].Mode != config.Host || len(cfg.Groups[0].Ports) != 1 {
+		t.Errorf("got:\n%s", result.YAML)
 	}
 }
 

@@ -24,40 +24,53 @@ var (
 		vrrp_instance vrrp_script vrrp_sync_group vrrp_track_process virtual_server virtual_server_group`)
 
 	// carried are the other keywords that the importer reads.
-	carried = set(`state priority nopreempt preempt preempt_delay use_vmac dont_track_primary
-		unicast_src_ip mcast_src_ip notify notify_master notify_backup notify_fault notify_stop
+	carried = set(`state priority nopreempt preempt preempt_delay dont_track_primary unicast_src_ip mcast_src_ip
+		use_vmac use_vmac_addr vmac_prefix virtual_router_id vrrp_strict strict_mode
+		notify notify_master notify_backup notify_fault notify_stop notify_deleted notify_master_rx_lower_pri
 		interval timeout rise fall weight full_command script_user default_interface
+		sync_group_tracking_weight global_tracking
 		garp_master_refresh vrrp_garp_master_refresh vrrp_garp_interval vrrp_gna_interval
-		real_server protocol lb_algo lvs_sched lb_kind lvs_method persistence_timeout delay_loop
+		real_server sorry_server protocol lb_algo lvs_sched lb_kind lvs_method persistence_timeout delay_loop
 		connect_timeout connect_port connect_ip retry nb_get_retry delay_before_retry url status_code
+		regex regex_no_match regex_options regex_min_offset regex_max_offset
 		TCP_CHECK HTTP_GET SSL_GET MISC_CHECK SMTP_CHECK DNS_CHECK UDP_CHECK PING_CHECK misc_path misc_timeout`)
 
-	// irrelevant are keywords that vipd does not need: they tune VRRP's packets or
-	// keepalived's processes, or keepalived itself no longer reads them.
-	irrelevant = set(`virtual_router_id advert_int authentication auth_type auth_pass version debug
-		native_ipv6 accept promote_secondaries vmac_xmit_base use_vmac_addr check_unicast_src
-		unicast_ttl unicast_fault_no_peer old_unicast_checksum mcast_dst_ip track_src_ip
-		lower_prio_no_advert higher_prio_send_advert skip_check_adv_addr strict_mode down_timer_adverts
-		kernel_rx_buf_size linkbeat_use_polling linkbeat_interfaces global_tracking init_fail
-		sync_group_tracking_weight notify_priority_changes router_id lvs_id enable_script_security
-		vrrp_version vrrp_strict vrrp_skip_check_adv_addr vrrp_check_unicast_src vrrp_iptables vrrp_ipsets
-		vrrp_mcast_group4 vrrp_mcast_group6 vrrp_lower_prio_no_advert vrrp_higher_prio_send_advert
-		vrrp_down_timer_adverts vrrp_min_garp vrrp_startup_delay vrrp_notify_priority_changes
+	// noEffect are keywords that get no note, in paragraphs by the reason.
+	noEffect = set(
+		// They tune VRRP's packets, and vipd has a protocol of its own.
+		`advert_int authentication auth_type auth_pass version native_ipv6 vmac_xmit_base check_unicast_src
+		unicast_ttl unicast_fault_no_peer old_unicast_checksum mcast_dst_ip lower_prio_no_advert
+		higher_prio_send_advert skip_check_adv_addr down_timer_adverts vrrp_version vrrp_skip_check_adv_addr
+		vrrp_check_unicast_src vrrp_mcast_group4 vrrp_mcast_group6 vrrp_lower_prio_no_advert
+		vrrp_higher_prio_send_advert vrrp_down_timer_adverts log_unknown_vrids ` +
+			// They time the announcements, which vipd repeats by its own rule.
+			`garp_master_delay garp_master_repeat garp_master_refresh_repeat garp_lower_prio_delay
+		garp_lower_prio_repeat garp_extra_if vrrp_garp_master_delay vrrp_garp_master_repeat
+		vrrp_garp_master_refresh_repeat vrrp_garp_lower_prio_delay vrrp_garp_lower_prio_repeat
+		vrrp_garp_extra_if vrrp_min_garp ` +
+			// They tune keepalived's own processes, files, sockets and firewall.
+			`router_id kernel_rx_buf_size linkbeat_use_polling linkbeat_interfaces
 		vrrp_priority checker_priority bfd_priority vrrp_no_swap checker_no_swap bfd_no_swap
 		vrrp_rt_priority checker_rt_priority bfd_rt_priority max_auto_priority min_auto_priority_delay
 		vrrp_cpu_affinity checker_cpu_affinity bfd_cpu_affinity vrrp_rlimit_rttime checker_rlimit_rttime
-		bfd_rlimit_rttime vrrp_rx_bufs_policy vrrp_rx_bufs_multiplier dynamic_interfaces instance
+		bfd_rlimit_rttime vrrp_rx_bufs_policy vrrp_rx_bufs_multiplier instance
 		use_pid_dir child_wait_time namespace_with_ipsets process_names process_name vrrp_process_name
-		checker_process_name bfd_process_name tmp_config_directory config_save_dir umask random_seed
+		checker_process_name bfd_process_name tmp_config_directory config_save_dir random_seed
 		include_check reload_check_config reload_time_file reload_repeat reload_file data_use_instance
-		log_unknown_vrids vmac_prefix vmac_addr_prefix disable_local_igmp lvs_flush lvs_flush_on_stop
-		checker_log_all_failures log_all_failures rs_init_notifies no_checker_emails no_email_faults
-		notification_email_from smtp_server smtp_helo_name smtp_connect_timeout nat_mask ha_suspend
-		alpha omega warmup fast_recovery http_protocol enable_sni snmp_name ip_family helo_name
-		regex_no_match regex_options regex_stack regex_min_offset regex_max_offset
-		sorry_server_inhibit sorry_server_lvs_method`)
-
-	mootPrefixes = []string{"garp_master_", "garp_lower_", "garp_extra_", "vrrp_garp_", "vrrp_netlink_", "lvs_netlink_", "process_monitor_", "nftables"}
+		vmac_addr_prefix disable_local_igmp lvs_flush checker_log_all_failures log_all_failures regex_stack
+		vrrp_netlink_cmd_rcv_bufs vrrp_netlink_cmd_rcv_bufs_force vrrp_netlink_monitor_rcv_bufs
+		vrrp_netlink_monitor_rcv_bufs_force lvs_netlink_cmd_rcv_bufs lvs_netlink_cmd_rcv_bufs_force
+		lvs_netlink_monitor_rcv_bufs lvs_netlink_monitor_rcv_bufs_force process_monitor_rcv_bufs
+		process_monitor_rcv_bufs_force vrrp_iptables vrrp_ipsets nftables nftables_priority nftables_counters
+		nftables_ifindex nftables_ipvs nftables_ipvs_priority nftables_ipvs_start_fwmark ` +
+			// They ask for what vipd does anyway, or only say when the first check runs.
+			`accept promote_secondaries dynamic_interfaces init_fail alpha warmup ha_suspend fast_recovery
+		http_protocol enable_sni ` +
+			// They adjust something that has a note of its own.
+			`notification_email_from smtp_server smtp_helo_name smtp_connect_timeout no_checker_emails no_email_faults
+		notify_priority_changes vrrp_notify_priority_changes rs_init_notifies omega snmp_name ip_family helo_name ` +
+			// keepalived does not act on them either.
+			`debug lvs_id nat_mask`)
 )
 
 // instead says, for each keyword that vipd has no match for, what to do.
@@ -68,12 +81,10 @@ var instead = func() map[string]string {
 			"vipd sends no mail. Send it from on_acquire and on_release, or set metrics.listen and alert from Prometheus."},
 		{"enable_snmp_vrrp enable_snmp_checker enable_snmp_keepalived enable_snmp_rfc enable_snmp_rfcv2 enable_snmp_rfcv3 enable_traps snmp_socket enable_dbus dbus_service_name",
 			"vipd has no SNMP or D-Bus interface. Use metrics.listen, or `vipd status --json`."},
-		{"notify_fifo notify_fifo_script vrrp_notify_fifo vrrp_notify_fifo_script lvs_notify_fifo lvs_notify_fifo_script fifo_write_vrrp_states_on_reload notify_deleted notify_master_rx_lower_pri",
+		{"notify_fifo notify_fifo_script vrrp_notify_fifo vrrp_notify_fifo_script lvs_notify_fifo lvs_notify_fifo_script fifo_write_vrrp_states_on_reload",
 			"Use on_acquire and on_release, or read `vipd events --follow`."},
 		{"startup_script shutdown_script startup_script_timeout shutdown_script_timeout",
 			"Use ExecStartPre= and ExecStopPost= in a drop-in for vipd.service."},
-		{"virtual_routes virtual_rules",
-			"vipd manages no routes or rules. Add them with `ip` in on_acquire, and delete them in on_release. To send from the held address, set `egress: true`."},
 		{"static_ipaddress static_routes static_rules track_group",
 			"These never move, and keepalived removes them when it stops. Put them in the host's network settings first."},
 		{"net_namespace net_namespace_ipvs vrf",
@@ -89,15 +100,20 @@ var instead = func() map[string]string {
 		{"lvs_sync_daemon lvs_sync_daemon_interface lvs_sync_daemon_inteface",
 			"vipd does not copy connections between hosts, so balanced connections break when the address moves."},
 		{"lvs_timeouts", "Set them at boot with `ipvsadm --set`."},
-		{"sorry_server", "vipd has no backend of last resort. Serve the page from a proxy behind the address."},
+		{"lvs_flush_on_stop", "It would remove vipd's IPVS services too. Delete it, and reload keepalived, before you start vipd."},
+		{"sorry_server_lvs_method", "A backup backend is reached in the same way as the port's other backends."},
+		{"enable_script_security", "vipd does not look at who can change a script. Make sure that only root can change those that root runs."},
+		{"umask", "Commands get the umask of vipd.service. Set UMask= in a drop-in for it."},
+		{"vrrp_startup_delay", "vipd starts at once, and takes an address only when its link works. To wait longer, use ExecStartPre= in a drop-in for vipd.service."},
+		{"track_src_ip", "vipd does not watch the host's own address. Write an exec check that looks for it."},
 		{"quorum quorum_max hysteresis quorum_up quorum_down notify_up notify_down",
 			"vipd keeps no quorum and runs no command for it. Use an exec check that counts, or alert on the metrics."},
 		{"param_match fork_delay terminate_delay delay", "Adjust the check's pgrep pattern, or its rise and fall."},
-		{"inhibit_on_failure", "vipd takes a failed backend out until it passes again. There is no setting for this."},
+		{"inhibit_on_failure sorry_server_inhibit", "A backend that goes out of use keeps its open TCP connections, and loses its UDP flows. There is no setting for this."},
 		{"uthreshold lthreshold", "vipd sets no connection limits. Limit them on the backend."},
 		{"ops flag-1 flag-2 flag-3 sh-port sh-fallback mh-port mh-fallback persistence_engine persistence_granularity",
 			"vipd has no such setting. Check that the plain scheduler, with `persistence` by client address, is enough."},
-		{"digest regex", "vipd has no digest or pattern. Give the check a `body`: plain text that the answer must contain. For more, use an exec check with curl and $VIPD_BACKEND_ADDRESS."},
+		{"digest", "vipd compares no digest. " + bodyAdvice},
 		{"bindto bind_if bind_port fwmark", "Checks leave by the host's ordinary route. For anything else, use an exec check."},
 		{"misc_dynamic", "Weights are fixed, and any exit status but 0 is a failure. Make the script exit 0 when the backend is healthy."},
 		{"SSL", "Give each https check a ca_file. For a client certificate, give it cert_file and key_file, with a key that has no password."},
@@ -109,17 +125,8 @@ var instead = func() map[string]string {
 	return m
 }()
 
-func isMoot(key string) bool {
-	for _, prefix := range mootPrefixes {
-		if strings.HasPrefix(key, prefix) {
-			return true
-		}
-	}
-	return irrelevant[key]
-}
-
 func isKeyword(word string) bool {
-	return topBlocks[word] || listBlocks[word] || takesName[word] || carried[word] || isMoot(word) || instead[word] != ""
+	return topBlocks[word] || listBlocks[word] || takesName[word] || carried[word] || noEffect[word] || instead[word] != ""
 }
 
 // leftovers reports each statement of a block that nothing has used. It quotes
@@ -128,7 +135,7 @@ func (im *importer) leftovers(block *node) {
 	for _, n := range block.body {
 		key := n.key()
 		switch {
-		case n.used || isMoot(key):
+		case n.used || noEffect[key] || n.isOff() && instead[key] != "":
 		case instead[key] != "":
 			im.notes.add(LeftOut, n.at, key, "%s", instead[key])
 		case isKeyword(key):
@@ -136,6 +143,5 @@ func (im *importer) leftovers(block *node) {
 		default:
 			im.notes.add(LeftOut, n.at, key, "Not a keyword that the importer knows. If it is a typo, keepalived skips it too: fix it and import again.")
 		}
-		n.used = true
 	}
 }

@@ -21,10 +21,9 @@ type port struct {
 }
 
 type portSettings struct {
-	number      uint16
-	udp         bool
+	service
 	scheduler   string
-	direct      bool
+	forward     forwarding
 	persistence time.Duration
 	check       check // no kind is unchecked
 }
@@ -32,43 +31,67 @@ type portSettings struct {
 type backend struct {
 	addr   netip.AddrPort
 	weight int
+	backup bool
 }
 
-func (p port) sameService(q port) bool { return p.number == q.number && p.udp == q.udp }
+// forwarding is how packets reach a backend, and how its replies come back.
+type forwarding int
 
-// backendsFor returns the backends of an address's family.
-func (p port) backendsFor(addr netip.Addr) []backend {
-	return slices.DeleteFunc(slices.Clone(p.backends), func(b backend) bool { return b.addr.Addr().Is4() != addr.Is4() })
+const (
+	masqueraded forwarding = iota // vipd's own default, which needs nothing of a backend
+	routedBack                    // keepalived's NAT
+	direct
+)
+
+type service struct {
+	number uint16
+	udp    bool
 }
 
-func (c *converter) virtualServers() {
-	ports := map[netip.Addr][]port{}
+// virtualServers gives each group its ports. In a file that only balances, the
+// addresses are the host's own.
+func (c *converter) virtualServers(onlyBalances bool) {
+	type front struct {
+		addr netip.Addr
+		service
+	}
+	ports, seen := map[netip.Addr][]port{}, map[front]bool{}
+	var addrs []netip.Addr
 	for _, vs := range c.root.all("virtual_server") {
-		for _, front := range c.frontends(vs) {
-			if !c.ok(vs.at, trialCost+stepCost*len(vs.body)+len(ports[front.Addr()])) {
+		for _, at := range c.frontends(vs) {
+			if !c.ok(vs.at, trialCost+stepCost*len(vs.body)) {
 				return
 			}
-			if c.owner[front.Addr()] == nil {
-				c.notes.add(LeftOut, vs.at, "virtual_server "+front.Addr().String(),
+			if c.owner[at.Addr()] == nil && !onlyBalances {
+				c.notes.add(LeftOut, vs.at, "virtual_server "+at.Addr().String(),
 					"No vrrp_instance has this address. Add it to one and import again, or balance on each host's own address with `mode: host`.")
 				continue
 			}
-			p, ok := c.port(vs, front)
-			if ok && slices.ContainsFunc(ports[front.Addr()], p.sameService) {
+			switch p, ok := c.port(vs, at); {
+			case !ok:
+			case seen[front{at.Addr(), p.service}]:
 				c.notes.add(LeftOut, vs.at, vs.String(), "The same address, port and protocol came earlier. Only the first is kept.")
-			} else if ok {
-				ports[front.Addr()] = append(ports[front.Addr()], p)
+			default:
+				if seen[front{at.Addr(), p.service}] = true; ports[at.Addr()] == nil {
+					addrs = append(addrs, at.Addr())
+				}
+				ports[at.Addr()] = append(ports[at.Addr()], p)
 			}
 		}
 	}
-	for _, g := range c.site.groups {
-		c.attach(g, ports)
+	var groups []*group
+	if onlyBalances && addrs != nil {
+		groups = append(groups, c.hostGroup(addrs, ports))
 	}
+	for _, g := range c.site.groups {
+		groups = append(groups, c.attach(g, ports)...)
+	}
+	c.site.groups = groups
 }
 
 // frontends returns the addresses and ports that a virtual server stands for.
 func (c *converter) frontends(vs *node) (fronts []netip.AddrPort) {
-	lines := []*node{{at: vs.at, words: vs.words[1:]}}
+	lines := []*node{{at: vs.at, words: vs.words[1:min(3, len(vs.words))]}} // keepalived reads no further
 	if vs.arg(1) == "group" {
 		def := c.defined[[2]string{"virtual_server_group", vs.arg(2)}]
 		if def == nil {
@@ -130,7 +153,7 @@ func addressSpan(text string) (addrs []netip.Addr) {
 }
 
 func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
-	p := port{at: vs.at, portSettings: portSettings{number: front.Port(), scheduler: "wlc"}}
+	p := port{at: vs.at, portSettings: portSettings{service: service{number: front.Port()}, scheduler: "wlc"}}
 	switch n := vs.last("protocol"); strings.ToUpper(n.arg(1)) {
 	case "", "TCP":
 	case "UDP":
@@ -155,35 +178,79 @@ func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 		c.notes.add(LeftOut, vs.at, vs.String(), "It has no usable real_server. Add the port and its backends to the group's `ports`.")
 		return p, false
 	}
-	p.direct = c.forwardsDirect(vs, servers)
+	method, methodAt := lvsMethod(vs, servers)
+	g := c.owner[front.Addr()]
+	p.forward = c.forwarding(method, methodAt, g, front.Addr(), servers[0].addr.Addr())
+	listed := map[netip.AddrPort]bool{}
 	for i := range servers {
-		if p.direct { // IPVS cannot change the port there, whatever the file says
-			servers[i].addr = netip.AddrPortFrom(servers[i].addr.Addr(), p.number)
+		s := &servers[i]
+		if method == "DR" || method == "TUN" { // IPVS cannot change the port there, whatever the file says
+			s.addr = netip.AddrPortFrom(s.addr.Addr(), p.number)
 		}
-		if s := servers[i]; s.addr.Port() == p.number && c.owner[s.addr.Addr()] == c.owner[front.Addr()] {
+		if g != nil && s.addr.Port() == p.number && c.owner[s.addr.Addr()] == g {
 			c.notes.add(ToDo, s.node.at, s.node.String(),
 				"vipd balances the port on every address of the group, so this is the balanced port itself. Put the backend's own address in `backends`.")
-		} else if c.ok(vs.at, len(p.backends)) && !slices.ContainsFunc(p.backends, func(b backend) bool { return b.addr == servers[i].addr }) {
-			p.backends = append(p.backends, servers[i].backend)
+		} else if !listed[s.addr] {
+			listed[s.addr], p.backends = true, append(p.backends, s.backend)
 		}
 	}
 	p.check = c.portCheck(vs, servers, p.udp)
 	for _, s := range servers {
 		c.leftovers(s.node)
 	}
+	sorry := vs.last("sorry_server")
 	c.leftovers(vs)
 	if c.err != nil || len(p.backends) == 0 {
 		return p, false
 	}
-	trial := fmt.Sprintf("addresses: [%s], ports: [%s]", scalar(front.Addr().String()), flow(p.fields()))
-	if !c.ok(vs.at, 4*len(trial)) {
-		return p, false
-	}
-	if why := refusal(trial); why != "" {
+	if why := c.portRefusal(p, front.Addr()); why != "" {
 		c.notes.add(ToDo, vs.at, vs.String(), "vipd would refuse it (%s), so it is left out. Fix it and import again.", why)
 		return p, false
 	}
-	return p, true
+	if sorry != nil {
+		c.addSorryServer(&p, sorry, front.Addr())
+	}
+	return p, c.err == nil
+}
+
+func (c *converter) portRefusal(p port, front netip.Addr) string {
+	trial := "mode: host"
+	if c.owner[front] != nil {
+		trial = "interface: eth0, addresses: [" + scalar(front.String()) + "]"
+	}
+	if trial += ", ports: [" + flow(p.fields("")) + "]"; !c.ok(p.at, 4*len(trial)) {
+		return ""
+	}
+	return refusal(trial)
+}
+
+// addSorryServer reads `sorry_server ADDRESS [PORT]`.
+func (c *converter) addSorryServer(p *port, n *node, front netip.Addr) {
+	addr, ok := backendAddress(n, netip.AddrPortFrom(front, p.number))
+	if p.forward == direct {
+		addr = netip.AddrPortFrom(addr.Addr(), p.number)
+	}
+	with := *p
+	with.backends = append(slices.Clone(p.backends), backend{addr, 1, true})
+	why := "it needs an address of the virtual server's family"
+	if g := c.owner[front]; ok && g != nil && c.owner[addr.Addr()] == g && addr.Port() == p.number {
+		why = "it is the balanced port itself"
+	} else if ok {
+		why = c.portRefusal(with, front)
+	}
+	if why != "" {
+		c.notes.add(ToDo, n.at, n.String(), "vipd would refuse it (%s), so it is left out. Add a backend with `backup: true`.", why)
+		return
+	}
+	*p = with
+}
+
+// backendAddress reads `KEYWORD ADDRESS [PORT]`.
+func backendAddress(n *node, front netip.AddrPort) (netip.AddrPort, bool) {
+	addr, err := netip.ParseAddr(n.arg(1))
+	number, portErr := strconv.ParseUint(cmp.Or(n.arg(2), "0"), 10, 16)
+	wellFormed := err == nil && portErr == nil && addr.Zone() == ""
+	return netip.AddrPortFrom(addr, cmp.Or(uint16(number), front.Port())), wellFormed && addr.Is4() == front.Addr().Is4()
 }
 
 type realServer struct {
@@ -199,94 +266,54 @@ func (c *converter) realServers(vs *node, front netip.AddrPort) (servers []realS
 		if !c.ok(rs.at, stepCost*len(rs.body)) {
 			return nil
 		}
-		addr, err := netip.ParseAddr(rs.arg(1))
-		number, portErr := strconv.ParseUint(cmp.Or(rs.arg(2), "0"), 10, 16)
-		if err != nil || portErr != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" || addr.Is4() != front.Addr().Is4() {
+		addr, ok := backendAddress(rs, front)
+		if !ok || !addr.Addr().IsGlobalUnicast() {
 			c.notes.add(ToDo, rs.at, rs.String(),
 				"A backend needs a port and an address that every host can reach, in the virtual server's family. Add it to the port's `backends`.")
 			continue
 		}
-		b := backend{netip.AddrPortFrom(addr, cmp.Or(uint16(number), front.Port())), c.number(rs.last("weight"), 1, 0, 65535)}
+		b := backend{addr: addr, weight: c.number(rs.last("weight"), 1, 0, 65535)}
 		servers = append(servers, realServer{b, rs})
 	}
 	return servers
 }
 
-func (c *converter) forwardsDirect(vs *node, servers []realServer) bool {
+// lvsMethod returns the way that the real servers use, or a list of them if they differ.
+func lvsMethod(vs *node, servers []realServer) (string, Place) {
 	methods := map[string]bool{}
 	shared := cmp.Or(vs.last("lb_kind", "lvs_method"), &node{at: vs.at, words: []string{"lb_kind", "NAT"}})
 	for _, s := range servers {
 		methods[strings.ToUpper(cmp.Or(s.node.last("lb_kind", "lvs_method"), shared).arg(1))] = true
 	}
+	return some(slices.Sorted(maps.Keys(methods))), shared.at
+}
+
+// forwarding picks the way for a port on an address of g, which is nil in mode host.
+func (c *converter) forwarding(method string, at Place, g *group, front, backend netip.Addr) forwarding {
 	switch {
-	case len(methods) == 1 && methods["DR"]:
-		return true
-	case len(methods) == 1 && methods["NAT"]:
-		c.notes.add(Changed, shared.at, "NAT forwarding",
-			"vipd also rewrites the source, so backends need no route back through the holder, and they do not see the client's address. `forward: direct` keeps it.")
-	default:
-		c.notes.add(ToDo, shared.at, "forwarding by "+some(slices.Sorted(maps.Keys(methods))),
-			"A vipd port forwards one way, nat or direct, and has no tunnels. The YAML has nat: backends must listen on their own addresses, and do not see the client's.")
+	case method == "DR" && g != nil:
+		return direct
+	case method != "NAT":
+		// Such backends reply straight to the client, unless the source is rewritten.
+		c.notes.add(ToDo, at, "forwarding by "+method,
+			"A vipd port forwards one way, has no tunnels, and needs a virtual address for `direct`. "+
+				"The YAML has nat: backends must listen on their own addresses, and do not see the client's.")
+		return masqueraded
+	case !c.isGateway(g, front, backend):
+		c.notes.add(ToDo, at, "NAT forwarding",
+			"As in keepalived, backends see the client's address, so their replies must go through the host that balances. "+
+				"If they do not, or if you have SNAT rules for that, delete `masquerade: false`.")
+	}
+	return routedBack
+}
+
+// isGateway reports whether the group has an address on a backend's subnet, and
+// the clients come to it on another.
+func (c *converter) isGateway(g *group, front, backend netip.Addr) bool {
+	for bits := range backend.BitLen() {
+		if subnet := netip.PrefixFrom(backend, bits).Masked(); g != nil && c.subnets[subnet] == g && !subnet.Contains(front) {
+			return true
+		}
 	}
 	return false
-}
-
-// attach gives a group its addresses' ports. A vipd port belongs to the whole
-// group, so an address that disagrees about one moves to a group of its own.
-func (c *converter) attach(g *group, ports map[netip.Addr][]port) {
-	all := g.addresses
-	parts := []*group{g}
-	g.addresses = nil
-	for _, a := range all {
-		own := ports[a.addr]
-		i := slices.IndexFunc(parts, func(part *group) bool {
-			return len(own) == 0 || !c.ok(own[0].at, stepCost+len(own)*len(part.ports)) || part.addPorts(a.addr, own)
-		})
-		if i < 0 {
-			part := *g
-			part.origin = "Split from " + g.name + ", whose backends differ"
-			part.addresses, part.ports, part.onAcquire, part.onRelease = nil, slices.Clone(own), nil, nil
-			i, parts = len(parts), append(parts, &part)
-			c.notes.add(Changed, own[0].at, "virtual servers of "+a.addr.String(),
-				"Another address in %s has other backends on the same port, so this one has a group of its own. It has the same priority and checks, but can end up on another host.", clip(g.name, 63))
-		}
-		parts[i].addresses = append(parts[i].addresses, a)
-	}
-	at := slices.Index(c.site.groups, g)
-	c.site.groups = slices.Concat(c.site.groups[:at], parts, c.site.groups[at+1:])
-
-	for _, part := range parts {
-		var wider []netip.Addr
-		for _, a := range part.addresses {
-			if len(ports[a.addr]) < len(part.ports) {
-				wider = append(wider, a.addr)
-			}
-		}
-		if len(wider) > 0 {
-			c.notes.add(ToDo, part.ports[0].at, "ports of "+g.name,
-				"vipd balances a port on every address of its group, so %s would get ports that keepalived did not balance there. If that must not be, move such an address to a group of its own.", some(wider))
-		}
-	}
-}
-
-// addPorts adds an address's ports, unless one disagrees with the group's.
-func (g *group) addPorts(addr netip.Addr, own []port) bool {
-	merged := slices.Clone(g.ports)
-	for _, p := range own {
-		i := slices.IndexFunc(merged, p.sameService)
-		if i < 0 {
-			merged = append(merged, p)
-			continue
-		}
-		switch known := merged[i].backendsFor(addr); {
-		case merged[i].portSettings != p.portSettings:
-			return false
-		case len(known) == 0:
-			merged[i].backends = slices.Concat(merged[i].backends, p.backends)
-		case !slices.Equal(known, p.backends):
-			return false
-		}
-	}
-	g.ports = merged
-	return true
 }

@@ -3,10 +3,13 @@ package keepalived
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
+
+	"vipd/internal/config"
 )
 
 // A view is a group as one host has it.
@@ -23,7 +26,11 @@ func (im *importer) merge(sites []*site, others *site) *site {
 	setOf := map[netip.Addr]int{}
 	addShared := func(s *site) {
 		merged.peers = append(merged.peers, s.peers...)
-		merged.unicast = merged.unicast || s.unicast
+		if merged.discovers() && merged.bind != s.bind {
+			merged.bind = "" // each host finds its own
+		} else if !merged.discovers() {
+			merged.multicastAt, merged.bind = s.multicastAt, s.bind
+		}
 		merged.refresh, merged.rate = least(merged.refresh, s.refresh), least(merged.rate, s.rate)
 	}
 	if others != nil {
@@ -36,14 +43,13 @@ func (im *importer) merge(sites []*site, others *site) *site {
 				sets[i] = append(sets[i], view{g, s.host})
 				continue
 			}
-			for _, a := range g.addresses {
-				setOf[a.addr] = len(sets)
+			for _, addr := range g.identity() {
+				setOf[addr] = len(sets)
 			}
 			sets = append(sets, []view{{g, s.host}})
 		}
 	}
-	slices.SortFunc(merged.peers, netip.Addr.Compare)
-	merged.peers = slices.Compact(merged.peers)
+	merged.peers = sortedSet(merged.peers)
 
 	unnamed := make([]*group, len(sets))
 	if others != nil {
@@ -63,15 +69,27 @@ func (im *importer) merge(sites []*site, others *site) *site {
 				g.nodes = append(g.nodes, p.host)
 			}
 		}
+		if len(g.addresses) == 0 { // mode host has no holder to prefer
+			g.priorities = nil
+		}
 		g.name = uniqueName(g.name, taken)
 		merged.groups = append(merged.groups, g)
 	}
 	return merged
 }
 
+// identity returns the group's addresses. The zero address stands for mode host.
+func (g *group) identity() []netip.Addr {
+	addrs := make([]netip.Addr, max(1, len(g.addresses)))
+	for i, a := range g.addresses {
+		addrs[i] = a.addr
+	}
+	return addrs
+}
+
 func (g *group) among(setOf map[netip.Addr]int) (int, bool) {
-	for _, a := range g.addresses {
-		if i, ok := setOf[a.addr]; ok {
+	for _, addr := range g.identity() {
+		if i, ok := setOf[addr]; ok {
 			return i, true
 		}
 	}
@@ -95,7 +113,7 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 	// are such hosts if the file gives them a priority, or names only one host.
 	zero, rivals := 0, slices.Clone(views)
 	switch {
-	case unnamed == nil:
+	case unnamed == nil || len(g.addresses) == 0:
 	case unnamed.priorityAt.Line > 0 || len(views) == 1:
 		zero, rivals = unnamed.priority, append(rivals, view{group: unnamed})
 		im.notes.add(Changed, cmp.Or(unnamed.priorityAt, unnamed.at), "priority", "Hosts that the map does not name have 0, so the others are lowered by %d to keep their order.", zero)
@@ -110,6 +128,7 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 	// Only the preferred host's setting decides whether an address comes back.
 	best := slices.MaxFunc(rivals, func(a, b view) int { return cmp.Compare(a.priority, b.priority) })
 	g.preempts, g.preemptDelay = best.preempts, best.preemptDelay
+	g.priorityByHost = priorityByHost(views, rivals[len(rivals)-1].priority)
 
 	if unnamed != nil && len(views) == 1 {
 		views = append(views, view{unnamed, "other hosts"})
@@ -121,7 +140,12 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 			links[a.addr] = a.link
 		}
 		for i, a := range g.addresses {
-			if link := links[a.addr]; link != "" && a.link != "" && link != a.link {
+			switch link := links[a.addr]; {
+			case link == "" || a.link == "" || link == a.link:
+			case a.addr.IsLinkLocalUnicast():
+				im.notes.add(ToDo, g.at, "the interface of "+a.addr.String(),
+					"It differs between hosts, and a link-local address needs one. The YAML follows %s. Give each other host its own `addresses` in a drop-in.", views[0].host)
+			default:
 				g.addresses[i].link = ""
 				im.notes.add(Changed, g.at, "interfaces of "+g.name,
 					"They differ between hosts, so none is named and vipd finds the link on the address's subnet. If there is none, set `interface` in each host's drop-in.")
@@ -136,20 +160,22 @@ func (im *importer) mergeGroup(views []view, unnamed *group, byHost bool) *group
 }
 
 func differences(a, b *group) (keys []string) {
-	sorted := func(g *group) (addrs []netip.Addr) {
+	macs := func(g *group) map[netip.Addr]config.MAC {
+		all := map[netip.Addr]config.MAC{}
 		for _, a := range g.addresses {
-			addrs = append(addrs, a.addr)
+			all[a.addr] = a.mac
 		}
-		slices.SortFunc(addrs, netip.Addr.Compare)
-		return addrs
+		return all
 	}
-	sameHook := func(x, y hook) bool { return x.line == y.line }
 	samePort := func(x, y port) bool { return x.portSettings == y.portSettings && slices.Equal(x.backends, y.backends) }
 	for key, same := range map[string]bool{
-		"addresses":  slices.Equal(sorted(a), sorted(b)),
+		"addresses":  maps.Equal(macs(a), macs(b)),
 		"checks":     slices.Equal(a.checks, b.checks) && a.releaseOnFail == b.releaseOnFail,
-		"on_acquire": slices.EqualFunc(a.onAcquire, b.onAcquire, sameHook),
-		"on_release": slices.EqualFunc(a.onRelease, b.onRelease, sameHook),
+		"on_acquire": slices.EqualFunc(a.onAcquire, b.onAcquire, slices.Equal),
+		"on_release": slices.EqualFunc(a.onRelease, b.onRelease, slices.Equal),
+		"on_standby": slices.EqualFunc(a.onStandby, b.onStandby, slices.Equal),
+		"routes":     slices.Equal(a.routes, b.routes),
+		"rules":      slices.Equal(a.rules, b.rules),
 		"ports":      slices.EqualFunc(a.ports, b.ports, samePort),
 	} {
 		if !same {

@@ -1,6 +1,7 @@
 package keepalived
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -14,6 +15,9 @@ type node struct {
 	body  []*node
 	block bool
 	used  bool // carried over, or already reported
+
+	order int                // within its block
+	byKey map[string][]*node // body, so that a search does not depend on its length
 }
 
 func (n *node) key() string { return n.arg(0) }
@@ -27,28 +31,43 @@ func (n *node) arg(i int) string {
 
 func (n *node) String() string { return strings.Join(n.words, " ") }
 
-// all returns the statements of n's block that have one of the keywords, and
-// marks them used.
-func (n *node) all(keys ...string) (found []*node) {
+// named returns the statements of n's block that have the keyword, and marks them used.
+func (n *node) named(key string) []*node {
 	if n == nil {
 		return nil
 	}
-	for _, child := range n.body {
-		if slices.Contains(keys, child.key()) {
+	found := n.byKey[key]
+	if len(found) > 0 && !found[0].used {
+		for _, child := range found {
 			child.used = true
-			found = append(found, child)
 		}
 	}
 	return found
 }
 
-// last returns the statement that keepalived would obey, or nil.
-func (n *node) last(keys ...string) *node {
-	if found := n.all(keys...); len(found) > 0 {
-		return found[len(found)-1]
+// all is named for several keywords.
+func (n *node) all(keys ...string) (found []*node) {
+	for _, key := range keys {
+		found = append(found, n.named(key)...)
 	}
-	return nil
+	slices.SortFunc(found, func(a, b *node) int { return a.order - b.order })
+	return found
 }
+
+// last returns the statement that keepalived would obey, or nil.
+func (n *node) last(keys ...string) (last *node) {
+	for _, key := range keys {
+		if found := n.named(key); len(found) > 0 && (last == nil || found[len(found)-1].order > last.order) {
+			last = found[len(found)-1]
+		}
+	}
+	return last
+}
+
+// isOff reports whether a statement turns its setting off.
+func (n *node) isOff() bool { return offWords[n.arg(1)] }
+
+var offWords = set("off false no")
 
 // items returns the lines of the list blocks that have one of the keywords.
 func (n *node) items(keys ...string) (lines []*node) {
@@ -65,8 +84,11 @@ func (n *node) items(keys ...string) (lines []*node) {
 // with braces, as keepalived mostly lets them.
 type parser struct {
 	*importer
-	stack []*node // the root, then the open blocks
+	stack  []*node // the root, then the open blocks
+	repair bool    // without it, braces that do not match are errUnbalanced
 }
+
+var errUnbalanced = errors.New("the braces do not match")
 
 // token matches a brace, a quoted string or a word. Template markers, such as
 // ${NAME} and {{ name }}, stay within their word.
@@ -95,15 +117,20 @@ func (p *parser) line(text string, at Place) error {
 			p.open(at)
 			current, inline = nil, true
 		case "}":
-			if len(p.stack) > 1 {
+			switch {
+			case len(p.stack) > 1:
 				p.stack = p.stack[:len(p.stack)-1]
-			} else {
+			case !p.repair:
+				return errUnbalanced
+			default:
 				p.notes.add(LeftOut, at, "}", "This brace closes nothing. If a block above ends too early, fix it and import again.")
 			}
 			current, inline = nil, true
 		default:
 			if quote := word[:1]; quote == `"` || quote == "'" && len(word) > 1 && strings.HasSuffix(word, "'") {
 				word = strings.TrimSuffix(word[1:], quote)
+			} else if word == ";" && strings.HasPrefix(current.key(), "notify") {
+				// It stays, so that the next word is not taken for a user.
 			} else if word = strings.TrimRight(word, ";,"); word == "" {
 				continue
 			} else if inline && current != nil && !listBlocks[p.top().key()] && startsStatement(current, word) {
@@ -125,13 +152,17 @@ func startsStatement(current *node, word string) bool {
 }
 
 func (p *parser) statement(key string, at Place) *node {
-	if topBlocks[key] {
+	if topBlocks[key] && p.repair {
 		p.closeAll()
 	} else if p.top().key() == "authentication" && isKeyword(key) && !strings.HasPrefix(key, "auth_") {
 		p.stack = p.stack[:len(p.stack)-1] // its closing brace was read as the password's end
 	}
-	n := &node{at: at, words: []string{key}}
-	p.top().body = append(p.top().body, n)
+	block := p.top()
+	n := &node{at: at, words: []string{key}, order: len(block.body)}
+	if block.byKey == nil {
+		block.byKey = map[string][]*node{}
+	}
+	block.body, block.byKey[key] = append(block.body, n), append(block.byKey[key], n)
 	return n
 }
 
@@ -155,14 +186,36 @@ func (p *parser) closeAll() {
 	p.stack = p.stack[:1]
 }
 
-// parse reads a file as the given host would.
+type sourceLine struct {
+	text string
+	at   Place
+}
+
+// parse reads a file as the given host would. Braces that match are taken as they are.
 func (im *importer) parse(f File, host string) (*node, error) {
-	root := &node{}
-	p := &parser{importer: im, stack: []*node{root}}
-	e := &expander{importer: im, host: host, vars: map[string]string{}, emit: p.line}
+	var lines []sourceLine
+	e := &expander{importer: im, host: host, vars: map[string]string{}, emit: func(text string, at Place) {
+		lines = append(lines, sourceLine{text, at})
+	}}
 	if err := e.file(f, 0); err != nil {
 		return nil, err
 	}
+	if root, err := (&parser{importer: im}).tree(lines); err == nil {
+		return root, nil
+	}
+	return (&parser{importer: im, repair: true}).tree(lines)
+}
+
+func (p *parser) tree(lines []sourceLine) (*node, error) {
+	p.stack = []*node{{}}
+	for _, l := range lines {
+		if err := p.line(l.text, l.at); err != nil {
+			return nil, err
+		}
+	}
+	if len(p.stack) > 1 && !p.repair {
+		return nil, errUnbalanced
+	}
 	p.closeAll()
-	return root, nil
+	return p.stack[0], nil
 }

@@ -205,7 +205,14 @@ func (m *meteredFS) Stat(name string) (fs.FileInfo, error) {
 	return fs.Stat(m.root, name)
 }
 
-func (m *meteredFS) read(absolute string) (data []byte, err error) {
+func (m *meteredFS) read(absolute string) ([]byte, error) { return m.with(absolute, ReadFile) }
+
+// head reads the start of a file.
+func (m *meteredFS) head(absolute string, size int64) ([]byte, error) {
+	return m.with(absolute, func(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, size)) })
+}
+
+func (m *meteredFS) with(absolute string, read func(io.Reader) ([]byte, error)) (data []byte, err error) {
 	defer func() {
 		if e, ok := errors.AsType[*fs.PathError](err); ok {
 			err = e.Err
@@ -222,5 +229,5 @@ func (m *meteredFS) read(absolute string) (data []byte, err error) {
 		return nil, err
 	}
 	defer f.Close()
-	return ReadFile(f)
+	return read(f)
 }

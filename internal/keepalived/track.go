@@ -3,10 +3,9 @@ package keepalived
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"path"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -19,40 +18,80 @@ type check struct {
 	status            string // YAML
 	serverName        string
 	insecure          bool
+	body              string
+	weight            int
+	user              user
 }
 
-// checks converts what a group's instances and sync group track.
-func (c *converter) checks(g *group, blocks []*node) {
-	var strict, weighted bool
+// checks converts what a unit and its instances track.
+func (c *converter) checks(g *group, unit *node, blocks []*node) {
+	type use struct {
+		name string
+		check
+	}
+	seen := map[use]bool{}
+	gain, loss := 0, 0
 	for _, block := range blocks {
 		for _, kind := range []string{"track_script", "track_process", "track_interface"} {
 			for _, line := range block.items(kind) {
 				for _, e := range entries(line, trackOptions) {
-					k, weight := c.tracked(g, kind, e, line.at)
-					if k.target == "" || !c.ok(line.at, len(k.target)+len(g.checks)) {
+					k, change := c.tracked(g, kind, e, line.at)
+					if k.target == "" || !c.ok(line.at, len(k.target)) || seen[use{e.name, k}] {
 						continue
 					}
-					if weight != 0 {
-						c.notes.add(Changed, line.at, fmt.Sprintf("%s, with weight %d", e.name, weight),
-							"vipd has no weights. When this check fails, the address moves to a host that passes, whatever the priorities. If every host fails, it stays.")
+					if why := ignoresWeights(g, unit, block); k.weight > 0 && why != "" {
+						c.notes.add(LeftOut, line.at, fmt.Sprintf("%s, with a weight", e.name),
+							"It moves nothing in keepalived %s, so it is left out. To make it count, add it to the group's checks.", why)
+						continue
 					}
-					strict, weighted = strict || weight == 0, weighted || weight != 0
-					if !slices.Contains(g.checks, k) {
-						g.checks = append(g.checks, k)
-					}
+					seen[use{e.name, k}], g.checks = true, append(g.checks, k)
+					gain, loss = gain+max(change, 0), loss+max(-change, 0)
+					// A weight never takes the address from the last host. A plain check does.
+					g.weighted, g.releaseOnFail = g.weighted || k.weight > 0, g.releaseOnFail || k.weight == 0
 				}
 			}
 		}
 	}
-	// A weight never takes the address from the last host. A plain check does.
-	if g.releaseOnFail = strict && !weighted; strict && weighted {
-		c.notes.add(Changed, g.at, "checks with and without weights",
-			"If every host fails a check that has no weight, keepalived drops the address and vipd keeps it. To drop it whichever check fails, set `if_all_fail: release`.")
+	unit.last(groupWeights...)
+	if g.weighted {
+		c.noteWeights(g, gain, loss)
+	}
+}
+
+// groupWeights let the instances of a sync group have weights of their own.
+var groupWeights = []string{"sync_group_tracking_weight", "global_tracking"}
+
+// ignoresWeights says when keepalived ignores the weights in a block, or returns "".
+func ignoresWeights(g *group, unit, block *node) string {
+	switch {
+	case g.priority == 255:
+		return "at priority 255"
+	case block != unit && unit.last(groupWeights...) == nil:
+		return "on an instance of a sync group"
+	}
+	return ""
+}
+
+// noteWeights is told how far the weights can raise and lower the priority.
+func (c *converter) noteWeights(g *group, gain, loss int) {
+	const givesWay = "A holder whose weighted check fails gives way at once to a host that then ranks higher. "
+	if !g.preempts {
+		c.notes.add(Changed, g.at, "weights with nopreempt", givesWay+"In keepalived the addresses stay.")
+	} else if g.preemptDelay > 0 {
+		c.notes.add(Changed, g.at, "weights with preempt_delay", givesWay+"keepalived waits for the delay.")
+	}
+	if g.priority+gain > 254 || g.priority-loss < 1 {
+		c.notes.add(Changed, g.at, "weights that pass priority 1 or 254",
+			"keepalived stops the priority there, and vipd does not. So hosts that were equal at the limit keep their order.")
 	}
 }
 
 // tracked converts one tracked thing. The check has no target if there is none.
-func (c *converter) tracked(g *group, kind string, e entry, at Place) (k check, weight int) {
+// change is what keepalived adds to the priority in one of the thing's two states.
+//
+// Adding N while a check passes ranks hosts just as taking N away while it fails
+// does. So the sign of a weight does not matter to vipd.
+func (c *converter) tracked(g *group, kind string, e entry, at Place) (k check, change int) {
 	var def *node
 	if kind != "track_interface" {
 		keyword := map[string]string{"track_script": "vrrp_script", "track_process": "vrrp_track_process"}[kind]
@@ -74,39 +113,57 @@ func (c *converter) tracked(g *group, kind string, e entry, at Place) (k check, 
 
 	switch kind {
 	case "track_script":
-		k = c.script(def)
+		k = c.scriptCheck(def, reverse)
 	case "track_process":
 		k = c.process(def)
 	default:
-		link := c.link(e.name, at)
-		if reverse {
-			c.notes.add(LeftOut, at, "track_interface "+e.name+" reverse", "A link check passes when the link is up. For the opposite, write an exec check.")
-			return check{}, 0
-		}
-		if !c.ok(at, len(g.addresses)) || g.usesLink(link) {
-			return check{}, 0 // vipd always watches an address's own link
-		}
-		return check{kind: "link", target: link}, weight
+		k = c.linkCheck(g, e.name, weight, reverse, at)
 	}
-	if reverse && k.target != "" {
-		k.target = "! (" + k.target + ")"
+	if k.weight, change = max(weight, -weight), weight; reverse && k.target != "" {
+		k.target, change = "! ("+k.target+")", -weight
 		k.rise, k.fall = k.fall, k.rise
 	}
-	return k, weight
+	return k, change
 }
 
-func (c *converter) script(def *node) check {
+// linkCheck is an exec check where it is to be reversed.
+func (c *converter) linkCheck(g *group, name string, weight int, reverse bool, at Place) check {
+	switch link := c.link(name, at); {
+	case link == "":
+	case g.links[link] && (weight != 0 || reverse):
+		c.notes.add(Changed, at, "track_interface "+link, "The group has an address on this link, so a host gives the group up when it fails, whatever the weight.")
+	case g.links[link]: // vipd always watches it
+	case reverse:
+		return check{kind: "exec", target: "ip link show dev " + shellWord(link) + " | grep -q LOWER_UP", rise: 1, fall: 1}
+	default:
+		return check{kind: "link", target: link}
+	}
+	return check{}
+}
+
+// bashConnect matches bash's way to open a TCP connection.
+var bashConnect = regexp.MustCompile(`^< */dev/tcp/([\w.:-]+)/(\d+)$`)
+
+// scriptCheck is an exec check where it is to be reversed.
+func (c *converter) scriptCheck(def *node, reverse bool) check {
 	k := check{kind: "exec", rise: c.number(def.last("rise"), 1, 1, 1000), fall: c.number(def.last("fall"), 1, 1, 1000)}
 	k.interval = max(10*time.Millisecond, cmp.Or(c.seconds(def.last("interval"), 0), time.Second))
 	k.timeout = cmp.Or(c.seconds(def.last("timeout"), 0), k.interval)
-	user := cmp.Or(def.last("user"), &node{})
-	c.noteUser(user.arg(1), user.at)
-	k.target = c.wholeCommand(cmp.Or(def.last("script"), def), "script")
+	cmd, named := c.wholeCommand(cmp.Or(def.last("script"), def), "script"), def.last("user")
+	if m := bashConnect.FindStringSubmatch(cmd.line); m != nil && !reverse {
+		if target := net.JoinHostPort(m[1], m[2]); refusal("mode: host, checks: [{tcp: "+scalar(target)+"}]") == "" {
+			k.kind, k.target = "tcp", target
+			return k
+		}
+	}
+	if k.target = cmd.alone(); k.target != "" {
+		k.user = c.userOf(named, 1, def.at)
+	}
 	return k
 }
 
 // wholeCommand reads a statement whose values are all one command.
-func (c *converter) wholeCommand(n *node, key string) string {
+func (c *converter) wholeCommand(n *node, key string) command {
 	if n.key() != key {
 		return c.command("", n)
 	}
@@ -120,7 +177,7 @@ func (c *converter) wholeCommand(n *node, key string) string {
 func (c *converter) process(def *node) check {
 	n := def.last("process")
 	if n.arg(1) == "" {
-		return check{target: c.command("", def)}
+		return check{target: c.command("", def).line}
 	}
 	if !c.ok(n.at, 16*len(n.String())) {
 		return check{}
@@ -133,62 +190,8 @@ func (c *converter) process(def *node) check {
 		words = []string{"pgrep", "-f", "^([^ ]*/)?" + regexp.QuoteMeta(strings.Join(n.words[1:], " ")) + "( |$)"}
 	}
 	if strings.Contains(words[2], "\x00") {
-		return check{target: c.command("", n)}
+		return check{target: c.command("", n).line}
 	}
 	c.notes.add(Changed, def.at, def.String(), "It becomes a pgrep every second. If the process has a unit, `systemd: UNIT` is a better check.")
 	return check{kind: "exec", target: shellLine(words), rise: 1, fall: 1}
-}
-
-// A hook is a shell line. keepalived's `notify` gets the host's priority as its
-// last argument, which is kept apart because it differs between hosts.
-type hook struct {
-	line     string
-	priority string
-}
-
-func (h hook) String() string { return strings.TrimSpace(h.line + " " + h.priority) }
-
-func (c *converter) hooks(g *group, blocks []*node) {
-	add := func(list *[]hook, n *node, args, priority string) {
-		if n == nil || !c.ok(n.at, len(*list)) {
-			return
-		}
-		line := c.command(scriptText(n), n)
-		if h := (hook{line + args, priority}); line != "" && !slices.Contains(*list, h) {
-			*list = append(*list, h)
-		}
-		if user := n.arg(2); slices.Contains([]string{"master", "backup", "fault", "stop", "start"}, strings.ToLower(user)) {
-			c.notes.add(ToDo, n.at, n.key()+" ... "+user, "keepalived reads a word outside the quotes as a user. If it was meant as an argument, add it to the command.")
-		} else {
-			c.noteUser(user, n.at)
-		}
-	}
-	for _, block := range blocks {
-		add(&g.onAcquire, block.last("notify_master"), "", "")
-
-		backup, fault, stop := block.last("notify_backup"), block.last("notify_fault"), block.last("notify_stop")
-		release := cmp.Or(backup, fault, stop)
-		if add(&g.onRelease, release, "", ""); release != nil {
-			c.notes.add(Changed, release.at, release.key(),
-				"It becomes on_release, which runs whenever this host gives the addresses up: for a failed check, a stop or a better host. It does not run when vipd starts as a standby.")
-		}
-		for _, n := range []*node{fault, stop} {
-			if n != nil && n.arg(1) != release.arg(1) {
-				c.notes.add(LeftOut, n.at, n.key(),
-					"vipd has one hook for every release, and %s has it. To tell the causes apart, read $VIPD_REASON there.", release.key())
-			}
-		}
-
-		if n := block.last("notify"); n != nil {
-			kind, priority := "INSTANCE", strconv.Itoa(g.priority)
-			if block.key() == "vrrp_sync_group" {
-				kind, priority = "GROUP", "0"
-			}
-			args := " " + kind + " " + shellWord(printable(block.arg(1)))
-			add(&g.onAcquire, n, args+" MASTER", priority)
-			add(&g.onRelease, n, args+" BACKUP", priority)
-			c.notes.add(Changed, n.at, "notify",
-				"Its four arguments are written out, with MASTER in on_acquire and BACKUP in on_release. It never gets FAULT or STOP, and the priority is fixed.")
-		}
-	}
 }

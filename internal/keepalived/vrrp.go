@@ -17,19 +17,27 @@ type converter struct {
 	root *node
 	site *site
 
-	defined     map[[2]string]*node // named top-level blocks, by keyword and name
-	vmacs       map[string]string   // a virtual MAC's link to the link beneath
-	linkRefusal map[string]string
-	defaultLink string
-	scriptUser  *node
-	owner       map[netip.Addr]*group
-	backends    int
-	err         error // the first limit that was passed
+	defined       map[[2]string]*node // named top-level blocks, by keyword and name
+	linkRefusal   map[string]string
+	defaultLink   string
+	scriptUser    *node
+	strict        *node                   // vrrp_strict
+	subnets       map[netip.Prefix]*group // of the virtual addresses
+	paths         map[advertPath][]netip.Addr
+	rulesNumbered map[bool]int // by whether they are IPv6
+
+	vmacs        map[string]vmac // by keepalived's name for the link
+	macRules     map[*node]macRule
+	vmacPrefix   string
+	unnamedVMACs map[int]int // by virtual_router_id
+
+	owner    map[netip.Addr]*group
+	backends int
+	err      error // the first limit that was passed
 }
 
 func (c *converter) convert() error {
 	c.globals()
-	c.defined, c.vmacs, c.linkRefusal = map[[2]string]*node{}, map[string]string{}, map[string]string{}
 	for _, n := range c.root.all("vrrp_script", "vrrp_track_process", "virtual_server_group") {
 		c.defined[[2]string{n.key(), n.arg(1)}] = n
 	}
@@ -47,19 +55,19 @@ func (c *converter) convert() error {
 	}
 	// A unit is a sync group or a lone instance: what moves as one.
 	var units []*node
-	members := map[*node][]*node{}
+	members, exists := map[*node][]*node{}, map[string]bool{}
 	for _, inst := range instances {
 		unit := cmp.Or(syncOf[inst.arg(1)], inst)
 		if members[unit] == nil {
 			units = append(units, unit)
 		}
 		members[unit] = append(members[unit], inst)
-		c.virtualMAC(inst)
+		exists[inst.arg(1)], c.macRules[inst] = true, c.readMACRule(inst)
 	}
 	for _, sync := range c.root.all("vrrp_sync_group") {
 		for _, line := range sync.items("group") {
 			for _, name := range line.words {
-				if c.ok(line.at, len(members[sync])) && !slices.ContainsFunc(members[sync], func(n *node) bool { return n.arg(1) == name }) {
+				if !exists[name] || syncOf[name] != sync {
 					c.notes.add(LeftOut, line.at, name, "No such instance is free to join this sync group. If it is a typo, fix it and import again.")
 				}
 			}
@@ -73,7 +81,8 @@ func (c *converter) convert() error {
 	if len(c.site.groups) > maxGroups {
 		return fmt.Errorf("the file makes %d groups, and vipd takes at most %d", len(c.site.groups), maxGroups)
 	}
-	c.virtualServers()
+	c.choosePeers()
+	c.virtualServers(len(instances) == 0)
 	c.leftovers(c.root)
 	return c.err
 }
@@ -93,6 +102,8 @@ func (c *converter) globals() {
 	for _, defs := range c.root.all("global_defs") {
 		c.defaultLink = cmp.Or(defs.last("default_interface").arg(1), c.defaultLink)
 		c.scriptUser = cmp.Or(defs.last("script_user"), c.scriptUser)
+		c.strict = cmp.Or(defs.last("vrrp_strict"), c.strict)
+		c.vmacPrefix = cmp.Or(defs.last("vmac_prefix").arg(1), c.vmacPrefix)
 		c.refresh(defs.last("vrrp_garp_master_refresh"))
 		for _, n := range defs.all("vrrp_garp_interval", "vrrp_gna_interval") {
 			// Gaps under a millisecond are how sample files spell "none".
@@ -113,25 +124,9 @@ func (c *converter) refresh(n *node) {
 // least is min, where zero means unset.
 func least[T int | time.Duration](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
-func (c *converter) virtualMAC(inst *node) {
-	n := inst.last("use_vmac")
-	if n == nil {
-		return
-	}
-	name := cmp.Or(n.arg(1), "vrrp."+inst.last("virtual_router_id").arg(1))
-	c.vmacs[name] = inst.last("interface").arg(1)
-	c.noteVirtualMAC(n.at)
-}
-
-func (c *converter) noteVirtualMAC(at Place) {
-	c.notes.add(Changed, at, "use_vmac",
-		"vipd has no virtual MAC. The address goes on the link itself, and neighbours learn the holder's MAC from its announcements. "+
-			"Fix static ARP entries, firewall rules and scripts that name the virtual MAC or its link.")
-}
-
 // group converts a unit. For a lone instance, unit is that instance.
 func (c *converter) group(unit *node, instances []*node) {
-	g := &group{name: unit.arg(1), at: unit.at, origin: unit.String()}
+	g := &group{name: unit.arg(1), at: unit.at, origin: unit.String(), links: map[string]bool{}}
 	blocks := instances
 	if unit != instances[0] {
 		var names []string
@@ -148,14 +143,16 @@ func (c *converter) group(unit *node, instances []*node) {
 	}
 	if len(g.addresses) == 0 {
 		c.notes.add(LeftOut, unit.at, unit.String(),
-			"It has no usable address. A vipd group needs one, so its checks and scripts are left out too.")
+			"It has no usable address. A vipd group needs one, so its checks, routes and scripts are left out too.")
 		return
 	}
 	c.election(g, instances)
-	c.checks(g, blocks)
+	c.checks(g, unit, blocks)
+	c.routes(g, instances)
 	c.hooks(g, blocks)
 	for _, inst := range instances {
 		c.advertLink(g, inst)
+		c.noteStrictMode(inst)
 	}
 	for _, block := range blocks {
 		c.leftovers(block)
@@ -191,23 +188,12 @@ func (c *converter) election(g *group, instances []*node) {
 	}
 }
 
-func (c *converter) peers(inst *node) {
-	add := func(text string, at Place) bool {
-		addr, err := netip.ParseAddr(text)
-		if err != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" || addr.Is4In6() || addr.Is4() && addr.As4()[0] == 0 {
-			c.notes.add(ToDo, at, "peer "+text, "vipd cannot reach a host there. Add the host's routable address or its name to cluster.peers.")
-			return false
-		}
-		c.site.peers = append(c.site.peers, addr)
-		return true
-	}
-	if n := inst.last("unicast_src_ip", "mcast_src_ip"); n != nil {
-		add(n.arg(1), n.at)
-	}
-	for _, line := range inst.items("unicast_peer") {
-		for _, e := range entries(line, peerOptions) {
-			c.site.unicast = add(e.name, line.at) || c.site.unicast
-		}
+// noteStrictMode reports the part of strict mode that is not about adverts.
+func (c *converter) noteStrictMode(inst *node) {
+	if n := cmp.Or(inst.last("strict_mode"), c.strict); n != nil && !n.isOff() {
+		c.notes.add(Changed, n.at, n.key(),
+			"With it keepalived ignores preempt_delay, and below priority 255 can drop packets to the addresses. "+
+				"vipd keeps the delay and accepts the packets. Drop them in the firewall if it must not.")
 	}
 }
 
@@ -218,7 +204,7 @@ func (c *converter) advertLink(g *group, inst *node) {
 		return
 	}
 	link := c.link(n.arg(1), n.at)
-	if link != "" && !g.usesLink(link) && !slices.ContainsFunc(g.checks, func(k check) bool { return k.kind == "link" && k.target == link }) {
+	if link != "" && !g.links[link] && c.ok(n.at, len(g.checks)) && !slices.ContainsFunc(g.checks, func(k check) bool { return k.kind == "link" && k.target == link }) {
 		c.notes.add(Changed, n.at, "interface "+link,
 			"It carries adverts but no address, so vipd does not watch it. To release the addresses when it fails, add the check `link: %s`.", link)
 	}

@@ -93,6 +93,8 @@ func (d *document) item(fields []field) {
 	}
 }
 
+var usualSchedulers = set("rr wrr sh")
+
 func (s *site) yaml(key config.Key, title string) string {
 	d := &document{}
 	wrap(&d.Builder, "# ", title+" Use this same file on every host.")
@@ -102,13 +104,14 @@ func (s *site) yaml(key config.Key, title string) string {
 	for _, peer := range s.peers {
 		peers = append(peers, scalar(peer.String()))
 	}
-	if !s.unicast {
-		d.line("  # To do: list every host's own address, or each is a cluster of one.")
-	}
 	if len(peers) > 0 {
 		d.field("  ", field{key: "peers", list: peers})
-	} else {
-		d.line("  # peers: [192.0.2.11, 192.0.2.12]")
+	}
+	if s.discovers() {
+		d.line("  discover: true")
+	}
+	if s.needsBind() {
+		d.line("  bind: %s  # where the adverts went", scalar(s.bind))
 	}
 
 	var announce []field
@@ -124,7 +127,7 @@ func (s *site) yaml(key config.Key, title string) string {
 	var modules []string
 	for _, g := range s.groups {
 		for _, p := range g.ports {
-			if module := "ip_vs_" + p.scheduler; !set("rr wrr sh")[p.scheduler] && !slices.Contains(modules, module) {
+			if module := "ip_vs_" + p.scheduler; !usualSchedulers[p.scheduler] && !slices.Contains(modules, module) {
 				modules = append(modules, module)
 			}
 		}
@@ -147,13 +150,13 @@ func (d *document) group(g *group) {
 	if g.nodes != nil {
 		d.field(indent, field{key: "nodes", list: scalars(g.nodes)})
 	}
-	link := g.addresses[0].link
-	if slices.ContainsFunc(g.addresses, func(a address) bool { return a.link != link }) {
-		link = ""
-	} else if link != "" {
-		d.line("%sinterface: %s", indent, scalar(link))
+	d.addresses(g.addresses)
+	if g.routes != nil {
+		d.field(indent, field{key: "routes", list: g.routes})
 	}
-	d.field(indent, field{key: "addresses", list: addressEntries(g.addresses, link)})
+	if g.rules != nil {
+		d.field(indent, field{key: "rules", list: g.rules})
+	}
 
 	var priorities []field
 	for _, p := range g.priorities {
@@ -167,32 +170,77 @@ func (d *document) group(g *group) {
 	if g.preempts {
 		d.line("%spreempt: %s  # a preferred host takes the addresses back", indent, duration(g.preemptDelay))
 	}
+	runBy := g.hookUser()
+	if runBy != "" {
+		d.line("%suser: %s", indent, scalar(runBy.String()))
+	}
 	if g.checks != nil {
 		d.line("%schecks:", indent)
 	}
 	for _, k := range g.checks {
-		d.item(k.fields())
+		d.item(k.fields(runBy))
 	}
 	if g.releaseOnFail {
 		d.line("%sif_all_fail: release  # as keepalived does; hold keeps serving", indent)
 	}
-	d.hooks("on_acquire", g.onAcquire)
-	d.hooks("on_release", g.onRelease)
+	d.hooks("on_acquire", g.onAcquire, g, runBy)
+	d.hooks("on_release", g.onRelease, g, runBy)
+	d.hooks("on_standby", g.onStandby, g, runBy)
 	if g.ports != nil {
 		d.line("%sports:", indent)
 	}
 	for _, p := range g.ports {
-		d.item(p.fields())
+		d.item(p.fields(runBy))
 	}
 }
 
-func (d *document) hooks(key string, hooks []hook) {
+func (d *document) hooks(key string, hooks []hook, g *group, runBy user) {
 	if hooks != nil {
 		d.line("    %s:", key)
 	}
 	for _, h := range hooks {
-		d.line("      - %s", scalar(h.String()))
+		text := h.text(g, runBy)
+		// A block has no escapes, so only printable text can stand in one.
+		if flat := strings.ReplaceAll(text, "\n", ""); strings.HasPrefix(text, "case $VIPD_") && printable(flat) == flat {
+			d.line("      - |\n        %s", strings.ReplaceAll(text, "\n", "\n        "))
+		} else {
+			d.line("      - %s", scalar(text))
+		}
 	}
+}
+
+// addresses writes the link and the MAC once, where all addresses share them.
+func (d *document) addresses(all []address) {
+	const indent = "    "
+	if len(all) == 0 {
+		d.line("%smode: host", indent)
+		return
+	}
+	shared := address{link: all[0].link, mac: all[0].mac}
+	for _, a := range all {
+		if a.link != shared.link {
+			shared.link = ""
+		}
+		if a.mac != shared.mac {
+			shared.mac = config.MAC{}
+		}
+	}
+	for _, f := range shared.options(address{}) {
+		d.field(indent, f)
+	}
+	d.field(indent, field{key: "addresses", list: addressEntries(all, shared)})
+}
+
+// options returns the keys in which an address differs from its group.
+func (a address) options(shared address) (fields []field) {
+	if a.link != shared.link {
+		fields = append(fields, field{key: "interface", value: scalar(a.link)})
+	}
+	if a.mac != shared.mac {
+		// The quotes keep YAML 1.1 tools from reading a number in base 60.
+		fields = append(fields, field{key: "mac", value: "'" + a.mac.String() + "'"})
+	}
+	return fields
 }
 
 func scalars(texts []string) (values []string) {
@@ -203,10 +251,10 @@ func scalars(texts []string) (values []string) {
 }
 
 // addressEntries writes runs of three or more as ranges.
-func addressEntries(all []address, groupLink string) (list []string) {
+func addressEntries(all []address, shared address) (list []string) {
 	for len(all) > 0 {
 		first, n := all[0], 1
-		for first.bits == 0 && n < len(all) && all[n] == (address{addr: all[n-1].addr.Next(), link: first.link}) {
+		for first.bits == 0 && n < len(all) && all[n] == (address{addr: all[n-1].addr.Next(), link: first.link, mac: first.mac}) {
 			n++
 		}
 		text := first.String()
@@ -215,8 +263,9 @@ func addressEntries(all []address, groupLink string) (list []string) {
 		} else {
 			n = 1
 		}
-		if text = scalar(text); first.link != groupLink {
-			text = fmt.Sprintf("{address: %s, interface: %s}", text, scalar(first.link))
+		text = scalar(text)
+		if options := first.options(shared); options != nil {
+			text = flow(append([]field{{key: "address", value: text}}, options...))
 		}
 		list, all = append(list, text), all[n:]
 	}
@@ -224,13 +273,16 @@ func addressEntries(all []address, groupLink string) (list []string) {
 }
 
 // fields leaves out what vipd has as its default.
-func (k check) fields() (fields []field) {
+func (k check) fields(groupUser user) (fields []field) {
 	add := func(wanted bool, key, value string) {
 		if wanted {
 			fields = append(fields, field{key: key, value: value})
 		}
 	}
 	add(k.target != "", k.kind, scalar(k.target))
+	add(k.kind == "exec" && k.user != groupUser, "user", scalar(k.user.String()))
+	add(k.weight > 0, "weight", strconv.Itoa(k.weight))
+	add(k.body != "", "body", scalar(k.body))
 	add(k.status != "", "status", k.status)
 	add(k.serverName != "", "server_name", scalar(k.serverName))
 	add(k.insecure, "insecure", "true")
@@ -241,7 +293,7 @@ func (k check) fields() (fields []field) {
 	return fields
 }
 
-func (p port) fields() []field {
+func (p port) fields(groupUser user) []field {
 	fields := []field{{key: "port", value: strconv.Itoa(int(p.number))}}
 	add := func(wanted bool, key, value string) {
 		if wanted {
@@ -250,15 +302,18 @@ func (p port) fields() []field {
 	}
 	add(p.udp, "protocol", "udp")
 	add(p.scheduler != "rr", "scheduler", p.scheduler)
-	add(p.direct, "forward", "direct")
+	add(p.forward == direct, "forward", "direct")
+	add(p.forward == routedBack, "masquerade", "false")
 	add(p.persistence > 0, "persistence", duration(p.persistence))
 
 	// Weights that are all alike say nothing, unless they are all zero.
-	weighted := slices.ContainsFunc(p.backends, func(b backend) bool { return b.weight == 0 || b.weight != p.backends[0].weight })
+	weighted := slices.ContainsFunc(p.backends, func(b backend) bool { return !b.backup && (b.weight == 0 || b.weight != p.backends[0].weight) })
 	var backends []string
 	for _, b := range p.backends {
 		text := scalar(b.addr.String())
-		if weighted {
+		if b.backup {
+			text = fmt.Sprintf("{address: %s, port: %d, backup: true}", scalar(b.addr.Addr().String()), b.addr.Port())
+		} else if weighted {
 			text = fmt.Sprintf("{address: %s, port: %d, weight: %d}", scalar(b.addr.Addr().String()), b.addr.Port(), b.weight)
 		}
 		backends = append(backends, text)
@@ -268,7 +323,7 @@ func (p port) fields() []field {
 	k := p.check
 	add(k.kind == "" && !p.udp, "check", "off")
 	if k.kind != "" {
-		fields = append(fields, field{key: "check", fields: k.fields()})
+		fields = append(fields, field{key: "check", fields: k.fields(groupUser)})
 	}
 	return fields
 }
