@@ -1,0 +1,298 @@
+//go:build tools
+
+package migration
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"vipd/internal/lab"
+)
+
+// An outcome is who holds the addresses after a step, and what the scripts were told in it.
+type outcome struct {
+	holder string
+	told   string // lines, with "; " between them
+}
+
+// A step must have the same outcome for both programs, unless it lists a difference.
+type step struct {
+	name string
+	do   func(*site)
+	outcome
+	differs *difference
+}
+
+// A difference is vipd's outcome, where that is meant not to be keepalived's.
+type difference struct {
+	outcome
+	note string // words of the importer's note about it
+}
+
+// The importer's notes on the differences.
+const (
+	noBackupFirst = "A host that takes the addresses as it starts is not told BACKUP first."
+	quietStandby  = "None runs when a standby fails, recovers or stops."
+	fixedPriority = "the priority that notify is told It is the number in the file."
+	givesWay      = "gives way at once to a host that then ranks higher. In keepalived the addresses stay."
+)
+
+// settle outlasts a round of checks and keepalived's wait for a missing advert.
+const (
+	adverts = "advert_int 0.4"
+	settle  = 2500 * time.Millisecond
+)
+
+// compare takes keepalived and vipd through the same steps, each in a lab of its
+// own. Beside the outcomes, the routes, the rules and the client's view must be the same.
+func compare(t *testing.T, build func(*site), steps ...step) {
+	t.Parallel()
+	var families sync.WaitGroup
+	defer families.Wait()
+	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
+		families.Go(func() {
+			t.Run(string(family), func(t *testing.T) {
+				var programs sync.WaitGroup
+				var ofKeepalived, ofVipd map[string][]string
+				programs.Go(func() {
+					t.Run("keepalived", func(t *testing.T) { ofKeepalived = play(newSite(t, family, false), build, steps) })
+				})
+				t.Run("vipd", func(t *testing.T) { ofVipd = play(newSite(t, family, true), build, steps) })
+				programs.Wait()
+				if diff := cmp.Diff(ofKeepalived, ofVipd); diff != "" && !t.Failed() {
+					t.Errorf("(-keepalived +vipd):\n%s", diff)
+				}
+				t.Logf("keepalived, after %s: %q", steps[1].name, ofKeepalived[steps[1].name])
+			})
+		})
+	}
+}
+
+// play returns the facts after each step.
+func play(s *site, build func(*site), steps []step) map[string][]string {
+	build(s)
+	facts := map[string][]string{}
+	for _, st := range steps {
+		want := st.outcome
+		if s.runsVipd && st.differs != nil {
+			if want = st.differs.outcome; !strings.Contains(s.notes, st.differs.note) {
+				s.t.Errorf("%s: the notes lack %q:\n%s", st.name, st.differs.note, s.notes)
+			}
+		}
+		s.lab.Notef("step: %s", st.name)
+		before := s.holders()
+		st.do(s)
+		s.await(st.name, want, before == want.holder)
+		facts[st.name] = s.facts(want.holder)
+	}
+	return facts
+}
+
+// await waits for an outcome. Where the holder is to stay, it must last.
+func (s *site) await(name string, want outcome, stays bool) {
+	told := slices.Sorted(strings.SplitSeq(want.told, "; "))
+	told = slices.DeleteFunc(told, func(line string) bool { return line == "" })
+	reached := func() bool { return s.holders() == want.holder && slices.Equal(s.told(), told) }
+	defer func() {
+		if s.t.Failed() {
+			s.t.Logf("%s: the holder is %q, and the scripts were told %q", name, s.holders(), s.told())
+		}
+	}()
+	what := fmt.Sprintf("after %s: holder %q, and scripts told %q", name, want.holder, told)
+	lab.Eventually(s.t, what, reached)
+	if stays {
+		lab.Consistently(s.t, settle, what, reached)
+	}
+	s.toldBefore += len(told) // a late line counts against the next step
+}
+
+// plainPair puts the hosts on one segment with a gateway and a client, and
+// returns the virtual address with its prefix length.
+func plainPair(s *site) netip.Prefix {
+	s.a, s.b, s.client = s.lab.Host("a"), s.lab.Host("b"), s.lab.Client()
+	s.lab.Gateway()
+	s.vips = []netip.Addr{s.lab.Addr(10)}
+	return netip.PrefixFrom(s.vips[0], s.lab.LAN.Subnet().Bits())
+}
+
+const unicast = "unicast_src_ip SELF\nunicast_peer {\nPEER\n}"
+
+func probe(name string, weight int) string {
+	return fmt.Sprintf("vrrp_script %s {\nscript \"DIR/probe %[1]s\"\ntimeout 10\nweight %d\n}\n", name, weight)
+}
+
+func TestWeightedPairAsKeepalived(t *testing.T) {
+	build := func(s *site) {
+		s.configure(probe("minor", -20) + probe("major", -40) + probe("vital", 0) + fmt.Sprintf(`
+			vrrp_instance web {
+				interface eth0
+				virtual_router_id 51
+				priority PRIORITY
+				%s
+				virtual_ipaddress {
+					%s
+				}
+				track_script {
+					minor
+					major
+					vital
+				}
+				notify DIR/tell
+			}`, adverts, plainPair(s)))
+	}
+	compare(t, build,
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", "a INSTANCE web BACKUP 150; a INSTANCE web MASTER 150"},
+			&difference{outcome{"a", "a INSTANCE web MASTER 150"}, noBackupFirst}},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", "b INSTANCE web BACKUP 100"}, nil},
+		step{"one weight is too little", func(s *site) { s.fail(s.a, "major") }, outcome{"a", ""}, nil},
+		step{"two weights are enough", func(s *site) { s.fail(s.a, "minor") }, outcome{"b", "a INSTANCE web BACKUP 90; b INSTANCE web MASTER 100"},
+			&difference{outcome{"b", "a INSTANCE web BACKUP 150; b INSTANCE web MASTER 100"}, fixedPriority}},
+		step{"b fails while a is lower", func(s *site) { s.fail(s.b, "vital") }, outcome{"a", "a INSTANCE web MASTER 90; b INSTANCE web FAULT 100"},
+			&difference{outcome{"a", "a INSTANCE web MASTER 150; b INSTANCE web FAULT 100"}, fixedPriority}},
+		step{"a recovers", func(s *site) { s.pass(s.a, "minor"); s.pass(s.a, "major") }, outcome{"a", ""}, nil},
+		step{"b recovers", func(s *site) { s.pass(s.b, "vital") }, outcome{"a", "b INSTANCE web BACKUP 100"},
+			&difference{outcome{"a", ""}, quietStandby}},
+		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"a", "b INSTANCE web STOP 100"},
+			&difference{outcome{"a", ""}, quietStandby}},
+		step{"the last host fails", func(s *site) { s.fail(s.a, "vital") }, outcome{"", "a INSTANCE web FAULT 150"}, nil},
+		step{"b starts unfit", func(s *site) { s.fail(s.b, "vital"); s.start(s.b) }, outcome{"", "b INSTANCE web FAULT 100"}, nil},
+	)
+}
+
+func TestWeightsWithNopreemptAsKeepalived(t *testing.T) {
+	build := func(s *site) {
+		s.configure(probe("bonus", 60) + fmt.Sprintf(`
+			vrrp_instance web {
+				interface eth0
+				virtual_router_id 51
+				priority PRIORITY
+				nopreempt
+				%s
+				%s
+				virtual_ipaddress {
+					%s
+				}
+				track_script {
+					bonus
+				}
+			}`, adverts, unicast, plainPair(s)))
+	}
+	compare(t, build,
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", ""}, nil},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", ""}, nil},
+		step{"a loses its bonus", func(s *site) { s.fail(s.a, "bonus") }, outcome{"a", ""}, &difference{outcome{"b", ""}, givesWay}},
+	)
+}
+
+// gateway is a sync group of an inside and an outside instance, with routes and rules.
+func gateway(s *site) {
+	r := s.lab.Routers()
+	s.a, s.b, s.client, s.vips = r.Hosts[0], r.Hosts[1], r.Client, []netip.Addr{r.Inside, r.Outside}
+	far, dark, linkLocal, family := "10.1.0.0/16", "10.2.0.0/16", "", ""
+	if r.Inside.Is6() {
+		far, dark, linkLocal, family = "fd00:1::/32", "fd00:2::/32", "fe80::1/64", "inet6"
+		s.vips = append(s.vips, netip.MustParseAddr("fe80::1"))
+	}
+	s.configure(strings.NewReplacer(
+		"ADVERTS", adverts, "INSIDE", r.Inside.String(), "OUTSIDE", r.Outside.String(), "LINK_LOCAL", linkLocal, "FAMILY", family,
+		"LAN", s.lab.LAN.Subnet().String(), "ROUTER", r.Provider.Addr().String(), "FAR", far, "DARK", dark,
+	).Replace(probe("ignored", -90) + probe("uplink", 60) + `
+		vrrp_sync_group gateway {
+			group {
+				inside
+				outside
+			}
+			track_script {
+				uplink
+			}
+			notify DIR/tell
+			notify_master "DIR/whoIs master" nobody
+			notify_fault "DIR/whoIs fault"
+			notify_stop "DIR/whoIs stop" daemon
+		}
+		vrrp_instance inside {
+			interface eth0
+			virtual_router_id 51
+			priority PRIORITY
+			ADVERTS
+			` + unicast + `
+			virtual_ipaddress {
+				LINK_LOCAL
+				INSIDE
+			}
+			track_script {
+				ignored
+			}
+		}
+		vrrp_instance outside {
+			interface eth1
+			virtual_router_id 52
+			priority PRIORITY
+			ADVERTS
+			virtual_ipaddress {
+				OUTSIDE
+			}
+			virtual_routes {
+				default via ROUTER dev eth1 table 100
+				FAR via ROUTER metric 7
+				blackhole DARK
+			}
+			virtual_rules {
+				from LAN table 100
+				to FAR table 100 priority 500
+				FAMILY fwmark 7 table 100
+			}
+		}`))
+}
+
+func TestSyncGroupGatewayAsKeepalived(t *testing.T) {
+	master := func(host string) string { return host + " GROUP gateway MASTER 0; " + host + " master as nobody" }
+	const aIsBackup = "a GROUP gateway BACKUP 0; "
+	compare(t, gateway,
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", aIsBackup + master("a")},
+			&difference{outcome{"a", master("a")}, noBackupFirst}},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", "b GROUP gateway BACKUP 0"}, nil},
+		step{"an instance's weight is ignored", func(s *site) { s.fail(s.a, "ignored") }, outcome{"a", ""}, nil},
+		step{"the group's weight counts", func(s *site) { s.fail(s.a, "uplink") }, outcome{"b", aIsBackup + master("b")}, nil},
+		step{"a takes the group back", func(s *site) { s.pass(s.a, "uplink") }, outcome{"a", "b GROUP gateway BACKUP 0; " + master("a")}, nil},
+		step{"a loses its outside link", func(s *site) { s.a.Link(1).Unplug() },
+			outcome{"b", "a GROUP gateway FAULT 0; a fault as root; " + master("b")}, nil},
+		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"", "b GROUP gateway STOP 0; b stop as daemon"}, nil},
+	)
+}
+
+func TestVirtualMACAsKeepalived(t *testing.T) {
+	build := func(s *site) {
+		s.configure(fmt.Sprintf(`
+			vrrp_instance web {
+				interface eth0
+				virtual_router_id 51
+				use_vmac
+				priority PRIORITY
+				%s
+				virtual_ipaddress {
+					%s
+				}
+				notify_master "DIR/tell master"
+				notify_stop "DIR/tell stop"
+			}`, adverts, plainPair(s)))
+		if !s.runsVipd { // keepalived leaves this to the operator; without it, a holder's own ARP requests show its own MAC
+			s.a.Sysctl("net.ipv4.conf.eth0.arp_announce", "2")
+			s.b.Sysctl("net.ipv4.conf.eth0.arp_announce", "2")
+		}
+	}
+	compare(t, build,
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", "a master"}, nil},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", ""}, nil},
+		step{"a stops", func(s *site) { s.stop(s.a) }, outcome{"b", "a stop; b master"}, nil},
+		step{"a starts again", func(s *site) { s.start(s.a) }, outcome{"a", "a master"}, nil},
+		step{"a loses power", func(s *site) { s.powerOff(s.a) }, outcome{"b", "b master"}, nil},
+	)
+}
