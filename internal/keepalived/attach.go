@@ -69,7 +69,7 @@ func (c *converter) attach(g *group, ports map[netip.Addr][]port) (groups []*gro
 		groups = append(groups, part.group)
 		var wider []netip.Addr
 		for _, a := range part.addresses {
-			if len(ports[a.addr]) < len(part.ports) {
+			if len(ports[a.addr]) < len(part.ports) && !a.addr.IsLinkLocalUnicast() {
 				wider = append(wider, a.addr)
 			}
 		}
@@ -127,6 +127,7 @@ func (c *converter) hostGroup(addrs []netip.Addr, ports map[netip.Addr][]port) *
 		}
 	}
 	c.notes.add(Changed, at, "virtual servers with no vrrp_instance",
-		"They become `mode: host`, which balances on each host's own address. If that is not %s, list the addresses in the group and delete `mode`.", some(addrs))
+		"They become `mode: host`, which balances on each host's own addresses on one link. "+
+			"See that `vipd status` shows %s. If not, name the link in `interface`, or for a virtual address replace `mode` with `addresses`.", some(addrs))
 	return s.group
 }

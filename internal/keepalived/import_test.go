@@ -195,6 +195,7 @@ func TestMeaning(t *testing.T) {
 		{instance("notify_master /bin/x master"), "- /bin/x\n", "x master", "as a user"},
 		{instance("notify_master /bin/x ; reboot"), "- /bin/x\n", "reboot", "seems not to be one"},
 		{server("real_server 192.0.2.21"), "masquerade: false", "forward", "NAT forwarding"},
+		{server("real_server 192.0.2.21\nsorry_server 127.0.0.1 8080"), "{address: 127.0.0.1, port: 8080, backup: true}", "forward", "listen on the wildcard address"},
 		{server("real_server 192.0.2.21\nsorry_server 192.0.2.10"), "backends: [192.0.2.21:80]", "backup", "the balanced port itself"},
 		{server("real_server 192.0.2.21 80 { HTTP_GET { url { regex up|ok } } }"), "http: /", "body", "k.conf:9: regex"},
 		{"virtual_server 192.0.2.11 80 { lb_kind DR real_server 192.0.2.21 }", "mode: host", "discover", "forwarding by DR"},

@@ -242,7 +242,12 @@ func (c *converter) addSorryServer(p *port, n *node, front netip.Addr) {
 		c.notes.add(ToDo, n.at, n.String(), "vipd would refuse it (%s), so it is left out. Add a backend with `backup: true`.", why)
 		return
 	}
-	*p = with
+	if *p = with; p.check.kind != "" {
+		c.notes.add(Changed, n.at, "sorry_server", "keepalived does not check it. vipd uses a backup only while it passes the port's check, so see that it does.")
+	}
+	if addr.Addr().IsLoopback() {
+		c.notes.add(Changed, n.at, "sorry_server on a loopback address", "It means the holder, at its own address. So that server must listen on the wildcard address.")
+	}
 }
 
 // backendAddress reads `KEYWORD ADDRESS [PORT]`.

@@ -63,7 +63,7 @@ func (im *importer) inspect(program string) script {
 	if known {
 		return s
 	}
-	data, err := im.files.head(path.Clean(program), scriptHead)
+	data, err := im.files.program(path.Clean(program), scriptHead)
 	im.work += len(data)
 	switch text := string(data); {
 	case err != nil:
@@ -85,8 +85,9 @@ func (c *converter) noteSandbox(line string, s script, at Place) {
 			"It seems to %s, which the unit's sandbox prevents. %s", need.what, need.cure)
 	}
 	if s.unread {
-		c.notes.add(Changed, at, "scripts that the importer could not read",
-			"They run in the sandbox of vipd.service. There they cannot write under /etc, /usr or a home folder, mount, load modules, "+
+		c.notes.add(Changed, at, "scripts that cannot be run or read here",
+			"See that each host can run them: keepalived skips a script that it cannot run, and in vipd it fails. "+
+				"In the sandbox of vipd.service they cannot write under /etc, /usr or a home folder, mount, load modules, "+
 				"gain rights with sudo, or leave a process running. If one must, put `systemd-run --wait` before it.")
 	}
 }

@@ -75,7 +75,7 @@ func TestAScriptWithNoShebangGetsTheShellThatItNeeds(t *testing.T) {
 		if err := os.WriteFile(path, []byte(text), 0o700); err != nil {
 			t.Fatal(err)
 		}
-		root := fstest.MapFS{path[1:]: {Data: []byte(text)}}
+		root := fstest.MapFS{path[1:]: {Data: []byte(text), Mode: 0o700}}
 		result, cfg := load(t, root, conf(instance(`notify_master "`+path+` ran"`)))
 		if got := run(t, cfg.Groups[0].OnAcquire); got != "ran" || !strings.Contains(flatReport(result), "vipd runs it with "+shell+".") {
 			t.Errorf("%s printed %q:\n%s", text, got, Report(result.Notes))
@@ -94,7 +94,7 @@ func TestWhatTheUnitForbidsHasANote(t *testing.T) {
 		"# mount it\ncp /etc/hosts /run/x":   "",
 		"systemctl start nginx >/dev/null\n": "",
 	} {
-		root := fstest.MapFS{"opt/up": {Data: []byte("#!/bin/sh\n" + text)}}
+		root := fstest.MapFS{"opt/up": {Data: []byte("#!/bin/sh\n" + text), Mode: 0o700}}
 		result, _ := load(t, root, conf(instance("notify_master /opt/up")))
 		if report := flatReport(result); !strings.Contains(report, want) || strings.Contains(report, "sandbox") != (want != "") {
 			t.Errorf("%q: want %q in:\n%s", text, want, Report(result.Notes))

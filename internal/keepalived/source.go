@@ -207,8 +207,11 @@ func (m *meteredFS) Stat(name string) (fs.FileInfo, error) {
 
 func (m *meteredFS) read(absolute string) ([]byte, error) { return m.with(absolute, ReadFile) }
 
-// head reads the start of a file.
-func (m *meteredFS) head(absolute string, size int64) ([]byte, error) {
+// program reads the start of a file that can be run.
+func (m *meteredFS) program(absolute string, size int64) ([]byte, error) {
+	if info, err := m.Stat(absolute[1:]); err == nil && info.Mode()&0o111 == 0 {
+		return nil, fs.ErrPermission
+	}
 	return m.with(absolute, func(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, size)) })
 }
 

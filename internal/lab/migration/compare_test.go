@@ -66,10 +66,13 @@ func compare(t *testing.T, build func(*site), steps ...step) {
 				})
 				t.Run("vipd", func(t *testing.T) { ofVipd = play(newSite(t, family, true), build, steps) })
 				programs.Wait()
-				if diff := cmp.Diff(ofKeepalived, ofVipd); diff != "" && !t.Failed() {
+				if ofKeepalived == nil || ofVipd == nil {
+					return // one failed, or -run left it out
+				}
+				if diff := cmp.Diff(ofKeepalived, ofVipd); diff != "" {
 					t.Errorf("(-keepalived +vipd):\n%s", diff)
 				}
-				t.Logf("keepalived, after %s: %q", steps[1].name, ofKeepalived[steps[1].name])
+				t.Logf("after %s: %q", steps[1].name, ofKeepalived[steps[1].name])
 			})
 		})
 	}
@@ -241,13 +244,14 @@ func gateway(s *site) {
 			}
 			virtual_routes {
 				default via ROUTER dev eth1 table 100
+				LAN dev eth0 table 100
 				FAR via ROUTER metric 7
 				blackhole DARK
 			}
 			virtual_rules {
 				from LAN table 100
 				to FAR table 100 priority 500
-				FAMILY fwmark 7 table 100
+				fwmark 7 table 100 FAMILY
 			}
 		}`))
 }

@@ -151,3 +151,14 @@ func TestScriptsGetTheArgumentsThatKeepalivedGave(t *testing.T) {
 		t.Log(got[0])
 	}
 }
+
+func TestAFileThatOnlyBalancesServesOnTheHostsOwnAddress(t *testing.T) {
+	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
+		h, client := l.Host("lb"), l.Client()
+		h.ServeEcho(8080)
+		file := h.WriteFile("keepalived.conf", fmt.Sprintf("virtual_server %s 80 {\nprotocol UDP\nlb_algo rr\nreal_server %[1]s 8080 {\n}\n}\n", h.Addr()))
+		h.WriteConfig(h.Run(lab.Binary(t), "import", "keepalived", file).Stdout)
+		h.Start()
+		lab.Eventually(t, "the port to be served", func() bool { return client.AskPort(netip.AddrPortFrom(h.Addr(), 80)) == h.Name })
+	})
+}
