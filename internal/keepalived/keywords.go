@@ -35,7 +35,7 @@ var (
 		regex regex_no_match regex_options regex_min_offset regex_max_offset
 		TCP_CHECK HTTP_GET SSL_GET MISC_CHECK SMTP_CHECK DNS_CHECK UDP_CHECK PING_CHECK misc_path misc_timeout`)
 
-	// noEffect are keywords that get no note, in paragraphs by the reason.
+	// noEffect are keywords that get no note, grouped by the reason.
 	noEffect = set(
 		// They tune VRRP's packets, and vipd has a protocol of its own.
 		`advert_int authentication auth_type auth_pass version native_ipv6 vmac_xmit_base check_unicast_src

@@ -129,9 +129,7 @@ func (p *parser) line(text string, at Place) error {
 		default:
 			if quote := word[:1]; quote == `"` || quote == "'" && len(word) > 1 && strings.HasSuffix(word, "'") {
 				word = strings.TrimSuffix(word[1:], quote)
-			} else if word == ";" && strings.HasPrefix(current.key(), "notify") {
-				// It stays, so that the next word is not taken for a user.
-			} else if word = strings.TrimRight(word, ";,"); word == "" {
+			} else if word = trimPunctuation(current, word); word == "" {
 				continue
 			} else if inline && current != nil && !listBlocks[p.top().key()] && startsStatement(current, word) {
 				current = nil
@@ -144,6 +142,15 @@ func (p *parser) line(text string, at Place) error {
 		}
 	}
 	return nil
+}
+
+// trimPunctuation drops what people end a word with out of habit. A semicolon
+// after a notify command stays, so that the next word is not taken for a user.
+func trimPunctuation(current *node, word string) string {
+	if word == ";" && strings.HasPrefix(current.key(), "notify") {
+		return word
+	}
+	return strings.TrimRight(word, ";,")
 }
 
 // startsStatement decides where a statement ends within a one-line block.

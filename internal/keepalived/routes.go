@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -163,11 +162,15 @@ func (s hookSet) addIP(object, verb string, line *node) {
 	if !s.ok(line.at, 16*len(line.String())) {
 		return
 	}
+	if !wellFormed(line) {
+		s.notes.add(ToDo, line.at, line.String(), "Not a %s that ip would take, so it is left out. If it stands for one, add that to the group's `%[1]ss`.", object)
+		return
+	}
 	ip := "ip "
 	if is6(line) {
 		ip = "ip -6 "
 	}
-	words := printable(shellLine(s.ipWords(line)))
+	words := shellLine(s.ipWords(line))
 	add, remove := ip+object+" "+verb+" "+words, ip+object+" del "+words
 	if verb == "add" { // on_acquire can run twice
 		add = remove + " 2>/dev/null; " + add
@@ -176,6 +179,18 @@ func (s hookSet) addIP(object, verb string, line *node) {
 	s.add(&s.g.onRelease, arm{when: always, command: command{line: remove}})
 	s.notes.add(Changed, line.at, "a "+object+" that `"+object+"s` cannot express",
 		"`ip` adds it in on_acquire and deletes it in on_release. So it comes after the announcement, is not put back if something removes it, and stays after a crash.")
+}
+
+// wellFormed is false for a line with a template's marks, or with a name in place of an address.
+func wellFormed(line *node) bool {
+	for i, word := range line.words {
+		_, err := netip.ParseAddr(line.arg(i + 1))
+		needsAddress := (routeKeys[word] == "via" || word == "src") && !keepalivedOnly[line.arg(i+1)]
+		if !plainWord.MatchString(word) || needsAddress && err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // ipWords spells a line as ip does.
@@ -214,6 +229,6 @@ func (im *importer) readTables() map[string]string {
 			}
 		}
 	}
-	maps.Copy(numbers, map[string]string{"default": "253", "main": "254"})
+	numbers["default"], numbers["main"] = "253", "254"
 	return numbers
 }
