@@ -14,6 +14,9 @@ import (
 // priority. Each later one gets one less.
 const firstRulePriority = 16384
 
+// kernelMetric6 is what keepalived's IPv6 routes get by default. vipd's own default is lower.
+const kernelMetric6 = "1024"
+
 // The words of a route and of a rule that take a value, with the key that vipd has for each.
 var (
 	routeKeys = map[string]string{
@@ -132,6 +135,9 @@ func (c *converter) route(line *node) (routing, bool) {
 	r["interface"] = c.parent(r["interface"])
 	if via, _ := netip.ParseAddr(r["via"]); via.IsValid() && via.IsUnspecified() {
 		r["via"] = ""
+	}
+	if is6(line) && cmp.Or(r["metric"], "0") == "0" {
+		r["metric"] = kernelMetric6
 	}
 	if r["to"] == "0.0.0.0/0" || r["to"] == "::/0" && r["via"] != "" {
 		r["to"] = "default"
