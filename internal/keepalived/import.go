@@ -78,8 +78,8 @@ type group struct {
 	at        Place
 	origin    string
 	nodes     []string
-	addresses []address // none in mode host
-	links     map[string]bool
+	addresses []address       // none in mode host
+	links     map[string]bool // of the addresses
 
 	priority       int
 	priorityAt     Place // zero for the default
@@ -88,6 +88,7 @@ type group struct {
 	preempts       bool
 	preemptDelay   time.Duration
 	checks         []check
+	checkedLinks   map[string]bool
 	releaseOnFail  bool
 	weighted       bool // some check has a weight
 	onAcquire      []hook

@@ -180,6 +180,7 @@ func TestMeaning(t *testing.T) {
 		{instance("virtual_routes { 10.0.0.0/8 via 192.0.2.1 or 192.0.2.2 }"), "ip route replace 10.0.0.0/8 nexthop via 192.0.2.1 nexthop via 192.0.2.2", "routes:", "cannot express"},
 		{instance("virtual_routes {\ndefault via 192.0.2.1\n0.0.0.0/0 via 192.0.2.2\n}"), "routes: [{to: default, via: 192.0.2.1}]", "192.0.2.2", "already has a route"},
 		{instance("virtual_routes {\ndefault via GATEWAY\n{{ net }} dev eth0\n}"), "web:", "route", "k.conf:8: {{ net }} dev eth0"},
+		{instance("virtual_routes {\n10.0.0.0/8 dev eth1\n10.1.0.0/16 dev eth2 no_track\n}"), "link: eth1", "link: eth2", ""},
 		{instance("virtual_rules { from 10.0.0.0/8 }"), "web:", "rule", "keepalived skips it too"},
 		{instance("track_script { s }") + script, "exec: /bin/ok\n        weight: 20", "if_all_fail", ""},
 		{instance("track_script { s weight 7 }\nnopreempt") + script, "weight: 7", "!", "weights with nopreempt"},

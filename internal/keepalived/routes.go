@@ -53,6 +53,7 @@ func (c *converter) routes(g *group, instances []*node) {
 	for _, inst := range instances {
 		for _, line := range inst.items("virtual_routes") {
 			r, plain := c.route(line)
+			c.trackLink(g, line)
 			identity := fmt.Sprint(r["to"], is6(line), cmp.Or(r["table"], "254"), " ", cmp.Or(r["metric"], "0"))
 			switch first := seen[identity]; {
 			case !plain || !c.accepts(g, "routes", r, line):
@@ -75,6 +76,17 @@ func (c *converter) routes(g *group, instances []*node) {
 				seen[text], g.rules = text, append(g.rules, text)
 			}
 		}
+	}
+}
+
+// trackLink watches the link that a route names, as keepalived does.
+func (c *converter) trackLink(g *group, route *node) {
+	i := slices.IndexFunc(route.words, func(word string) bool { return routeKeys[word] == "interface" })
+	if i < 0 || slices.Contains(route.words, "no_track") || slices.Contains(route.words, "nexthop") {
+		return
+	}
+	if link := c.link(route.arg(i+1), route.at); link != "" && !g.watches(link) {
+		g.addCheck(check{kind: "link", target: link})
 	}
 }
 

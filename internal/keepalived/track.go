@@ -44,10 +44,9 @@ func (c *converter) checks(g *group, unit *node, blocks []*node) {
 							"It moves nothing in keepalived %s, so it is left out. To make it count, add it to the group's checks.", why)
 						continue
 					}
-					seen[use{e.name, k}], g.checks = true, append(g.checks, k)
+					seen[use{e.name, k}] = true
+					g.addCheck(k)
 					gain, loss = gain+max(change, 0), loss+max(-change, 0)
-					// A weight never takes the address from the last host. A plain check does.
-					g.weighted, g.releaseOnFail = g.weighted || k.weight > 0, g.releaseOnFail || k.weight == 0
 				}
 			}
 		}
@@ -57,6 +56,17 @@ func (c *converter) checks(g *group, unit *node, blocks []*node) {
 		c.noteWeights(g, gain, loss)
 	}
 }
+
+func (g *group) addCheck(k check) {
+	g.checks = append(g.checks, k)
+	// A weight never takes the address from the last host. A plain check does.
+	g.weighted, g.releaseOnFail = g.weighted || k.weight > 0, g.releaseOnFail || k.weight == 0
+	if k.kind == "link" {
+		g.checkedLinks[k.target] = true
+	}
+}
+
+func (g *group) watches(link string) bool { return g.links[link] || g.checkedLinks[link] }
 
 // groupWeights let the instances of a sync group have weights of their own.
 var groupWeights = []string{"sync_group_tracking_weight", "global_tracking"}

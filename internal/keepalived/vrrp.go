@@ -126,7 +126,7 @@ func least[T int | time.Duration](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b,
 
 // group converts a unit. For a lone instance, unit is that instance.
 func (c *converter) group(unit *node, instances []*node) {
-	g := &group{name: unit.arg(1), at: unit.at, origin: unit.String(), links: map[string]bool{}}
+	g := &group{name: unit.arg(1), at: unit.at, origin: unit.String(), links: map[string]bool{}, checkedLinks: map[string]bool{}}
 	blocks := instances
 	if unit != instances[0] {
 		var names []string
@@ -204,7 +204,7 @@ func (c *converter) advertLink(g *group, inst *node) {
 		return
 	}
 	link := c.link(n.arg(1), n.at)
-	if link != "" && !g.links[link] && c.ok(n.at, len(g.checks)) && !slices.ContainsFunc(g.checks, func(k check) bool { return k.kind == "link" && k.target == link }) {
+	if link != "" && !g.watches(link) {
 		c.notes.add(Changed, n.at, "interface "+link,
 			"It carries adverts but no address, so vipd does not watch it. To release the addresses when it fails, add the check `link: %s`.", link)
 	}
