@@ -132,6 +132,10 @@ func (s hookSet) noteTiming(ofHolder, ofStandby *node) {
 			"A host that takes the addresses as it starts is not told BACKUP first. It is told MASTER again after a conflict, "+
 				"and after vipd puts a removed address back. Scripts run one at a time, for at most 60 s each.")
 	}
+	if n := cmp.Or(ofHolder, ofStandby); n != nil && len(s.g.addresses) > 1 {
+		s.notes.add(Changed, n.at, "notify scripts of a group with several addresses",
+			"If the addresses come or go a moment apart, the scripts run for each part. So they can be told the same state twice in a row.")
+	}
 	if ofStandby != nil {
 		s.notes.add(Changed, ofStandby.at, "notify scripts on a standby",
 			"They run when a host starts as a standby, and when it gives the addresses up. None runs when a standby fails, recovers or stops.")

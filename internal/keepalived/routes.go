@@ -189,12 +189,12 @@ func (s hookSet) addIP(object, verb string, line *node) {
 		ip = "ip -6 "
 	}
 	words := shellLine(s.ipWords(line))
-	add, remove := ip+object+" "+verb+" "+words, ip+object+" del "+words
-	if verb == "add" { // on_acquire can run twice
-		add = remove + " 2>/dev/null; " + add
+	add, remove := ip+object+" "+verb+" "+words, ip+object+" del "+words+" 2>/dev/null"
+	if verb == "add" { // either hook can run twice
+		add = remove + "; " + add
 	}
 	s.add(&s.g.onAcquire, arm{when: always, command: command{line: add, shell: "sh"}})
-	s.add(&s.g.onRelease, arm{when: always, command: command{line: remove}})
+	s.add(&s.g.onRelease, arm{when: always, command: command{line: remove + " || true", shell: "sh"}})
 	s.notes.add(Changed, line.at, "a "+object+" that `"+object+"s` cannot express",
 		"`ip` adds it in on_acquire and deletes it in on_release. So it comes after the announcement, is not put back if something removes it, and stays after a crash.")
 }

@@ -41,6 +41,7 @@ const (
 	noBackupFirst = "A host that takes the addresses as it starts is not told BACKUP first."
 	quietStandby  = "None runs when a standby fails, recovers or stops."
 	fixedPriority = "the priority that notify is told It is the number in the file."
+	toldTwice     = "they can be told the same state twice in a row"
 	givesWay      = "gives way at once to a host that then ranks higher. In keepalived the addresses stay."
 )
 
@@ -85,9 +86,8 @@ func play(s *site, build func(*site), steps []step) map[string][]string {
 	for _, st := range steps {
 		want := st.outcome
 		if s.runsVipd && st.differs != nil {
-			if want = st.differs.outcome; !strings.Contains(s.notes, st.differs.note) {
-				s.t.Errorf("%s: the notes lack %q:\n%s", st.name, st.differs.note, s.notes)
-			}
+			want = st.differs.outcome
+			s.requireNote(st.differs.note)
 		}
 		s.lab.Notef("step: %s", st.name)
 		before := s.holders()
@@ -108,7 +108,7 @@ func (s *site) await(name string, want outcome, stays bool) {
 			s.t.Logf("%s: the holder is %q, and the scripts were told %q", name, s.holders(), s.told())
 		}
 	}()
-	what := fmt.Sprintf("after %s: holder %q, and scripts told %q", name, want.holder, told)
+	what := fmt.Sprintf("holder %q, and scripts told %q, after %s", want.holder, told, name)
 	lab.Eventually(s.t, what, reached)
 	if stays {
 		lab.Consistently(s.t, settle, what, reached)
@@ -217,6 +217,7 @@ func gateway(s *site) {
 			}
 			notify DIR/tell
 			notify_master "DIR/whoIs master" nobody
+			notify_backup "DIR/whoIs backup"
 			notify_fault "DIR/whoIs fault"
 			notify_stop "DIR/whoIs stop" daemon
 		}
@@ -254,18 +255,21 @@ func gateway(s *site) {
 				fwmark 7 table 100 FAMILY
 			}
 		}`))
+	if s.mayRepeat = s.runsVipd; s.mayRepeat {
+		s.requireNote(toldTwice)
+	}
 }
 
 func TestSyncGroupGatewayAsKeepalived(t *testing.T) {
 	master := func(host string) string { return host + " GROUP gateway MASTER 0; " + host + " master as nobody" }
-	const aIsBackup = "a GROUP gateway BACKUP 0; "
+	backup := func(host string) string { return host + " GROUP gateway BACKUP 0; " + host + " backup as root; " }
 	compare(t, gateway,
-		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", aIsBackup + master("a")},
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", backup("a") + master("a")},
 			&difference{outcome{"a", master("a")}, noBackupFirst}},
-		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", "b GROUP gateway BACKUP 0"}, nil},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", backup("b")}, nil},
 		step{"an instance's weight is ignored", func(s *site) { s.fail(s.a, "ignored") }, outcome{"a", ""}, nil},
-		step{"the group's weight counts", func(s *site) { s.fail(s.a, "uplink") }, outcome{"b", aIsBackup + master("b")}, nil},
-		step{"a takes the group back", func(s *site) { s.pass(s.a, "uplink") }, outcome{"a", "b GROUP gateway BACKUP 0; " + master("a")}, nil},
+		step{"the group's weight counts", func(s *site) { s.fail(s.a, "uplink") }, outcome{"b", backup("a") + master("b")}, nil},
+		step{"a takes the group back", func(s *site) { s.pass(s.a, "uplink") }, outcome{"a", backup("b") + master("a")}, nil},
 		step{"a loses its outside link", func(s *site) { s.a.Link(1).Unplug() },
 			outcome{"b", "a GROUP gateway FAULT 0; a fault as root; " + master("b")}, nil},
 		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"", "b GROUP gateway STOP 0; b stop as daemon"}, nil},

@@ -33,6 +33,7 @@ type site struct {
 	keepalived map[*lab.Host]*lab.Process
 	dead       *lab.Host
 	toldBefore int
+	mayRepeat  bool // a script can be told the same twice in a row
 }
 
 // The scripts of every story. `probe NAME` fails on a host after fail(host, NAME).
@@ -123,7 +124,32 @@ func (s *site) told() []string {
 	data, err := os.ReadFile(filepath.Join(s.dir, "told"))
 	s.must(err)
 	lines := strings.Split(string(data), "\n")
-	return slices.Sorted(slices.Values(lines[s.toldBefore : len(lines)-1]))
+	if lines = lines[:len(lines)-1]; s.mayRepeat {
+		lines = withoutRepeats(lines)
+	}
+	return slices.Sorted(slices.Values(lines[s.toldBefore:]))
+}
+
+// withoutRepeats drops each line that is what its script was last told on its host.
+func withoutRepeats(lines []string) []string {
+	type script struct {
+		host  string
+		whoIs bool
+	}
+	last := map[script]string{}
+	return slices.DeleteFunc(lines, func(line string) bool {
+		key := script{strings.Fields(line)[0], strings.Contains(line, " as ")}
+		repeated := last[key] == line
+		last[key] = line
+		return repeated
+	})
+}
+
+// requireNote fails unless the importer said so.
+func (s *site) requireNote(words string) {
+	if !strings.Contains(s.notes, words) {
+		s.t.Errorf("the notes lack %q:\n%s", words, s.notes)
+	}
 }
 
 // holders names the hosts that have some address, and marks those that lack another.
