@@ -101,6 +101,17 @@ func TestAStrayFrameMisleadsTheSwitchOnlyBriefly(t *testing.T) {
 	}
 }
 
+// Two hosts that both sent them at the quickest would pull the MAC back and forth.
+func TestRemindersSlowDownBesideADeafRival(t *testing.T) {
+	w := story(t, "hosts 2 addresses 1 mode together failover 300ms lease 10s gateway false preempt false macs true", nil)
+	w.wait(5 * time.Second)
+	w.schedule(&fault{lasts: forever, kind: "deaf", a: 1 - w.holder(t, vip(0)).index})
+	before := w.broadcasts
+	if w.wait(2 * time.Second); w.broadcasts-before > 500 {
+		t.Errorf("%d broadcasts in two seconds", w.broadcasts-before)
+	}
+}
+
 // The quicker successor answers on a MAC that the slower one is still probing.
 func TestSuccessorsDoNotMistakeEachOtherForTheLostHolder(t *testing.T) {
 	const delay = 40 * time.Millisecond

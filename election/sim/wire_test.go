@@ -158,6 +158,9 @@ func (w *world) transmit(from *node, f election.Frame) {
 	seg := w.segments[f.Link-firstLink]
 	w.guestAnswers(seg, from, f)
 	for _, to := range w.nodes {
+		if f.Kind == election.Reminder && w.suffers(to, "hiccup") {
+			continue // the announcements in its backlog teach its switch the same
+		}
 		if to != from && (f.Peer.IsZero() || f.Peer == seg.mac(to) || w.switchedTo(from, to, f)) {
 			w.carry(seg, from, to, func() { w.hear(seg, from, to, f) })
 		}
