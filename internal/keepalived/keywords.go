@@ -126,7 +126,8 @@ var instead = func() map[string]string {
 }()
 
 func isKeyword(word string) bool {
-	return topBlocks[word] || listBlocks[word] || takesName[word] || carried[word] || noEffect[word] || instead[word] != ""
+	opensBlock := topBlocks[word] || listBlocks[word] || takesName[word]
+	return opensBlock || carried[word] || noEffect[word] || instead[word] != ""
 }
 
 // leftovers reports each statement of a block that nothing has used. It quotes

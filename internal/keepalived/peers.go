@@ -52,7 +52,8 @@ func (c *converter) peers(inst *node) {
 // peer returns the zero value for an address that vipd cannot use.
 func (c *converter) peer(text string, at Place) netip.Addr {
 	addr, err := netip.ParseAddr(text)
-	if err != nil || !addr.IsGlobalUnicast() || addr.Zone() != "" || addr.Is4In6() || addr.Is4() && addr.As4()[0] == 0 {
+	plain, reserved := addr.Zone() == "" && !addr.Is4In6(), addr.Is4() && addr.As4()[0] == 0
+	if err != nil || !addr.IsGlobalUnicast() || !plain || reserved {
 		c.notes.add(ToDo, at, "peer "+text, "vipd cannot reach a host there. Add the host's routable address or its name to cluster.peers.")
 		return netip.Addr{}
 	}

@@ -93,7 +93,8 @@ func (c *converter) macOf(inst *node, addr netip.Addr, e entry) config.MAC {
 		return link.mac
 	}
 	usual := (dev == "" || dev == r.link) && addr.Is6() == r.is6
-	if covered := usual && r.own || !usual && r.everyOne; !covered && e.options["use_vmac"] == "" {
+	covered := usual && r.own || !usual && r.everyOne
+	if !covered && e.options["use_vmac"] == "" {
 		return config.MAC{}
 	}
 	r.id = c.routerID(inst)

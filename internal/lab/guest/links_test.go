@@ -63,11 +63,8 @@ func testBond(t *testing.T, failOverMAC, stack, top string) {
 func TestVMVLANIsDeadWhileGossipWorks(t *testing.T) {
 	eachFamily(t, func(t *testing.T, l *lab.Lab) {
 		const id = 7
-		hosts, client, tagged := l.Hosts("a", "b", "c"), l.Client(), l.Segment() // the segment only lends its subnet
-		for i, h := range l.Machines() {
-			sh(t, h, "ip link add link eth0 name front up type vlan id %d; ip addr add %s dev front",
-				id, netip.PrefixFrom(tagged.Addr(11+i), tagged.Subnet().Bits()))
-		}
+		hosts, client, tagged := l.Hosts("a", "b", "c"), l.Client(), l.Segment()
+		addVLANs(t, l, tagged, id)
 		vip, old := tagged.Addr(10), hosts[0]
 		serve(hosts, vip)
 		stream := client.StreamEvery(vip, rate)
@@ -81,4 +78,31 @@ func TestVMVLANIsDeadWhileGossipWorks(t *testing.T) {
 			return s.Alive() == len(hosts) && s.Warns("on "+old.Name, "nobody answers on front")
 		})
 	})
+}
+
+func TestVMVirtualMACOnAVLAN(t *testing.T) {
+	eachFamily(t, func(t *testing.T, l *lab.Lab) {
+		hosts, client, tagged := l.Hosts("a", "b"), l.Client(), l.Segment()
+		const mac = "00:00:5e:00:01:33"
+		vip := tagged.Addr(10)
+		addVLANs(t, l, tagged, 7)
+		sh(t, client, "ip neighbour add %s lladdr %s dev front", vip, mac)
+		hosts.Configure(lab.Config{Peers: hosts, Failover: failover, Body: lab.Group("web", vip) + "    mac: " + mac})
+		hosts.Start()
+		hosts.WaitJoined()
+		old := client.WaitServed(vip)
+		stream := client.StreamEvery(vip, rate)
+		old.MustVipd("drain")
+		stream.WaitServedBy(hosts.Without(old)...)
+		wantOutageUnder(t, stream.Stop(), failover)
+	})
+}
+
+// addVLANs gives each machine a link named front. The segment only lends its subnet.
+func addVLANs(t *testing.T, l *lab.Lab, tagged *lab.Segment, id int) {
+	t.Helper()
+	for i, h := range l.Machines() {
+		sh(t, h, "ip link add link eth0 name front up type vlan id %d; ip addr add %s dev front",
+			id, netip.PrefixFrom(tagged.Addr(11+i), tagged.Subnet().Bits()))
+	}
 }

@@ -217,6 +217,9 @@ groups:
   unprivileged:
     addresses: [192.0.2.8]
     user: nobody
+    mac: auto
+    routes: {to: 203.0.113.0/24, via: 192.0.2.254, table: 100}
+    rules: {to: 203.0.113.0/24, table: 100}
     checks:
       - {exec: 'echo $$ >>/tmp/hung; exec sleep 600', timeout: 5s, interval: 1h, fall: 1}
     on_acquire: (id -un; grep ^Cap /proc/self/status) >/tmp/who.new && mv /tmp/who.new /tmp/who
@@ -234,6 +237,9 @@ groups:
 	waitFor(t, "the hook of another user has run", func() bool { return exists("/tmp/who") })
 	wantContains(t, sh(t, "cat /tmp/who"), "nobody", "CapPrm:\t0000000000000000", "CapAmb:\t0000000000000000")
 	waitFor(t, "the hung check of another user is ended", func() bool { return exists("/tmp/hung") && !exists("/proc/"+sh(t, "cat /tmp/hung")) })
+	sh(t, "ip netns exec client ping -c 1 -w 60 192.0.2.8")
+	wantContains(t, sh(t, "ip -n client neighbour; ip route get 203.0.113.1; sysctl net.ipv4.conf.lan0.arp_ignore"),
+		"02:76:c0:00:02:08", "via 192.0.2.254", "arp_ignore = 1")
 	sh(t, "rm /etc/vipd.d/proxy.yaml; systemctl reload vipd; systemctl stop haproxy")
 }
 
