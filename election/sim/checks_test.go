@@ -261,6 +261,16 @@ func TestAServiceThatDiesEverywhereIsTriedEverLessOften(t *testing.T) {
 	}
 }
 
+func TestAServiceThatWorksInANewTrialEndsTheBackOff(t *testing.T) {
+	w := story(t, "hosts 2 addresses 1 mode together failover 300ms lease 10s gateway true preempt false checks true\n5s service 500ms 0 0\n6s stop 1h 1 0",
+		func(h *node) { h.file.Groups[1].Priority = 1 - h.index })
+	w.wait(6500*time.Millisecond + serviceGrace)
+	wantTold(t, w.nodes[1], election.Acquired, election.Cause(election.BackingOff))
+	if g := w.nodes[0].standing(); w.holder(t, vip(0)) != w.nodes[0] || g.Tier != election.Fit {
+		t.Errorf("its service works, and the host is %v", g.Reason)
+	}
+}
+
 func TestAVerdictFromAnEarlierTrialDoesNotCount(t *testing.T) {
 	w := story(t, "hosts 1 addresses 1 mode together failover 300ms lease 10s gateway true preempt false checks true\n2s service 1h 0 0", nil)
 	h := w.nodes[0]

@@ -146,9 +146,13 @@ func TestADrainLetsAnotherHostTakeOverAProgramsMAC(t *testing.T) {
 		t.Fatal("it was taken with no drain")
 	}
 	w.deliver(master, election.Drain{On: true})
-	if w.wait(2 * time.Second); !has() {
+	for end := w.now + 2*time.Second; w.now < end && !has(); w.advance() {
+		wantTold(t, master, election.StoodBy) // its hook would stop the service
+	}
+	if w.wait(time.Second); !has() {
 		t.Fatal("it was not taken")
 	}
+	wantTold(t, master, election.StoodBy, election.Cause(election.IsDrained))
 	client := w.clients()[0]
 	client.cache[vip(0)] = master // by the program's last advertisement
 	if w.wait(4 * time.Millisecond); client.cache[vip(0)] != other {

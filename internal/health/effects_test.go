@@ -61,6 +61,18 @@ func TestWeightsAddUpAndLeaveTheHostHealthy(t *testing.T) {
 	})
 }
 
+func TestAnEditedCheckKeepsItsPenaltyUntilItsVerdict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, config.Check{Kind: config.CheckLink, Target: "a", Weight: 5})
+		b.give("a", false)
+		b.want(State{Verdict: Passing, Penalty: Penalty{5, "link a: down"}})
+		b.Configure(map[string][]config.Check{"web": {{Kind: config.CheckLink, Target: "b", Weight: 7}}})
+		b.want(State{Verdict: Passing, Penalty: Penalty{5, "link a: down"}})
+		b.give("b", true)
+		b.want(State{Verdict: Passing})
+	})
+}
+
 func TestAHoldersCheckRunsFromItsGraceToTheEndOfTheTrial(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, config.Check{Kind: config.CheckLink, Target: "a", Holding: true, Grace: 10 * time.Second})

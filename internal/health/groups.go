@@ -240,6 +240,7 @@ func (gr *group) combine() State {
 	if gr.trial.Number != 0 {
 		all.Service = Service{Trial: gr.trial.Number, Verdict: Passing}
 	}
+	var weighing bool // a weighted check has no verdict yet
 	// Backwards, so that the first failed check gives the detail.
 	for _, w := range slices.Backward(gr.checks) {
 		pending, detail := w.state.Verdict == Pending, w.state.Detail
@@ -249,6 +250,7 @@ func (gr *group) combine() State {
 		if pending && w.check.Holding && all.Service.Verdict == Passing {
 			all.Service.Verdict = Pending
 		}
+		weighing = weighing || pending && w.check.Weight > 0
 		switch {
 		case w.state.Verdict != Failing:
 		case w.check.Weight > 0:
@@ -258,6 +260,10 @@ func (gr *group) combine() State {
 		default:
 			all.Verdict, all.Detail = Failing, detail
 		}
+	}
+	// A reload that edits a failing check does not end its failure.
+	if weighing && gr.state.Penalty.Weight > all.Penalty.Weight {
+		all.Penalty = gr.state.Penalty
 	}
 	return all
 }

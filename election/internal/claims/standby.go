@@ -61,13 +61,18 @@ func (c *Claims) standsBy(g *group) bool {
 	return !slices.ContainsFunc(g.slots, func(s *slot) bool { return c.mayGet(s, passedOver) })
 }
 
-// mayGet reports whether s may yet come to this host.
+// mayGet reports whether s may yet come to this host, or is here in another program's hands.
+// A hook must not stop the service on a host that keepalived still has as its master.
 func (c *Claims) mayGet(s *slot, passedOver bool) bool {
-	switch {
+	switch trouble := s.location.Trouble.Code; {
 	case s.claimed():
 		return s.state() != record.Blocked
+	case trouble == record.OtherProgram || trouble == record.OwnAddress:
+		return true
 	case atRest(s.best.state()) || !s.barred.IsZero():
 		return false
+	case trouble == record.CannotAdd: // as while another program has its MAC
+		return true
 	case c.Life.Phase() == record.Starting: // a link that is down may be about to come up
 		return true
 	}

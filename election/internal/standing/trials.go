@@ -53,7 +53,7 @@ func (s *Standing) Tried(name string, result Service) {
 		v.wait = timing.BackOff(g.Grace, v.failures)
 		v.until = now.Add(v.wait)
 		s.Reassess()
-	case result.Verdict == Passing && v.failing: // no other host took over, and it has recovered here
+	case result.Verdict == Passing && (v.failing || s.backingOff(g)): // no other host took over, and it has recovered here
 		v.failing, v.until = false, now
 		s.Reassess()
 	}
