@@ -134,6 +134,7 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	tasks.Go(func() error { return d.ports.dns.Run(ctx) })
 	tasks.Go(func() error { return d.companion.store(ctx) })
 	tasks.Go(func() error { return server.Serve(ctx, d.handle) })
+	tasks.Go(func() error { return d.sweepLastPort(ctx) })
 	tasks.Go(func() error { return d.followSignals(ctx) })
 	tasks.Go(func() error {
 		defer cancel()

@@ -25,7 +25,7 @@ func TestRoutesAndRules(t *testing.T) {
 		"0.0.0.0/0 via 198.51.100.1", "::/0 via fe80::1 dev eth1 metric 5 table 100",
 		"0.0.0.0/0 dev ppp0 table 253", "203.0.113.7/32 dev eth1 src 192.0.2.1",
 	}, convert(g.Routes, Route.String))
-	same(t, []string{"from 192.0.2.0/25 table 100", "from ::/0 to 2001:db8::/32 table 4000 priority 7"}, convert(g.Rules, Rule.String))
+	same(t, []string{"from 192.0.2.0/25 table 100 priority 28000", "from ::/0 to 2001:db8::/32 table 4000 priority 7"}, convert(g.Rules, Rule.String))
 }
 
 // Clients keep these in static entries, so no release may change them.
@@ -124,6 +124,6 @@ func TestDiffNamesWhatAHolderSetsUp(t *testing.T) {
 		"groups.a.user: changes from root to nobody",
 		"groups.a.mac: changes from the link's own to auto",
 		"groups.a.routes: adds 0.0.0.0/0 via 198.51.100.1",
-		"groups.a.rules: adds from 0.0.0.0/0 to 10.0.0.0/8 table 9",
+		"groups.a.rules: adds from 0.0.0.0/0 to 10.0.0.0/8 table 9 priority 28000",
 	}, convert(Diff(mustParse(t, groupWith("")), mustParse(t, next)), func(c Change) string { return c.Text }))
 }

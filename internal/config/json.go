@@ -106,7 +106,7 @@ type (
 		From     netip.Prefix `json:"from"`
 		To       netip.Prefix `json:"to"`
 		Table    uint32       `json:"table"`
-		Priority uint32       `json:"priority,omitempty"`
+		Priority uint32       `json:"priority"`
 	}
 	checkJSON struct {
 		TCP        string  `json:"tcp,omitempty"`

@@ -12,6 +12,10 @@ import (
 // maxRoutes is for all groups together. It applies to routes, and again to rules.
 const maxRoutes = 4096
 
+// firstRulePriority numbers the rules that give no priority, so that they keep the file's
+// order. Even the last comes before the main table's rule, which is 32766.
+const firstRulePriority = 28000
+
 // The kernel's tables that have names.
 const (
 	defaultTable = 253
@@ -54,7 +58,7 @@ func (r Route) String() string {
 type Rule struct {
 	From, To netip.Prefix
 	Table    uint32
-	Priority uint32 // 0 lets the kernel choose
+	Priority uint32
 }
 
 // String writes the rule as ip rule does.
@@ -63,11 +67,7 @@ func (r Rule) String() string {
 	if r.To.Bits() > 0 {
 		text += " to " + r.To.String()
 	}
-	text += fmt.Sprintf(" table %d", r.Table)
-	if r.Priority != 0 {
-		text += fmt.Sprintf(" priority %d", r.Priority)
-	}
-	return text
+	return text + fmt.Sprintf(" table %d priority %d", r.Table, r.Priority)
 }
 
 // routeKey is what tells one route of a group from another.
@@ -144,6 +144,9 @@ func (r *reader) readRules(list *value) (rules []Rule) {
 		default:
 			rules = append(rules, rule)
 		}
+	}
+	for i := range rules {
+		rules[i].Priority = cmp.Or(rules[i].Priority, uint32(firstRulePriority+i))
 	}
 	return rules
 }

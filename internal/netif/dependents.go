@@ -17,8 +17,10 @@ import (
 )
 
 const (
-	// maxDependents bounds the memory on a router with a full table.
 	maxDependents = 64
+	// maxListed is the largest table that is looked through again and again. A larger one is
+	// a routing daemon's, which puts its routes back itself.
+	maxListed = 10_000
 	// hookTime is how long on_acquire gets to put such routes back, before status names them.
 	hookTime = time.Second
 	// A listing of the routes is followed by a rest that is this many times as long.
@@ -38,6 +40,7 @@ type dependents struct {
 	lost       map[config.Route]netip.Addr // seen before that address came back, and not since
 	returnedAt time.Time
 	restUntil  time.Time
+	tooMany    bool // routes, so there are no more reviews
 }
 
 // listed takes all of the kernel's addresses.
@@ -80,13 +83,17 @@ func hasAddr(set []election.Binding, a netip.Addr) bool {
 // review follows a listing of the addresses.
 func (d *dependents) review() {
 	began := time.Now()
-	if len(d.sole)+len(d.lost) == 0 || began.Before(d.restUntil) {
+	if len(d.sole)+len(d.lost) == 0 || d.tooMany || began.Before(d.restUntil) {
 		return
 	}
 	d.Monitor.holdsMore.Store(true)
 	now, present, err := d.list()
 	d.restUntil = time.Now().Add(listingRest * time.Since(began))
-	if d.Progress(); err != nil {
+	if d.tooMany {
+		d.seen, d.lost = nil, nil
+		d.report()
+	}
+	if err != nil || d.tooMany {
 		return
 	}
 	if d.seen == nil {
@@ -109,17 +116,23 @@ func (d *dependents) review() {
 func (d *dependents) list() (routes map[config.Route]netip.Addr, present map[netip.Addr]bool, err error) {
 	routes, present = map[config.Route]netip.Addr{}, map[netip.Addr]bool{}
 	ours := []uint8{unix.RTPROT_KERNEL, shadowProtocol, standInProtocol, d.Monitor.mark.protocol()}
+	listed := 0
 	err = eachRoute(unix.AF_INET, func(b []byte) {
+		d.Progress()
+		if listed++; listed > maxListed {
+			d.tooMany = true
+			return
+		}
 		r, _ := parseAnyRoute(b)
 		if b[7] == unix.RTN_LOCAL && r.dst.IsSingleIP() {
 			present[r.dst.Addr()] = true
 		}
-		if slices.Contains(ours, r.proto) {
-			return
-		}
 		key := config.Route{To: r.dst, Via: r.via, Table: cmp.Or(r.table, config.MainTable)}
-		if _, lost := d.lost[key]; lost || d.sole[r.link].IsValid() && len(routes) < maxDependents {
+		depends := d.sole[r.link].IsValid() && !slices.Contains(ours, r.proto)
+		if depends && len(routes) < maxDependents {
 			routes[key] = d.sole[r.link]
+		} else if _, lost := d.lost[key]; lost {
+			routes[key] = netip.Addr{} // it is back, perhaps as one of the file's
 		}
 	})
 	return routes, present, err

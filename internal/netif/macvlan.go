@@ -19,6 +19,9 @@ import (
 // A virtual MAC is a macvlan on the address's link. Only a holder has it. Its link
 // group is the cluster's mark, and vipd touches no link without that.
 
+// doomed is added to the link group of macvlans that are about to be deleted.
+const doomed = 1 << 30
+
 // macOnLink is a virtual MAC on one of the host's links.
 type macOnLink struct {
 	parent int
@@ -28,7 +31,7 @@ type macOnLink struct {
 // virtualMACOf reports whether vipd made l, and for what.
 func virtualMACOf(l netlink.Link, mark Mark) (macOnLink, bool) {
 	attrs := l.Attrs()
-	if l.Type() != "macvlan" || attrs.Group != uint32(mark) {
+	if l.Type() != "macvlan" || attrs.Group&^doomed != uint32(mark) {
 		return macOnLink{}, false
 	}
 	return macOnLink{attrs.ParentIndex, election.MAC(attrs.HardwareAddr)}, true
@@ -66,15 +69,15 @@ func deleteLinks(links []netlink.Link, mark Mark) error {
 	if len(links) == 1 {
 		return ignoreGone(netlink.LinkDel(links[0]))
 	}
-	doomed := uint32(mark) | 1<<30
+	group := uint32(mark) | doomed
 	for _, l := range links {
-		if err := ignoreGone(netlink.LinkSetGroup(l, int(doomed))); err != nil {
+		if err := ignoreGone(netlink.LinkSetGroup(l, int(group))); err != nil {
 			return err
 		}
 	}
 	request := nl.NewNetlinkRequest(unix.RTM_DELLINK, unix.NLM_F_ACK)
 	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
-	request.AddData(nl.NewRtAttr(unix.IFLA_GROUP, nl.Uint32Attr(doomed)))
+	request.AddData(nl.NewRtAttr(unix.IFLA_GROUP, nl.Uint32Attr(group)))
 	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
 	return ignoreGone(err)
 }
@@ -108,7 +111,7 @@ var (
 	ipv6Macvlan = []setting{
 		{"addr_gen_mode", []string{"1"}},
 		{"accept_ra", []string{"0"}},
-		{"mldv2_unsolicited_report_interval", []string{"1"}},
+		{"mldv2_unsolicited_report_interval", []string{"1", "4", "10"}}, // the kernel rounds it up to its tick
 		{"disable_ipv6", []string{"0"}},
 	}
 	noIPv6 = []setting{{"disable_ipv6", []string{"1"}}}

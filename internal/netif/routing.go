@@ -60,13 +60,14 @@ func (s *Routing) Adopt(set []election.Binding) error {
 	s.lease, s.hasRules = s.file().Cluster.Lease, true
 	want, _ := s.wanted()
 	err := eachRoute(unix.AF_UNSPEC, func(b []byte) {
-		if b[5] != s.Monitor.mark.protocol() {
+		if s.Progress(); b[5] != s.Monitor.mark.protocol() {
 			return
 		}
 		have, _ := parseAnyRoute(b)
-		if !slices.ContainsFunc(want.routes, have.meets) {
-			s.routes[have] = true
+		if i := slices.IndexFunc(want.routes, have.meets); i >= 0 {
+			have = want.routes[i].route
 		}
+		s.routes[have] = true
 	})
 	if err != nil {
 		s.Log.Warn("cannot look for the routes of an earlier run", "error", err)
@@ -195,10 +196,10 @@ func (s *Routing) removeRoutes(want []wantedRoute) (failure error) {
 
 func (s *Routing) addRoutes(want []wantedRoute) (failure error) {
 	for _, r := range want {
-		// Create alone puts an IPv4 route before its equals. For an IPv6 route that
-		// exists, it renews the expiry and then reports EEXIST.
-		err := r.send(s.macs.addresses.conn, unix.RTM_NEWROUTE, netlink.Create, s.lease+routeSlack)
-		s.Progress()
+		err := s.addRoute(r)
+		if s.Progress(); errors.Is(err, errHostHasIt) {
+			continue
+		}
 		if err == nil && s.routes[r.route] {
 			s.Log.Warn("put a route back", "route", r.text)
 		}
@@ -210,6 +211,37 @@ func (s *Routing) addRoutes(want []wantedRoute) (failure error) {
 		}
 	}
 	return failure
+}
+
+var errHostHasIt = errors.New("the host has the same route of its own")
+
+// addRoute reports EEXIST for a route that is there already. Create alone puts an IPv4 route
+// before its equals. For an IPv6 route that exists it renews the expiry, whoever added that route.
+func (s *Routing) addRoute(r wantedRoute) error {
+	create := func(flags netlink.HeaderFlags) error {
+		return r.send(s.macs.addresses.conn, unix.RTM_NEWROUTE, netlink.Create|flags, s.lease+routeSlack)
+	}
+	if r.dst.Addr().Is4() || s.routes[r.route] {
+		return create(0)
+	}
+	if err := create(netlink.Excl); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	// Some route has the same network and metric.
+	var same bool
+	err := eachRoute(unix.AF_INET6, func(b []byte) {
+		s.Progress()
+		have, _ := parseAnyRoute(b)
+		have.source = r.source // the kernel does not compare these
+		same = same || have.proto != r.proto && have.meets(r)
+	})
+	if same {
+		return errHostHasIt
+	}
+	if err != nil {
+		return err
+	}
+	return create(0)
 }
 
 // errno leaves out the netlink library's own words.
@@ -224,8 +256,7 @@ func (s *Routing) setRules(want []config.Rule) error {
 	if len(want) == 0 && !s.hasRules {
 		return nil
 	}
-	added, err := setRules(s.Monitor.mark, want)
-	s.Progress()
+	added, err := s.syncRules(want)
 	for _, r := range added {
 		if slices.Contains(s.rules, r) {
 			s.Log.Warn("put a rule back", "rule", r.String())

@@ -35,6 +35,7 @@ func (r route) meets(want wantedRoute) bool {
 }
 
 func (s *Routing) wanted() (want routing, failure error) {
+	links := linkIndexes{}
 	for _, g := range s.file().Groups {
 		if len(g.Routes)+len(g.Rules) == 0 {
 			continue
@@ -50,35 +51,43 @@ func (s *Routing) wanted() (want routing, failure error) {
 		}
 		early := g.Mode == config.Together && len(held) < len(g.Addresses)
 		for _, r := range g.Routes {
-			if resolved, err := s.resolve(r, held); err != nil {
+			if resolved, err := s.resolve(r, held, links); err != nil {
 				failure = cmp.Or(failure, fmt.Errorf("add the route %s: %w", r, err))
 			} else {
 				want.routes = append(want.routes, wantedRoute{resolved, r.String(), early})
 			}
 		}
-		for _, r := range g.Rules {
-			if !slices.Contains(want.rules, r) {
-				want.rules = append(want.rules, r)
-			}
-		}
+		want.rules = append(want.rules, g.Rules...)
 	}
 	// A gateway may be reached only by one of the routes that have none.
 	slices.SortStableFunc(want.routes, func(a, b wantedRoute) int { return cmp.Compare(a.via.BitLen(), b.via.BitLen()) })
 	return want, failure
 }
 
+// linkIndexes asks the kernel once for each name.
+type linkIndexes map[string]int
+
+// of is 0 for a link that does not exist.
+func (known linkIndexes) of(name string) int {
+	if _, asked := known[name]; !asked {
+		known[name] = 0
+		if link, err := netlink.LinkByName(name); err == nil {
+			known[name] = link.Attrs().Index
+		}
+	}
+	return known[name]
+}
+
 // resolve puts a route of the file in the kernel's terms. held are its group's addresses here.
-func (s *Routing) resolve(r config.Route, held []election.Binding) (route, error) {
+func (s *Routing) resolve(r config.Route, held []election.Binding, links linkIndexes) (route, error) {
 	out := route{dst: r.To, via: r.Via, source: r.Source, metric: r.Metric, proto: s.Monitor.mark.protocol()}
 	if r.Table != config.MainTable {
 		out.table = r.Table
 	}
 	if r.Interface != "" {
-		link, err := netlink.LinkByName(r.Interface)
-		if err != nil {
+		if out.link = links.of(r.Interface); out.link == 0 {
 			return out, fmt.Errorf("there is no link named %s", r.Interface)
 		}
-		out.link = link.Attrs().Index
 	}
 	bringsGateway := func(b election.Binding) bool {
 		return b.Prefix.Contains(r.Via) && !r.Via.IsLinkLocalUnicast() && b.Link == cmp.Or(out.link, b.Link)

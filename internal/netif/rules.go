@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
+	rtnetlink "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/config"
 )
 
-// setRules makes the kernel's rules that carry the mark those of want. It returns the
-// ones that it had to add.
-func setRules(mark Mark, want []config.Rule) (added []config.Rule, failure error) {
+// syncRules makes the kernel's rules that carry the mark those of want, which may have
+// repeats. It returns the ones that it had to add.
+func (s *Routing) syncRules(want []config.Rule) (added []config.Rule, failure error) {
 	all, err := dump(func() ([]netlink.Rule, error) { return netlink.RuleList(netlink.FAMILY_ALL) })
 	if errors.Is(err, unix.EOPNOTSUPP) && len(want) == 0 {
 		return nil, nil // a kernel with no policy routing
@@ -24,21 +24,28 @@ func setRules(mark Mark, want []config.Rule) (added []config.Rule, failure error
 	if err != nil {
 		return nil, fmt.Errorf("list rules: %w", err)
 	}
-	missing := slices.Clone(want)
+	missing := map[config.Rule]bool{}
+	for _, r := range want {
+		missing[r] = true
+	}
 	for _, listed := range all {
-		if listed.Protocol != mark.protocol() {
-			continue
-		}
-		have := ruleFrom(listed)
-		if i := slices.IndexFunc(missing, func(r config.Rule) bool { return meets(have, r) }); i >= 0 {
-			missing = slices.Delete(missing, i, i+1)
-		} else if err := netlink.RuleDel(ruleFor(have, mark)); err != nil && !errors.Is(err, unix.ENOENT) {
-			failure = cmp.Or(failure, fmt.Errorf("remove the rule %s: %w", have, err))
+		switch have := ruleFrom(listed); {
+		case listed.Protocol != s.Monitor.mark.protocol():
+		case missing[have]:
+			delete(missing, have)
+		default:
+			if err := s.sendRule(unix.RTM_DELRULE, have); err != nil && !errors.Is(err, unix.ENOENT) {
+				failure = cmp.Or(failure, fmt.Errorf("remove the rule %s: %w", have, errno(err)))
+			}
 		}
 	}
-	for _, r := range missing {
-		if err := netlink.RuleAdd(ruleFor(r, mark)); err != nil {
-			failure = cmp.Or(failure, fmt.Errorf("add the rule %s: %w", r, err))
+	for _, r := range want {
+		if !missing[r] {
+			continue
+		}
+		delete(missing, r)
+		if err := s.sendRule(unix.RTM_NEWRULE, r); err != nil {
+			failure = cmp.Or(failure, fmt.Errorf("add the rule %s: %w", r, errno(err)))
 		} else {
 			added = append(added, r)
 		}
@@ -46,29 +53,32 @@ func setRules(mark Mark, want []config.Rule) (added []config.Rule, failure error
 	return added, failure
 }
 
-// meets reports whether a rule in the kernel is one of the file, which may leave the priority open.
-func meets(have, want config.Rule) bool {
-	want.Priority = cmp.Or(want.Priority, have.Priority)
-	return have == want
-}
-
-func ruleFor(r config.Rule, mark Mark) *netlink.Rule {
-	network := func(p netip.Prefix) *net.IPNet {
-		if p.Bits() == 0 {
-			return nil
-		}
-		return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-	}
-	rule := netlink.NewRule()
-	rule.Family, rule.Src, rule.Dst = netlink.FAMILY_V6, network(r.From), network(r.To)
+// sendRule adds or deletes r. The netlink library always adds exclusively, and the kernel then
+// refuses a rule that differs from another only in leaving a selector out.
+func (s *Routing) sendRule(kind rtnetlink.HeaderType, r config.Rule) error {
+	defer s.Progress()
+	header := []byte{unix.AF_INET6, byte(r.To.Bits()), byte(r.From.Bits()), 0, 0, 0, 0, unix.FR_ACT_TO_TBL, 0, 0, 0, 0}
 	if r.From.Addr().Is4() {
-		rule.Family = netlink.FAMILY_V4
+		header[0] = unix.AF_INET
 	}
-	rule.Table, rule.Protocol = int(r.Table), mark.protocol()
-	if r.Priority != 0 {
-		rule.Priority = int(r.Priority)
+	e := rtnetlink.NewAttributeEncoder()
+	if r.From.Bits() > 0 {
+		e.Bytes(unix.FRA_SRC, r.From.Addr().AsSlice())
 	}
-	return rule
+	if r.To.Bits() > 0 {
+		e.Bytes(unix.FRA_DST, r.To.Addr().AsSlice())
+	}
+	e.Uint32(unix.FRA_TABLE, r.Table)
+	e.Uint32(unix.FRA_PRIORITY, r.Priority)
+	e.Uint8(unix.FRA_PROTOCOL, s.Monitor.mark.protocol())
+	attrs, err := e.Encode()
+	if err == nil {
+		_, err = s.macs.addresses.conn.Execute(rtnetlink.Message{
+			Header: rtnetlink.Header{Type: kind, Flags: rtnetlink.Request | rtnetlink.Acknowledge},
+			Data:   append(header, attrs...),
+		})
+	}
+	return err
 }
 
 func ruleFrom(r netlink.Rule) config.Rule {

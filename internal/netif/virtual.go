@@ -287,25 +287,23 @@ func (s *VirtualMACs) restore() error {
 	return errors.Join(errs...)
 }
 
-// Release first takes down the macvlans that are left with no address. Otherwise each would
+// Release first deletes the macvlans that are left with no address. Otherwise each would
 // say that it leaves the address's multicast group, and so draw the clients back.
 func (s *VirtualMACs) Release(set []election.Binding) hold.Failure {
 	translated, back := s.inKernel(set)
 	for _, b := range set {
 		if v := s.links[macOf(b)]; v != nil {
-			if delete(v.held, b); len(v.held) == 0 {
-				_ = netlink.LinkSetDown(v) // deleting it does the same, but only later
-				s.Progress()
-			}
+			delete(v.held, b)
 		}
 	}
-	failed := s.addresses.Release(translated)
-	failed.Set = back.undo(failed.Set)
 	if back != nil {
 		if err := s.deleteUnused(); err != nil || len(s.links) == 0 {
 			s.report(err)
 		}
+		s.Progress()
 	}
+	failed := s.addresses.Release(translated)
+	failed.Set = back.undo(failed.Set)
 	return failed
 }
 

@@ -141,6 +141,42 @@ func TestRemoveRulesClearsADeadGateway(t *testing.T) {
 	s.waitBare(s.holder)
 }
 
+// The marks in the kernel follow cluster.port.
+func TestANewPortLeavesNothingOfTheOldOne(t *testing.T) {
+	lab.BothFamilies(t, func(t *testing.T, l *lab.Lab) {
+		h, client, vip := l.Host("a"), l.Client(), l.Addr(10)
+		file := lab.Config{Lease: 2 * time.Second, Body: lab.Group("g", vip) +
+			fmt.Sprintf("    mac: auto\n    routes: {to: %q, via: %q}\n    rules: {to: %[1]q, table: 100}\n", farNetwork(l), l.Addr(2))}
+		h.Configure(file)
+		h.Start()
+		client.WaitServed(vip)
+		file.Cluster = "port: 7000"
+		h.Configure(file)
+		h.Restart()
+		lab.Eventually(t, "the old marks to go", func() bool { return len(h.VipdRoutes())+len(h.VipdRules())+len(h.VipdLinks()) == 0 })
+		h.WaitStatus("the address", func(s lab.Status) bool { return s.Holder(vip) == h.Name && len(s.Warnings) == 0 })
+		client.WaitServed(vip)
+	})
+}
+
+func TestRulesKeepTheFilesOrder(t *testing.T) {
+	lab.BothFamilies(t, func(t *testing.T, l *lab.Lab) {
+		h, near, far := l.Host("a"), l.LAN.Subnet(), farNetwork(l)
+		h.Configure(lab.Config{Body: lab.Group("g", l.Addr(10)) + fmt.Sprintf(`    rules:
+			      - {to: %q, table: 1}
+			      - {to: %[1]q, table: 2}
+			      - {from: %[1]q, to: %[2]q, table: 3, priority: 30000}
+			      - {from: %[1]q, table: 3, priority: 30000}`, far, near)})
+		h.Start()
+		inOrder := func() bool {
+			return slices.EqualFunc(h.VipdRules(), []int{1, 2, 3, 3}, func(r netlink.Rule, table int) bool { return r.Table == table })
+		}
+		lab.Eventually(t, "the rules in order", inOrder)
+		mustDo(t, h.Netlink().RuleDel(&h.VipdRules()[1]))
+		lab.Eventually(t, "the rule to be back in its place", inOrder)
+	})
+}
+
 func TestGatewaysRoutesComeBack(t *testing.T) {
 	eachKindOfMAC(t, func(t *testing.T, s *gatewaySite) {
 		kernel, observer := s.holder.Netlink(), s.Client.Lab().Observe(s.Inside)
@@ -268,6 +304,9 @@ func TestStatusNamesAnOperatorsRoutesThatWentWithTheAddress(t *testing.T) {
 		loseAddress()
 		h.WaitStatus("the lost route", func(s lab.Status) bool { return s.Warns("still missing", "203.0.113.0/24 via 198.51.100.1 table 7") })
 	}
+	r.Hosts.Configure(lab.Config{Peers: r.Hosts, Lease: 2 * time.Second, Body: r.Group() + "    routes: {to: 203.0.113.0/24, via: 198.51.100.1, table: 7}"})
+	h.MustVipd("reload")
+	h.WaitStatus("no warning, now that the file has the route", func(s lab.Status) bool { return len(s.Warnings) == 0 })
 }
 
 // waitForRenewal waits until the daemon renews addr. It looks at the routes then.

@@ -1,0 +1,28 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"strconv"
+
+	"vipd/internal/netif"
+)
+
+// sweepLastPort clears what the last process left under another cluster.port, and so under
+// marks that this one does not know as its own. A file beside the socket has that port. Like
+// the kernel's state, it does not outlast a reboot.
+func (d *daemon) sweepLastPort(ctx context.Context) error {
+	path, port := d.opts.Socket+".port", d.inputs.cfg.Load().Cluster.Port
+	text, _ := os.ReadFile(path) // there is none after a stop or a boot
+	if last, err := strconv.ParseUint(string(text), 10, 16); err == nil && uint16(last) != port {
+		if err := netif.SweepAfterLeases(ctx, netif.MarkFor(uint16(last)), d.log); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			d.log.Warn("cannot remove what was held under the last cluster.port", "port", last, "error", err)
+		}
+	}
+	if err := os.WriteFile(path, []byte(strconv.Itoa(int(port))), 0o600); err != nil {
+		d.log.Warn("cannot note cluster.port for the next process", "error", err)
+	}
+	return nil
+}
