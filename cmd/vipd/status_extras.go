@@ -14,7 +14,7 @@ const extraLines = 8
 
 // showExtras prints what moves with the groups' addresses, if anything does.
 func showExtras(w io.Writer, groups ...control.Group) {
-	extras, found := newTable("GROUP", "KIND", "ON THE HOLDER"), false
+	extras, found := newTable("GROUP", "KIND", "MOVES WITH IT"), false
 	for _, g := range groups {
 		add := func(kind string, lines []string) {
 			if len(lines) > extraLines {
@@ -27,7 +27,11 @@ func showExtras(w io.Writer, groups ...control.Group) {
 		}
 		var macs []string
 		for _, v := range g.VirtualMACs {
-			macs = append(macs, v.MAC+" for "+prose.Addresses(election.NewSet(v.Addresses...)))
+			line := v.MAC + " for " + prose.Addresses(election.NewSet(v.Addresses...))
+			if v.Link != "" {
+				line += ", on " + v.Link
+			}
+			macs = append(macs, line)
 		}
 		add("mac", macs)
 		add("route", g.Routes)

@@ -92,7 +92,8 @@ func (r *reader) readGroup(v *value) Group {
 		g.Checks = append(g.Checks, r.check(item, g, nil))
 	}
 	g.OnAcquire, g.OnRelease, g.OnStandby = r.hooks(f.get("on_acquire")), r.hooks(f.get("on_release")), r.hooks(f.get("on_standby"))
-	g.Routes, g.Rules = r.readRoutes(f.get("routes"), g), r.readRules(f.get("rules"))
+	g.Routes = r.readRoutes(f.get("routes"), g)
+	g.Rules = r.readRules(f.get("rules"), g.Routes)
 	g.Ports = r.ports(f.get("ports"), g)
 	if pool {
 		r.checkPool(g, f)

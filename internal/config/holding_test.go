@@ -28,6 +28,20 @@ func TestRoutesAndRules(t *testing.T) {
 	same(t, []string{"from 192.0.2.0/25 table 100 priority 28000", "from ::/0 to 2001:db8::/32 table 4000 priority 7"}, convert(g.Rules, Rule.String))
 }
 
+func TestARuleThatDivertsGossipIsAWarning(t *testing.T) {
+	const uplink = "{to: default, via: 198.51.100.1, table: 9}"
+	for keys, warnings := range map[string]int{
+		"rules: {from: 192.0.2.0/24, table: 9}\n    routes: " + uplink:                                                    1,
+		"rules: {from: 192.0.2.128/25, table: 9}\n    routes: " + uplink:                                                  0,
+		"rules: {from: 192.0.2.0/24, table: 9}\n    routes: [" + uplink + ", {to: 192.0.2.0/24, interface: a, table: 9}]": 0,
+	} {
+		cfg := mustParse(t, strings.Replace(groupWith(keys), "cluster:", "cluster:\n  peers: [192.0.2.11, 192.0.2.12]", 1))
+		if len(cfg.Warnings) != warnings {
+			t.Errorf("%s: got %q", keys, cfg.Warnings)
+		}
+	}
+}
+
 // Clients keep these in static entries, so no release may change them.
 func TestAutomaticMACsAreFixed(t *testing.T) {
 	same(t, "02:76:c0:00:02:0a", autoMAC(netip.MustParseAddr("192.0.2.10")).String())
@@ -78,6 +92,7 @@ func TestProblemsWithWhatAHolderSetsUp(t *testing.T) {
 		{groupWith("routes: {to: default, via: 198.51.100.1/24}"), "with no prefix length"},
 		{groupWith("routes: {to: default, via: fe80::1}"), "name the link in the route's interface"},
 		{groupWith("routes: {to: default, via: 192.0.2.2}"), "is the holder itself"},
+		{head + "groups: {a: {addresses: 198.51.100.8/31, routes: {to: default, via: 198.51.100.9}}}", "the lower address of a /31"},
 		{groupWith("routes: {to: default, interface: a, table: isp}"), "rt_tables"},
 		{groupWith("routes: {to: default, interface: a, table: 255}"), "the kernel's own"},
 		{groupWith("routes: [{to: default, interface: a}, {to: 0.0.0.0/0, interface: b}]"), "already has a route"},

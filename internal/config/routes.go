@@ -123,6 +123,9 @@ func (r *report) route(v *value, g Group) (Route, bool) {
 		r.fail(v, "write one route for each family", "the route mixes IPv4 and IPv6")
 	case route.Via.Is6() && route.Via.IsLinkLocalUnicast() && route.Interface == "":
 		r.fail(f.get("via"), "name the link in the route's interface", "%s is a link-local address, so any link could have it", route.Via)
+	case slices.ContainsFunc(g.Addresses, func(a Address) bool { return a.FromBlock && isVia(a) }):
+		r.fail(f.get("via"), "for the lower address of a /31 or /127, write it with no length, and add a route to the router with only an interface",
+			"%s is one of the group's addresses, since an entry with a network's first address is a whole block", route.Via)
 	case slices.ContainsFunc(g.Addresses, isVia):
 		r.fail(f.get("via"), "give the next router's address", "%s is the holder itself", route.Via)
 	default:
@@ -131,7 +134,7 @@ func (r *report) route(v *value, g Group) (Route, bool) {
 	return route, false
 }
 
-func (r *reader) readRules(list *value) (rules []Rule) {
+func (r *reader) readRules(list *value, routes []Route) (rules []Rule) {
 	for _, v := range list.entries() {
 		if r.ruleCount++; r.ruleCount > maxRoutes {
 			r.fail(v, "the limit is for all groups together", "goes past the limit of %d rules", maxRoutes)
@@ -143,12 +146,35 @@ func (r *reader) readRules(list *value) (rules []Rule) {
 			r.fail(v, "list each rule once", "the group already has this rule")
 		default:
 			rules = append(rules, rule)
+			r.warnOfDivertedGossip(v, rule, routes)
 		}
 	}
 	for i := range rules {
 		rules[i].Priority = cmp.Or(rules[i].Priority, uint32(firstRulePriority+i))
 	}
 	return rules
+}
+
+// warnOfDivertedGossip finds a rule that sends what one peer says to another through a router.
+func (r *reader) warnOfDivertedGossip(v *value, rule Rule, routes []Route) {
+	const enough = 16 // hosts share a subnet or a few, and the work grows with the square
+	peers := r.cfg.Cluster.Peers[:min(len(r.cfg.Cluster.Peers), enough)]
+	for _, to := range peers {
+		fromAnother := func(from Peer) bool { return from.Addr != to.Addr && rule.From.Contains(from.Addr) }
+		if rule.Table == MainTable || !rule.To.Contains(to.Addr) || !slices.ContainsFunc(peers, fromAnother) {
+			continue
+		}
+		var best Route
+		for _, route := range routes {
+			if route.Table == rule.Table && route.To.Contains(to.Addr) && route.To.Bits() > best.To.Bits() {
+				best = route
+			}
+		}
+		if best.Via.IsValid() {
+			r.warn(v, "the holder would send its gossip for %s to %s; leave the hosts out of the rule, or give table %d a route to them", to.Addr, best.Via, rule.Table)
+			return
+		}
+	}
 }
 
 func (r *report) rule(v *value) (Rule, bool) {

@@ -92,6 +92,8 @@ type Extras struct {
 type VirtualMAC struct {
 	MAC       string       `json:"mac"`
 	Addresses []netip.Addr `json:"addresses"`
+	// Link is the name that its macvlan has on the answering host, while that holds.
+	Link string `json:"link,omitempty"`
 }
 
 // Address is one virtual address. Holder is null where nobody holds it.

@@ -46,7 +46,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.StateWasCorrupt:  {Warning, Daemon, "If this host should be drained, run vipd drain again. The warning ends at the next restart of the daemon."},
 	problem.StateNotWritten:  {Warning, Daemon, "Make room on the disk, or let root write the state folder. Until then a drain does not outlast a restart. The daemon tries again by itself."},
 	problem.EgressFailed:     {Warning, Daemon, "Remove the cause that it names, such as a route, or turn the group's egress off. The daemon tries again by itself."},
-	problem.RouteFailed:      {Broken, Daemon, "Correct the group's routes or rules and run vipd reload, or bring up the link that the route needs. The daemon tries again by itself."},
+	problem.RouteFailed:      {Broken, Daemon, "Correct the group's routes or rules and run vipd reload, or bring up the link that the route needs. If the group is on two hosts, repair the network between them. The daemon tries again by itself."},
 	problem.RoutesLost:       {Broken, Daemon, "List them under the group's routes and run vipd reload, so that they come and go with the address. Or give the link an address of its own, and add them again."},
 	problem.VirtualMACFailed: {Broken, Link, "Remove the cause that it names, or let the daemon write /proc/sys/net. The daemon tries again by itself."},
 	problem.MetricsNotServed: {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change metrics.listen and run vipd reload. The daemon tries again by itself."},

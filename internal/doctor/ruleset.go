@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+
+	"vipd/election"
 )
 
 var familyNames = map[nftables.TableFamily]string{
@@ -54,14 +56,19 @@ func (s *ruleset) close() { _ = s.conn.CloseLasting() }
 
 // hooked lists the filters that see a family's packets at a hook.
 func (s *ruleset) hooked(hook *nftables.ChainHook, v6 bool) []*nftables.Chain {
+	return slices.DeleteFunc(s.ofFamily(v6), func(c *nftables.Chain) bool {
+		return c.Hooknum == nil || *c.Hooknum != *hook || c.Type != nftables.ChainTypeFilter
+	})
+}
+
+// ofFamily lists the chains of the tables that see a family's packets.
+func (s *ruleset) ofFamily(v6 bool) []*nftables.Chain {
 	family := nftables.TableFamilyIPv4
 	if v6 {
 		family = nftables.TableFamilyIPv6
 	}
 	return slices.DeleteFunc(slices.Clone(s.chains), func(c *nftables.Chain) bool {
-		filtersHook := c.Hooknum != nil && *c.Hooknum == *hook && c.Type == nftables.ChainTypeFilter
-		seesFamily := c.Table.Family == family || c.Table.Family == nftables.TableFamilyINet
-		return !filtersHook || !seesFamily
+		return c.Table.Family != family && c.Table.Family != nftables.TableFamilyINet
 	})
 }
 
@@ -101,14 +108,9 @@ func (w *walk) chain(name string) (f fates) {
 	}
 	w.seen[name] = returned // the kernel allows no loop, but the rules may be changing
 	defer func() { w.seen[name] = f }()
-	key := named{w.table.Family, w.table.Name, name}
-	rules, ok := w.rules[key]
+	rules, ok := w.rulesOf(w.table, name)
 	if !ok {
-		var err error
-		if rules, err = w.conn.GetRules(w.table, &nftables.Chain{Name: name}); err != nil {
-			return accepted | dropped
-		}
-		w.rules[key] = rules
+		return accepted | dropped
 	}
 	for _, r := range rules {
 		end, goesOn := w.rule(r.Exprs)
@@ -117,6 +119,40 @@ func (w *walk) chain(name string) (f fates) {
 		}
 	}
 	return f | returned
+}
+
+// rulesOf reads a chain. It reports false if it cannot.
+func (s *ruleset) rulesOf(table *nftables.Table, chain string) ([]*nftables.Rule, bool) {
+	key := named{table.Family, table.Name, chain}
+	rules, ok := s.rules[key]
+	if !ok {
+		var err error
+		if rules, err = s.conn.GetRules(table, &nftables.Chain{Name: chain}); err != nil {
+			return nil, false
+		}
+		s.rules[key] = rules
+	}
+	return rules, true
+}
+
+// singlesOut reports whether a rule of c treats l apart from other links, by one of the keys.
+func (s *ruleset) singlesOut(c *nftables.Chain, l election.Link, keys ...expr.MetaKey) bool {
+	matches := func(load, test expr.Any, l election.Link) truth {
+		w, regs := &walk{ruleset: s, table: c.Table, packet: packet{in: l, out: l}}, registers{}
+		w.test(load, regs)
+		return w.test(test, regs)
+	}
+	other := election.Link{Name: "?", Index: -2}
+	rules, _ := s.rulesOf(c.Table, c.Name)
+	for _, r := range rules {
+		for i := 1; i < len(r.Exprs); i++ {
+			load, isMeta := r.Exprs[i-1].(*expr.Meta)
+			if isMeta && slices.Contains(keys, load.Key) && matches(load, r.Exprs[i], l) != matches(load, r.Exprs[i], other) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // rule returns how a rule may end the chain, and whether the packet may go on.

@@ -42,7 +42,7 @@ func memberProblems(snap *snapshot.Snapshot, troubles map[netip.Addr]gossip.Drop
 	if snap.Config.Cluster.Discover && len(snap.Members) == 1 && !snap.Starting() {
 		self := snap.Members[0].ID
 		out = append(out, problem.New(problem.DiscoveryFailed, problem.OfAddresses(self.Addr()),
-			"No other host has been found on the segment of %s: none runs there with this cluster's key and name, or a firewall drops UDP port %d.", self.Addr(), self.Port()))
+			"No other host has been found on the segment of %s: none runs there with this cluster's key and name, or a firewall drops UDP port %d, or NAT changes the source of multicast.", self.Addr(), self.Port()))
 	}
 	return out
 }

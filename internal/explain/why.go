@@ -38,7 +38,7 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 			holds[a.Holder]++
 		}
 	}
-	why.Holdings, why.Extras = holdings(snap, g, addrs), extrasOf(snap.Config.Groups[t.Group], t.Covers)
+	why.Holdings, why.Extras = holdings(snap, g, addrs), extrasOf(snap, t.Group, t.Covers)
 	rules := settings.Group(snap.Config.Groups[t.Group], snap.Config, snap.Kube.Node)
 	needsEndpoint := only.IsValid() && slices.ContainsFunc(why.Services, func(s kube.Service) bool { return s.Local })
 	for i, m := range snap.Members {

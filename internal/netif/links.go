@@ -190,6 +190,12 @@ func RouteTo(a netip.Addr) (link int, source netip.Addr, ok bool) {
 	return routes[0].LinkIndex, source.Unmap(), true
 }
 
+// IsNeighbour reports whether the kernel would send to a with no gateway.
+func IsNeighbour(a netip.Addr) bool {
+	routes, err := netlink.RouteGet(a.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Gw == nil
+}
+
 func isLocal(a netip.Addr) bool {
 	routes, err := netlink.RouteGet(a.AsSlice())
 	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL

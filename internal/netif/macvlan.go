@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -149,7 +150,7 @@ func CheckHostWideARP() error {
 	for _, s := range []setting{{"arp_ignore", []string{"0", "1"}}, {"arp_filter", []string{"0"}}} {
 		path := "ipv4/conf/all/" + s.name
 		if now := sysctl.Read(path); now != "" && !slices.Contains(s.values, now) {
-			return fmt.Errorf("%s is %s and should be 0", sysctl.Name(path), now)
+			return fmt.Errorf("%s is %s and should be %s", sysctl.Name(path), now, strings.Join(s.values, " or "))
 		}
 	}
 	return nil

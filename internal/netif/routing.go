@@ -207,10 +207,17 @@ func (s *Routing) addRoutes(want []wantedRoute) (failure error) {
 			err = nil
 		}
 		if s.routes[r.route] = err == nil; err != nil && (!r.early || time.Since(s.changedAt) > groupArrives) {
-			failure = cmp.Or(failure, fmt.Errorf("add the route %s: %w", r.text, errno(err)))
+			failure = cmp.Or(failure, r.failed(err))
 		}
 	}
 	return failure
+}
+
+func (r wantedRoute) failed(err error) error {
+	if r.early {
+		return fmt.Errorf("add the route %s, while this host has only a part of its group: %w", r.text, errno(err))
+	}
+	return fmt.Errorf("add the route %s: %w", r.text, errno(err))
 }
 
 var errHostHasIt = errors.New("the host has the same route of its own")

@@ -242,6 +242,9 @@ func TestRoutesFollowTheFileAndSpareTheHostsOwn(t *testing.T) {
 		goesVia(l.Addr(4))
 
 		use(far.Addr().Next()) // which is on no link
+		if d := runDoctor(t, h); !strings.Contains(d.text, "that router is on none of its subnets") {
+			t.Errorf("doctor does not foresee the failure: %s", d.text)
+		}
 		h.MustVipd("reload")
 		h.WaitStatus("the failure", func(s lab.Status) bool { return s.Warns("Cannot add the route", far.String()) })
 		use(l.Addr(3))

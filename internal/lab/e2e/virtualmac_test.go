@@ -200,20 +200,26 @@ func TestDoctorKnowsVirtualMACs(t *testing.T) {
 		standby := s.standbys()[0]
 		wantFindings(t, standby)
 
-		standby.Nftables(func(c *nftables.Conn) {
-			table := c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "filter"})
-			chain := c.AddChain(&nftables.Chain{
-				Table: table, Name: "input", Type: nftables.ChainTypeFilter,
-				Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter, Policy: new(nftables.ChainPolicyDrop),
+		name := s.holder.VipdLinks()[0].Attrs().Name
+		if out := standby.MustVipd("status"); !strings.Contains(out, name) {
+			t.Errorf("status does not name the macvlan:\n%s", out)
+		}
+		dropFrom := func(link string) {
+			standby.Nftables(func(c *nftables.Conn) {
+				table := c.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "filter"})
+				chain := c.AddChain(&nftables.Chain{Table: table, Name: "outside"})
+				c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+					&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1},
+					&expr.Cmp{Register: 1, Data: []byte(link)},
+					&expr.Verdict{Kind: expr.VerdictDrop},
+				}})
 			})
-			c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-				&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1},
-				&expr.Cmp{Register: 1, Data: []byte("eth0\x00")},
-				&expr.Verdict{Kind: expr.VerdictAccept},
-			}})
-		})
-		if d := runDoctor(t, standby); !strings.Contains(d.text, s.holder.VipdLinks()[0].Attrs().Name+", the link of its virtual MAC") {
+		}
+		dropFrom("eth0\x00")
+		if d := runDoctor(t, standby); !strings.Contains(d.text, name+", the link of its virtual MAC") {
 			t.Errorf("doctor does not name the macvlan that the firewall misses: %s", d.text)
 		}
+		dropFrom("vipd") // vipd*
+		wantFindings(t, standby)
 	})
 }
