@@ -2,7 +2,6 @@ package keepalived
 
 import (
 	"cmp"
-	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strconv"
@@ -10,11 +9,8 @@ import (
 	"time"
 )
 
-var (
-	// checkers are in order of how much of a backend vipd can test with them.
-	checkers    = []string{"HTTP_GET", "SSL_GET", "MISC_CHECK", "DNS_CHECK", "TCP_CHECK", "SMTP_CHECK", "PING_CHECK", "UDP_CHECK"}
-	addressLike = regexp.MustCompile(`'[^']*'|[0-9A-Fa-f:.]+`)
-)
+// checkers are in order of how much of a backend vipd can test with them.
+var checkers = []string{"HTTP_GET", "SSL_GET", "MISC_CHECK", "DNS_CHECK", "TCP_CHECK", "SMTP_CHECK", "PING_CHECK", "UDP_CHECK"}
 
 // portCheck returns the one check that a vipd port has for all its backends.
 func (c *converter) portCheck(vs *node, servers []realServer, udp bool) check {
@@ -79,7 +75,8 @@ func (c *converter) backendCheck(vs *node, s realServer) check {
 		c.notes.add(Changed, n.at, n.key(), "It becomes a TCP connection, with no HELO.")
 	case "MISC_CHECK":
 		retries = 0
-		k.kind, k.target, k.user = "exec", c.miscCommand(n, s).alone(), c.userOf(n.last("user"), 1, n.at)
+		cmd := c.wholeCommand(cmp.Or(n.last("misc_path"), n), "misc_path", ownAddress{s.node.arg(1), s.addr.Addr().Is4()})
+		k.kind, k.target, k.user = "exec", cmd.alone(), c.userOf(n.last("user"), 1, n.at)
 		k.timeout = cmp.Or(c.seconds(n.last("misc_timeout"), 0), k.interval, time.Minute)
 	case "DNS_CHECK":
 		retries, pause = 3, k.interval
@@ -150,23 +147,3 @@ func (c *converter) body(url *node) string {
 }
 
 const bodyAdvice = "Give the check a `body` that the answer must contain, or use an exec check with curl and $VIPD_BACKEND_ADDRESS."
-
-// miscCommand returns a MISC_CHECK's line with variables in place of the real
-// server's own address, so that one line serves every backend.
-func (c *converter) miscCommand(n *node, s realServer) command {
-	own := s.node.arg(1)
-	aim := func(word, variable string) string {
-		if rest, ok := strings.CutPrefix(word, own); ok && (rest == "" || rest[0] == ':' && s.addr.Addr().Is4()) {
-			return variable + rest
-		}
-		return word
-	}
-	cmd := c.wholeCommand(cmp.Or(n.last("misc_path"), n), "misc_path")
-	cmd.line = addressLike.ReplaceAllStringFunc(cmd.line, func(word string) string {
-		if inner, isQuoted := strings.CutPrefix(word, "'"); isQuoted {
-			return "'" + addressLike.ReplaceAllStringFunc(inner, func(w string) string { return aim(w, `'"$VIPD_BACKEND_ADDRESS"'`) })
-		}
-		return aim(word, `"$VIPD_BACKEND_ADDRESS"`)
-	})
-	return cmd
-}

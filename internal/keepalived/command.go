@@ -1,6 +1,7 @@
 package keepalived
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,11 +13,9 @@ import (
 
 var (
 	plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-	// quoted matches the parts of a command that a shell takes as they are.
-	quoted = regexp.MustCompile(`\\.|'[^']*'|"(?:\\.|[^"\\])*"`)
-	// operator matches what only a shell can act on. An & within a URL is not.
-	operator = regexp.MustCompile("[|;<>`]|&&|(^| )&|&( |$)|\\$\\(")
-	escapes  = regexp.MustCompile(`(?s)\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
+	escapes   = regexp.MustCompile(`(?s)\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
+	// searchesCommandLines matches a search that would find a shell with the line in its arguments.
+	searchesCommandLines = regexp.MustCompile(`\bp(grep|kill) ([^|;&]* )?(-[a-zA-Z]*f|--full)`)
 )
 
 func shellWord(word string) string {
@@ -91,47 +90,80 @@ type command struct {
 	user  user
 }
 
+func (c command) negatedIf(reverse bool) command {
+	if !reverse || c.line == "" {
+		return c
+	}
+	if c.shell != "" && strings.Contains(c.line, "#") { // a comment would hide the bracket
+		c.line += "\n"
+	}
+	c.line, c.shell = "! ("+c.line+")", cmp.Or(c.shell, "sh")
+	return c
+}
+
 // alone returns the command as a whole line for sh.
 func (c command) alone() string {
-	if c.shell == "sh" {
+	if c.shell == "sh" && !searchesCommandLines.MatchString(c.line) {
 		return c.line
 	}
 	return c.call("", c.user)
 }
 
 // call returns a simple command with more arguments, for a shell that runBy runs.
+// If the command searches command lines, no shell is left that it could find.
 func (c command) call(args string, runBy user) string {
-	line := c.line
-	switch {
-	case c.shell != "" && args != "":
-		line = shellLine([]string{c.shell, "-c", line + ` "$@"`, c.shell})
-	case c.shell != "":
-		line = shellLine([]string{c.shell, "-c", line})
+	line, searches := c.line, searchesCommandLines.MatchString(c.line)
+	if c.shell != "" {
+		if args != "" {
+			line, args = line+` "$@"`, c.shell+" "+args
+		}
+		if searches {
+			line = throughEnvironment(c.shell, line)
+		} else {
+			line = shellLine([]string{c.shell, "-c", line})
+		}
 	}
 	if line = strings.TrimSpace(line + " " + args); c.user != runBy {
 		line = c.user.wrap(line)
 	}
-	if config.FindsOwnShell(line) {
+	if searches {
 		return "exec " + line
 	}
 	return line
 }
 
+// throughEnvironment returns a simple command whose shell does not have the line in its arguments.
+func throughEnvironment(shell, line string) string {
+	return "env line=" + shellWord(line) + " " + shell + ` -c 'eval "$line"'`
+}
+
+// withoutOwnShell returns a whole line for sh in a form that `vipd check` does not warn of.
+func withoutOwnShell(line string) string {
+	if config.FindsOwnShell(line) {
+		return "exec " + throughEnvironment("sh", line)
+	}
+	return line
+}
+
+func (c *converter) noteNoCommand(n *node) {
+	c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Fix it and import again.")
+}
+
 // command reads a script's text. keepalived runs it with no shell, so its words are quoted.
-func (c *converter) command(text string, n *node) command {
+func (c *converter) command(text string, n *node, own ownAddress) command {
 	if !c.ok(n.at, 16*len(text)) { // one script can be used many times
 		return command{}
 	}
 	words := splitCommand(text)
 	if len(words) == 0 || strings.TrimFunc(words[0], unicode.IsSpace) == "" || strings.HasPrefix(words[0], "-") ||
 		strings.Contains(text, "\x00") || slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, "\x00") }) {
-		c.notes.add(ToDo, n.at, n.key(), "It names no command that could run, so it is left out. Fix it and import again.")
+		c.noteNoCommand(n)
 		return command{}
 	}
 	file := c.inspect(words[0])
 	c.noteSandbox(text, file, n.at)
-	if unquoted := quoted.ReplaceAllString(text, "x"); operator.MatchString(unquoted) || words[0] == "[[" {
-		return c.shellCommand(strings.TrimSpace(text), unquoted, n.at)
+	if line, ok := asShell(text); ok {
+		return c.shellCommand(own.inShell(line), n.at)
 	}
 	if file.noShebang {
 		shell := "sh"
@@ -141,14 +173,17 @@ func (c *converter) command(text string, n *node) command {
 		c.notes.add(Changed, n.at, "a script with no #! line",
 			"vipd runs it with %s. Some builds of keepalived never run such a script, and count it as passing.", shell)
 	}
-	return command{line: shellLine(words)}
+	for i, word := range words {
+		words[i] = own.quote(word)
+	}
+	return command{line: strings.Join(words, " ")}
 }
 
 // shellCommand keeps a line that was written for a shell. On many systems sh is
 // bash, so such a line may need it.
-func (c *converter) shellCommand(line, unquoted string, at Place) command {
+func (c *converter) shellCommand(line string, at Place) command {
 	cmd := command{line: line, shell: "sh"}
-	if bashOnly.MatchString(unquoted) {
+	if bashOnly.MatchString(unquoted(line)) {
 		cmd.shell = "bash"
 	}
 	if line[0] != '<' { // keepalived gives that to a shell too

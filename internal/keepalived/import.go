@@ -34,7 +34,7 @@ type Result struct {
 // from root, which stands for "/". The first notes come with an error too.
 func Import(root fs.FS, key config.Key, files ...File) (Result, error) {
 	im := &importer{files: &meteredFS{root: root}, scripts: map[string]script{}}
-	im.tables, im.hasDefaultUser = sync.OnceValue(im.readTables), sync.OnceValue(im.lookForDefaultUser)
+	im.tables, im.accounts = sync.OnceValue(im.readTables), sync.OnceValue(im.readAccounts)
 	yaml, err := im.run(key, files)
 	notes := im.notes.sorted()
 	if err != nil { // the wrong kind of file has a note for every line
@@ -56,9 +56,9 @@ type importer struct {
 	work  int
 	hosts []string // named in conditions, in order
 
-	scripts        map[string]script
-	tables         func() map[string]string
-	hasDefaultUser func() bool
+	scripts  map[string]script
+	tables   func() map[string]string
+	accounts func() map[string]bool
 }
 
 // A site is the settings of one host, or of all once they are merged.

@@ -158,9 +158,13 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestMeaning(t *testing.T) {
-	const script = "vrrp_script s {\nscript /bin/ok\nweight -20\n}\n"
+	const (
+		script  = "vrrp_script s {\nscript /bin/ok\nweight -20\n}\n"
+		process = "vrrp_track_process p { process haproxy }\n"
+		synced  = "vrrp_sync_group g { group { web } }\n"
+	)
 	server := func(body string) string {
-		return instance("") + "virtual_server 192.0.2.10 80 {\n" + body + "\n}\n"
+		return instance("") + "virtual_server 192.0.2.10 80 { protocol TCP\n" + body + "\n}\n"
 	}
 	for _, tt := range []struct{ text, has, lacks, note string }{
 		{instance(""), "preempt: 0s", "priority", "k.conf:1: pre-emption"},
@@ -186,13 +190,23 @@ func TestMeaning(t *testing.T) {
 		{instance("track_script { s weight 7 }\nnopreempt") + script, "weight: 7", "!", "weights with nopreempt"},
 		{instance("track_script { s weight -200 reverse }") + script, "exec: '! (/bin/ok)'\n        weight: 200", "if_all_fail", "pass priority 1 or 254"},
 		{instance("track_script { s }\npriority 255") + script, "web:", "checks", "at priority 255"},
-		{instance("track_script { s }") + script + "vrrp_sync_group g { group { web } }", "g:", "checks", "on an instance of a sync group"},
+		{instance("track_script { s }") + script + synced, "g:", "checks", "on an instance of a sync group"},
+		{instance("track_interface { eth1 weight -5 }") + synced, "link: eth1\n        weight: 5", "if_all_fail", "outranked for 1.5 s"},
+		{instance("track_process { p weight -5 }") + process + synced, "pgrep -x haproxy\n        weight: 5", "if_all_fail", ""},
+		{instance("track_interface { eth1 weight -5 }\ntrack_process { p weight -5 }\npriority 255") + process + synced, "g:", "checks", "at priority 255"},
+		{instance("priority 255") + script + "vrrp_sync_group g { group { web } track_script { s } }", "if_all_fail: release", "weight", "drops the weight"},
+		{instance("track_script { s slow }") + script + "vrrp_script slow { script /bin/slow interval 10 weight 1 }", "interval: 10s", "if_all_fail", "outranked for 10.5 s"},
+		{instance("state MASTER\npreempt_delay 300"), "preempt: 0s", "5m", "k.conf:7: preempt_delay"},
+		{instance("priority 255\npreempt_delay 300"), "preempt: 0s", "5m", "k.conf:7: preempt_delay"},
+		{instance("dont_track_primary"), "web:", "checks", "k.conf:6: dont_track_primary"},
+		{instance("") + "virtual_server 192.0.2.10 80 { real_server 192.0.2.21 { HTTP_GET { } } }", "protocol: udp", "off", "k.conf:8: virtual_server with no protocol"},
+		{server("real_server 192.0.2.21\nreal_server 192.0.2.22 { weight 1 }\nweight 5"), "192.0.2.21, port: 80, weight: 5", "udp", ""},
 		{instance("track_interface { eth1 weight -5 }"), "link: eth1\n        weight: 5", "if_all_fail", ""},
 		{instance("track_script { s weight 0 }") + script, "if_all_fail: release", "!", ""},
 		{instance("track_script { s weight 0 reverse }") + script, "exec: '! (/bin/ok)'", "nodes", ""},
 		{instance("track_script { s }\ntrack_interface { eth1 }") + script, "if_all_fail: release", "nodes", ""},
 		{instance("track_script { typo }") + script, "web:", "checks", "k.conf:6: track_script typo"},
-		{instance("track_process { p }") + "vrrp_track_process p { process haproxy }", "exec: pgrep -x haproxy", "nodes", "vrrp_track_process p"},
+		{instance("track_process { p }") + process, "exec: pgrep -x haproxy", "nodes", "vrrp_track_process p"},
 		{instance(`notify_fault "/bin/x | tee log"`), "sh -c '/bin/x | tee log' ;;", "on_acquire", "shell syntax"},
 		{instance("notify_master /bin/x master"), "- /bin/x\n", "x master", "as a user"},
 		{instance("notify_master /bin/x ; reboot"), "- /bin/x\n", "reboot", "seems not to be one"},
@@ -235,6 +249,8 @@ func TestNotesAreTrue(t *testing.T) {
 	for text, untrue := range map[string]string{
 		instance("") + "virtual_server 192.0.2.10 53 dev eth0 { real_server 192.0.2.21 }":         "Not carried over",
 		instance("") + "group web {\nvirtual_server 192.0.2.10 80\nreal_server 192.0.2.21 { }\n}": "brace",
+		instance("") + "virtual_server 192.0.2.10 80 { weight 5 real_server 192.0.2.21 }":         "Not carried over",
+		instance("notify /bin/x") + "global_defs { script_user backup }":                          "root",
 		instance("virtual_router_id 9\nsmtp_alert off\nstrict_mode off"):                          "k.conf:7",
 	} {
 		if result, _ := load(t, nil, conf(text)); strings.Contains(flatReport(result), untrue) {
@@ -395,8 +411,10 @@ func FuzzImport(f *testing.F) {
 			if shown += err.Error(); strings.Contains(err.Error(), "vipd would refuse") && !strings.Contains(err.Error(), "limit") {
 				t.Fatal(err)
 			}
-		} else if _, err := config.Parse("out.yaml", result.YAML); err != nil {
+		} else if cfg, err := config.Parse("out.yaml", result.YAML); err != nil {
 			t.Fatal(err)
+		} else if findsOwnShell(cfg) {
+			t.Fatal(cfg.Warnings)
 		}
 		if strings.ContainsFunc(shown, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 			t.Fatalf("a control character in %q", shown)

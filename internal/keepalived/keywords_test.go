@@ -58,7 +58,7 @@ func TestEveryKeywordOfTheManualIsCarriedNotedOrHasNoEffect(t *testing.T) {
 		}
 	}
 	checked := func(lines string) string {
-		return whole(instance("") + "virtual_server 192.0.2.10 80 {\nreal_server 192.0.2.21 80 {\n" + lines + "\n}\n}\n")
+		return whole(instance("") + "virtual_server 192.0.2.10 80 { protocol TCP\nreal_server 192.0.2.21 80 {\n" + lines + "\n}\n}\n")
 	}
 	for _, key := range keywords {
 		block := key

@@ -155,7 +155,11 @@ func addressSpan(text string) (addrs []netip.Addr) {
 func (c *converter) port(vs *node, front netip.AddrPort) (port, bool) {
 	p := port{at: vs.at, portSettings: portSettings{service: service{number: front.Port()}, scheduler: "wlc"}}
 	switch n := vs.last("protocol"); strings.ToUpper(n.arg(1)) {
-	case "", "TCP":
+	case "TCP":
+	case "":
+		p.udp = true
+		c.notes.add(ToDo, vs.at, "virtual_server with no protocol",
+			"keepalived 2 balances UDP then, whatever the checks are, and so does the YAML. If you meant TCP, add `protocol TCP` and import again.")
 	case "UDP":
 		p.udp = true
 	default:
@@ -264,6 +268,7 @@ type realServer struct {
 }
 
 func (c *converter) realServers(vs *node, front netip.AddrPort) (servers []realServer) {
+	weight := c.number(vs.last("weight"), 1, 0, 65535)
 	for _, rs := range vs.all("real_server") {
 		if c.backends++; c.backends > maxBackends && c.err == nil {
 			c.err = fmt.Errorf("%s: the virtual servers have more than %d backends in all", rs.at, maxBackends)
@@ -277,7 +282,7 @@ func (c *converter) realServers(vs *node, front netip.AddrPort) (servers []realS
 				"A backend needs a port and an address that every host can reach, in the virtual server's family. Add it to the port's `backends`.")
 			continue
 		}
-		b := backend{addr: addr, weight: c.number(rs.last("weight"), 1, 0, 65535)}
+		b := backend{addr: addr, weight: c.number(rs.last("weight"), weight, 0, 65535)}
 		servers = append(servers, realServer{b, rs})
 	}
 	return servers

@@ -66,9 +66,9 @@ func (s hookSet) script(n *node) command {
 	if n == nil {
 		return command{}
 	}
-	cmd := s.command(scriptText(n), n)
+	cmd := s.command(scriptText(n), n, ownAddress{})
 	if cmd.line != "" {
-		cmd.user = s.userOf(n, 2, n.at)
+		cmd.user = s.notifyUser(n)
 	}
 	return cmd
 }

@@ -105,6 +105,7 @@ func TestWhatTheUnitForbidsHasANote(t *testing.T) {
 func TestScriptUsers(t *testing.T) {
 	const tracked = "track_script { s }\n}\nvrrp_script s {\nscript /bin/ok\n"
 	withDefault := fstest.MapFS{"etc/passwd": {Data: []byte("root:x:0:0::/:\nkeepalived_script:x:9:9::/:\n")}}
+	withBackup := fstest.MapFS{"etc/passwd": {Data: []byte("backup:x:34:34::/:\n")}}
 	for _, tt := range []struct {
 		root               fstest.MapFS
 		text, hooks, check string
@@ -114,6 +115,11 @@ func TestScriptUsers(t *testing.T) {
 		{withDefault, instance("notify /bin/x root\n"+tracked) + "global_defs { script_user app staff }", "", "app:staff"},
 		{nil, instance("notify /bin/x app\n" + tracked), "app", "root"},
 		{nil, instance("notify /bin/x app\nnotify_stop /bin/y db\n" + tracked + "user db"), "", "db"},
+		{nil, instance("notify /bin/x\n"+tracked) + "global_defs { script_user backup }", "backup", "backup"},
+		{nil, instance("notify /bin/x backup\n" + tracked + "user backup"), "", "backup"},
+		{withBackup, instance("notify /bin/x backup backup\n" + tracked), "backup:backup", "root"},
+		{withBackup, instance("notify /bin/x backup a/b\n" + tracked + "user a/b"), "nobody", "nobody"},
+		{nil, instance("notify /bin/x\n"+tracked) + "global_defs { script_user a/b }", "nobody", "nobody"},
 	} {
 		result, cfg := load(t, tt.root, conf(tt.text))
 		if g := cfg.Groups[0]; g.User.String() != tt.hooks || g.Checks[0].User.String() != tt.check {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -36,10 +37,15 @@ func (c *converter) checks(g *group, unit *node, blocks []*node) {
 			for _, line := range block.items(kind) {
 				for _, e := range entries(line, trackOptions) {
 					k, change := c.tracked(g, kind, e, line.at)
+					if k.weight > 0 && block.key() == "vrrp_sync_group" && g.priority == ownerPriority {
+						c.notes.add(Changed, line.at, fmt.Sprintf("%s, with a weight", e.name),
+							"On a sync group at priority 255, keepalived drops the weight and gives the addresses up when this fails. So the check has no weight.")
+						k.weight, change = 0, 0
+					}
 					if k.target == "" || !c.ok(line.at, len(k.target)) || seen[use{e.name, k}] {
 						continue
 					}
-					if why := ignoresWeights(g, unit, block); k.weight > 0 && why != "" {
+					if why := ignoresWeights(kind, unit, block); k.weight > 0 && why != "" {
 						c.notes.add(LeftOut, line.at, fmt.Sprintf("%s, with a weight", e.name),
 							"It moves nothing in keepalived %s, so it is left out. To make it count, add it to the group's checks.", why)
 						continue
@@ -68,15 +74,20 @@ func (g *group) addCheck(k check) {
 
 func (g *group) watches(link string) bool { return g.links[link] || g.checkedLinks[link] }
 
-// groupWeights let the instances of a sync group have weights of their own.
+// groupWeights let the instances of a sync group have weighted scripts of their own.
 var groupWeights = []string{"sync_group_tracking_weight", "global_tracking"}
 
-// ignoresWeights says when keepalived ignores the weights in a block, or returns "".
-func ignoresWeights(g *group, unit, block *node) string {
-	switch {
-	case g.priority == 255:
+// ignoresWeights says when keepalived ignores a block's weighted things of one
+// kind, or returns "". In a sync group it also logs that it ignores the weight of
+// an interface, but then applies it.
+func ignoresWeights(kind string, unit, block *node) string {
+	if block.key() != "vrrp_instance" {
+		return ""
+	}
+	switch priority, _ := strconv.Atoi(block.last("priority").arg(1)); {
+	case priority == ownerPriority:
 		return "at priority 255"
-	case block != unit && unit.last(groupWeights...) == nil:
+	case kind == "track_script" && block != unit && unit.last(groupWeights...) == nil:
 		return "on an instance of a sync group"
 	}
 	return ""
@@ -84,12 +95,21 @@ func ignoresWeights(g *group, unit, block *node) string {
 
 // noteWeights is told how far the weights can raise and lower the priority.
 func (c *converter) noteWeights(g *group, gain, loss int) {
-	const givesWay = "A holder whose weighted check fails gives way at once to a host that then ranks higher. "
-	if !g.preempts {
-		c.notes.add(Changed, g.at, "weights with nopreempt", givesWay+"In keepalived the addresses stay.")
-	} else if g.preemptDelay > 0 {
-		c.notes.add(Changed, g.at, "weights with preempt_delay", givesWay+"keepalived waits for the delay.")
+	var longest time.Duration
+	for _, k := range g.checks {
+		if k.weight > 0 {
+			longest = max(longest, cmp.Or(k.interval, time.Second))
+		}
 	}
+	subject, inKeepalived := "weights", "keepalived waits only for about three adverts."
+	if !g.preempts {
+		subject, inKeepalived = "weights with nopreempt", "In keepalived the addresses stay."
+	} else if g.preemptDelay > 0 {
+		subject, inKeepalived = "weights with preempt_delay", "keepalived waits for the delay."
+	}
+	c.notes.add(Changed, g.at, subject,
+		"A holder whose weighted check fails gives way once it has been outranked for %g s: the longest `interval` of its weighted checks, plus 0.5 s. %s",
+		(longest + 500*time.Millisecond).Seconds(), inKeepalived)
 	if g.priority+gain > 254 || g.priority-loss < 1 {
 		c.notes.add(Changed, g.at, "weights that pass priority 1 or 254",
 			"keepalived stops the priority there, and vipd does not. So hosts that were equal at the limit keep their order.")
@@ -125,13 +145,12 @@ func (c *converter) tracked(g *group, kind string, e entry, at Place) (k check, 
 	case "track_script":
 		k = c.scriptCheck(def, reverse)
 	case "track_process":
-		k = c.process(def)
+		k = c.process(def, reverse)
 	default:
 		k = c.linkCheck(g, e.name, weight, reverse, at)
 	}
-	if k.weight, change = max(weight, -weight), weight; reverse && k.target != "" {
-		k.target, change = "! ("+k.target+")", -weight
-		k.rise, k.fall = k.fall, k.rise
+	if k.weight, change = max(weight, -weight), weight; reverse {
+		k.rise, k.fall, change = k.fall, k.rise, -weight
 	}
 	return k, change
 }
@@ -144,7 +163,8 @@ func (c *converter) linkCheck(g *group, name string, weight int, reverse bool, a
 		c.notes.add(Changed, at, "track_interface "+link, "The group has an address on this link, so a host gives the group up when it fails, whatever the weight.")
 	case g.links[link]: // vipd always watches it
 	case reverse:
-		return check{kind: "exec", target: "ip link show dev " + shellWord(link) + " | grep -q LOWER_UP", rise: 1, fall: 1}
+		up := command{line: "ip link show dev " + shellWord(link) + " | grep -q LOWER_UP", shell: "sh"}
+		return check{kind: "exec", target: up.negatedIf(reverse).alone(), rise: 1, fall: 1}
 	default:
 		return check{kind: "link", target: link}
 	}
@@ -159,35 +179,38 @@ func (c *converter) scriptCheck(def *node, reverse bool) check {
 	k := check{kind: "exec", rise: c.number(def.last("rise"), 1, 1, 1000), fall: c.number(def.last("fall"), 1, 1, 1000)}
 	k.interval = max(10*time.Millisecond, cmp.Or(c.seconds(def.last("interval"), 0), time.Second))
 	k.timeout = cmp.Or(c.seconds(def.last("timeout"), 0), k.interval)
-	cmd, named := c.wholeCommand(cmp.Or(def.last("script"), def), "script"), def.last("user")
+	cmd, named := c.wholeCommand(cmp.Or(def.last("script"), def), "script", ownAddress{}), def.last("user")
 	if m := bashConnect.FindStringSubmatch(cmd.line); m != nil && !reverse {
 		if target := net.JoinHostPort(m[1], m[2]); refusal("mode: host, checks: [{tcp: "+scalar(target)+"}]") == "" {
 			k.kind, k.target = "tcp", target
 			return k
 		}
 	}
-	if k.target = cmd.alone(); k.target != "" {
+	if k.target = cmd.negatedIf(reverse).alone(); k.target != "" {
 		k.user = c.userOf(named, 1, def.at)
 	}
 	return k
 }
 
 // wholeCommand reads a statement whose values are all one command.
-func (c *converter) wholeCommand(n *node, key string) command {
+func (c *converter) wholeCommand(n *node, key string, own ownAddress) command {
 	if n.key() != key {
-		return c.command("", n)
+		c.noteNoCommand(n)
+		return command{}
 	}
+	text := scriptText(n)
 	if len(n.words) > 2 {
 		c.notes.add(Changed, n.at, key+" with arguments outside its quotes", "keepalived drops those arguments. vipd passes them.")
-		return c.command(scriptText(n)+" "+shellLine(n.words[2:]), n)
+		text += " " + shellLine(n.words[2:])
 	}
-	return c.command(scriptText(n), n)
+	return c.command(text, n, own)
 }
 
-func (c *converter) process(def *node) check {
+func (c *converter) process(def *node, reverse bool) check {
 	n := def.last("process")
 	if n.arg(1) == "" {
-		return check{target: c.command("", def).line}
+		c.noteNoCommand(def)
+		return check{}
 	}
 	if !c.ok(n.at, 16*len(n.String())) {
 		return check{}
@@ -196,12 +219,12 @@ func (c *converter) process(def *node) check {
 	name := path.Base(n.arg(1))
 	words := []string{"pgrep", "-x", regexp.QuoteMeta(strings.ToValidUTF8(name[:min(len(name), 15)], ""))}
 	if def.last("full_command") != nil || len(n.words) > 2 {
-		// The anchor keeps the shell that runs pgrep from matching.
 		words = []string{"pgrep", "-f", "^([^ ]*/)?" + regexp.QuoteMeta(strings.Join(n.words[1:], " ")) + "( |$)"}
 	}
 	if strings.Contains(words[2], "\x00") {
-		return check{target: c.command("", n).line}
+		c.noteNoCommand(n)
+		return check{}
 	}
 	c.notes.add(Changed, def.at, def.String(), "It becomes a pgrep every second. If the process has a unit, `systemd: UNIT` is a better check.")
-	return check{kind: "exec", target: shellLine(words), rise: 1, fall: 1}
+	return check{kind: "exec", target: command{line: shellLine(words)}.negatedIf(reverse).alone(), rise: 1, fall: 1}
 }

@@ -28,13 +28,12 @@ func (u user) wrap(line string) string {
 // userOf returns who runs a script. The statement n, if any, has a user and a
 // group as its words from number first on.
 func (c *converter) userOf(n *node, first int, at Place) user {
-	if u, ok := c.namedUser(n, first); ok {
-		return u
-	}
-	if u, ok := c.namedUser(c.scriptUser, 1); ok {
-		return u
-	}
-	if c.hasDefaultUser() {
+	switch {
+	case n.arg(first) != "":
+		return c.namedUser(n, first)
+	case c.scriptUser.arg(1) != "":
+		return c.namedUser(c.scriptUser, 1)
+	case c.accounts()[defaultScriptUser]:
 		return defaultScriptUser
 	}
 	c.notes.add(Changed, at, "scripts with no user",
@@ -45,26 +44,47 @@ func (c *converter) userOf(n *node, first int, at Place) user {
 
 var stateWords = set("master backup fault stop start")
 
-func (c *converter) namedUser(n *node, first int) (user, bool) {
-	name, group := n.arg(first), n.arg(first+1)
-	if name == "" || !c.ok(n.at, trialCost) {
-		return "", false
+// notifyUser returns who runs `KEYWORD COMMAND [USER [GROUP]]`. People often put
+// the command's arguments where the user goes.
+func (c *converter) notifyUser(n *node) user {
+	name := n.arg(2)
+	if name == "" || c.accounts()[name] || !stateWords[strings.ToLower(name)] && c.isUser(userAt(n, 2), n.at) {
+		return c.userOf(n, 2, n.at)
 	}
-	text := strings.TrimSuffix(name+":"+group, ":")
-	if stateWords[strings.ToLower(name)] || refusal("mode: host, user: "+scalar(text)) != "" {
-		c.notes.add(ToDo, n.at, n.key()+" ... "+strings.Join(n.words[first:], " "),
-			"keepalived reads a word outside the quotes as a user, and this seems not to be one. It is left out. If it is part of a command, add it there.")
-		return "", false
-	}
-	if text == "root" || text == "root:root" {
-		return "", true
-	}
-	return user(text), true
+	c.notes.add(ToDo, n.at, n.key()+" ... "+strings.Join(n.words[2:], " "),
+		"keepalived reads a word outside the quotes as a user, and this seems not to be one. It is left out. If it is part of a command, add it there.")
+	return c.userOf(nil, 0, n.at)
 }
 
-func (im *importer) lookForDefaultUser() bool {
-	data, _ := im.files.read("/etc/passwd") // with no file, there is no such user
-	return strings.Contains("\n"+string(data), "\n"+defaultScriptUser+":")
+func userAt(n *node, first int) user {
+	return user(strings.TrimSuffix(n.arg(first)+":"+n.arg(first+1), ":"))
+}
+
+func (c *converter) isUser(u user, at Place) bool {
+	return c.ok(at, trialCost) && refusal("mode: host, user: "+scalar(string(u))) == ""
+}
+
+// namedUser is root only where the statement says so.
+func (c *converter) namedUser(n *node, first int) user {
+	switch u := userAt(n, first); {
+	case u == "root" || u == "root:root":
+		return ""
+	case c.isUser(u, n.at):
+		return u
+	}
+	c.notes.add(ToDo, n.at, n.String(), "It names no valid user and group, so the YAML has the user nobody. Fix it and import again.")
+	return "nobody"
+}
+
+// readAccounts returns the names of this host's users.
+func (im *importer) readAccounts() map[string]bool {
+	data, _ := im.files.read("/etc/passwd") // with no file, there are none
+	names := map[string]bool{}
+	for line := range strings.Lines(string(data)) {
+		name, _, _ := strings.Cut(line, ":")
+		names[name] = true
+	}
+	return names
 }
 
 // hookUser returns the user that all the group's hooks share. Where they share

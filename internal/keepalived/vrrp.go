@@ -160,6 +160,9 @@ func (c *converter) group(unit *node, instances []*node) {
 	c.site.groups = append(c.site.groups, g)
 }
 
+// ownerPriority marks the host that has the addresses as its own.
+const ownerPriority = 255
+
 func (c *converter) election(g *group, instances []*node) {
 	g.preempts = true
 	for i, inst := range instances {
@@ -173,12 +176,19 @@ func (c *converter) election(g *group, instances []*node) {
 				g.priorityAt = n.at
 			}
 		}
-		if priority == 255 {
+		if priority == ownerPriority {
 			c.notes.add(Changed, n.at, "priority 255",
 				"vipd has no address owner. It never takes an address that a host has as its own, so keep the address out of the host's network settings.")
 		}
-		g.preemptDelay = max(g.preemptDelay, c.seconds(inst.last("preempt_delay"), 0))
-		startsMaster := strings.EqualFold(inst.last("state").arg(1), "MASTER")
+		state := inst.last("state")
+		startsMaster := strings.EqualFold(state.arg(1), "MASTER") || state == nil && priority == ownerPriority
+		delayed := inst.last("preempt_delay")
+		if delay := c.seconds(delayed, 0); !startsMaster {
+			g.preemptDelay = max(g.preemptDelay, delay)
+		} else if delay > 0 {
+			c.notes.add(LeftOut, delayed.at, "preempt_delay",
+				"keepalived clears it too, on a host that starts as MASTER. To have a delay, set the group's `preempt`.")
+		}
 		if n := inst.last("nopreempt", "preempt"); n.key() == "nopreempt" {
 			if g.preempts = false; startsMaster {
 				c.notes.add(Changed, n.at, "nopreempt with state MASTER",
@@ -197,14 +207,17 @@ func (c *converter) noteStrictMode(inst *node) {
 	}
 }
 
-// advertLink reports a link that keepalived tracked only because VRRP ran on it.
+// advertLink reports where vipd does not watch the link that VRRP ran on as keepalived did.
 func (c *converter) advertLink(g *group, inst *node) {
-	n := inst.last("interface")
-	if inst.last("dont_track_primary") != nil || n == nil {
+	n, untracked := inst.last("interface"), inst.last("dont_track_primary")
+	if n == nil {
 		return
 	}
-	link := c.link(n.arg(1), n.at)
-	if link != "" && !g.watches(link) {
+	switch link := c.link(n.arg(1), n.at); {
+	case untracked != nil && g.links[link]:
+		c.notes.add(Changed, untracked.at, untracked.key(),
+			"The group has an address on %s, and vipd always watches such a link. So a host gives the group up when it fails.", link)
+	case untracked == nil && link != "" && !g.watches(link):
 		c.notes.add(Changed, n.at, "interface "+link,
 			"It carries adverts but no address, so vipd does not watch it. To release the addresses when it fails, add the check `link: %s`.", link)
 	}

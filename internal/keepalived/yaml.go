@@ -199,7 +199,7 @@ func (d *document) hooks(key string, hooks []hook, g *group, runBy user) {
 		d.line("    %s:", key)
 	}
 	for _, h := range hooks {
-		text := h.text(g, runBy)
+		text := withoutOwnShell(h.text(g, runBy))
 		// A block has no escapes, so only printable text can stand in one.
 		if flat := strings.ReplaceAll(text, "\n", ""); strings.HasPrefix(text, "case $VIPD_") && printable(flat) == flat {
 			d.line("      - |\n        %s", strings.ReplaceAll(text, "\n", "\n        "))
@@ -278,6 +278,9 @@ func (k check) fields(groupUser user) (fields []field) {
 		if wanted {
 			fields = append(fields, field{key: key, value: value})
 		}
+	}
+	if k.kind == "exec" {
+		k.target = withoutOwnShell(k.target)
 	}
 	add(k.target != "", k.kind, scalar(k.target))
 	add(k.kind == "exec" && k.user != groupUser, "user", scalar(k.user.String()))

@@ -42,7 +42,7 @@ const (
 	quietStandby  = "None runs when a standby fails, recovers or stops."
 	fixedPriority = "the priority that notify is told It is the number in the file."
 	toldTwice     = "they can be told the same state twice in a row"
-	givesWay      = "gives way at once to a host that then ranks higher. In keepalived the addresses stay."
+	givesWay      = "of its weighted checks, plus 0.5 s. In keepalived the addresses stay."
 )
 
 // settle outlasts a round of checks and keepalived's wait for a missing advert.
@@ -273,6 +273,39 @@ func TestSyncGroupGatewayAsKeepalived(t *testing.T) {
 		step{"a loses its outside link", func(s *site) { s.a.Link(1).Unplug() },
 			outcome{"b", "a GROUP gateway FAULT 0; a fault as root; " + master("b")}, nil},
 		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"", "b GROUP gateway STOP 0; b stop as daemon"}, nil},
+	)
+}
+
+// keepalived logs that it ignores this weight, and then applies it.
+func TestALinksWeightInASyncGroupAsKeepalived(t *testing.T) {
+	build := func(s *site) {
+		vip, spare := plainPair(s), s.lab.Segment()
+		s.a.Plug(spare)
+		s.b.Plug(spare)
+		s.vips = append(s.vips, s.lab.Addr(20))
+		text := "vrrp_sync_group both {\ngroup {\nweb1\nweb2\n}\n}\n"
+		for i, addr := range s.vips {
+			text += fmt.Sprintf(`
+				vrrp_instance web%d {
+					interface eth0
+					virtual_router_id %[1]d
+					priority PRIORITY
+					%s
+					virtual_ipaddress {
+						%s
+					}
+					track_interface {
+						eth1 weight -100
+					}
+				}`, i+1, adverts, netip.PrefixFrom(addr, vip.Bits()))
+		}
+		s.configure(text)
+	}
+	compare(t, build,
+		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", ""}, nil},
+		step{"b starts", func(s *site) { s.start(s.b) }, outcome{"a", ""}, nil},
+		step{"a loses the link", func(s *site) { s.a.Link(1).Unplug() }, outcome{"b", ""}, nil},
+		step{"b loses it too", func(s *site) { s.b.Link(1).Unplug() }, outcome{"a", ""}, nil},
 	)
 }
 

@@ -50,6 +50,23 @@ func startKeepalived(h *lab.Host, path string) *lab.Process {
 		"--use-file", path, "--pid", h.Dir+"/keepalived.pid", "--vrrp_pid", h.Dir+"/vrrp.pid")
 }
 
+// importConfig imports the hosts' keepalived.conf files, gives each host the result, and returns the notes.
+func importConfig(t *testing.T, hosts ...*lab.Host) string {
+	t.Helper()
+	args := []string{"import", "keepalived"}
+	for _, h := range hosts {
+		args = append(args, h.Name+"="+h.Dir+"/keepalived.conf")
+	}
+	imported := hosts[0].Run(lab.Binary(t), args...)
+	if imported.Code != 0 {
+		t.Fatal(imported)
+	}
+	for _, h := range hosts {
+		h.WriteConfig(imported.Stdout)
+	}
+	return imported.Stderr
+}
+
 func stop(p *lab.Process) {
 	p.Signal(syscall.SIGTERM)
 	p.Wait()
@@ -60,7 +77,11 @@ func TestMigrationHasNoSecondHolder(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 		vip, hosts, client := l.Addr(10), l.Hosts("lb1", "lb2"), l.Client()
 		master, backup := hosts[0], hosts[1]
-		masterFile, backupFile := writeKeepalived(master, backup, vip, 150, ""), writeKeepalived(backup, master, vip, 100, "")
+		// Only vipd sets VIPD_REASON, so the script records no call of keepalived's.
+		tell := master.WriteFile("tell", `test -z "$VIPD_REASON" || echo "$3" >>"$0.$VIPD_NODE"`)
+		toldByVipd := func(h *lab.Host) []string { return strings.Fields(h.Run("cat", tell+"."+h.Name).Stdout) }
+		notify := fmt.Sprintf(`notify "/bin/sh %s"`, tell)
+		masterFile, backupFile := writeKeepalived(master, backup, vip, 150, notify), writeKeepalived(backup, master, vip, 100, notify)
 		onMaster := startKeepalived(master, masterFile)
 		l.WaitHolder(vip)
 		onBackup := startKeepalived(backup, backupFile)
@@ -68,13 +89,7 @@ func TestMigrationHasNoSecondHolder(t *testing.T) {
 		before, _ := master.Lookup(vip)
 		seen, stream := l.Observe(vip), client.StreamEvery(vip, 5*time.Millisecond)
 
-		imported := master.Run(lab.Binary(t), "import", "keepalived", "lb1="+masterFile, "lb2="+backupFile)
-		if imported.Code != 0 {
-			t.Fatal(imported)
-		}
-		for _, h := range hosts {
-			h.WriteConfig(imported.Stdout)
-		}
+		importConfig(t, hosts...)
 		hosts.Start()
 		hosts.WaitJoined()
 		for _, h := range hosts {
@@ -99,6 +114,10 @@ func TestMigrationHasNoSecondHolder(t *testing.T) {
 			t.Errorf("while keepalived held the address: %v", traffic)
 		}
 
+		if ofMaster, ofBackup := toldByVipd(master), toldByVipd(backup); len(ofMaster) > 0 || !slices.Equal(ofBackup, []string{"BACKUP"}) {
+			t.Errorf("while keepalived held the address, vipd told the master %q and the backup %q", ofMaster, ofBackup)
+		}
+
 		stop(onMaster)
 		stream.WaitServedBy(hosts...)
 		if traffic := stream.Lap(); traffic.Outage > 5*time.Second {
@@ -113,6 +132,12 @@ func TestMigrationHasNoSecondHolder(t *testing.T) {
 				return s.Holder(vip) == master.Name && !s.Warns(vip.String())
 			})
 		}
+		lab.Eventually(t, "the scripts to be told who holds the address", func() bool {
+			toldLast := func(h *lab.Host, state string) bool {
+				return strings.HasSuffix(strings.Join(toldByVipd(h), " "), state)
+			}
+			return toldLast(master, "MASTER") && toldLast(backup, "BACKUP")
+		})
 		// Nothing may change before keepalived lets go. After that, a handover
 		// between vipd hosts overlaps for a moment by design.
 		if holding := seen.Stop(); len(holding.Changes) == 0 || holding.Changes[0].Added || holding.LongestOverlap > time.Second {
@@ -156,8 +181,8 @@ func TestAFileThatOnlyBalancesServesOnTheHostsOwnAddress(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 		h, client := l.Host("lb"), l.Client()
 		h.ServeEcho(8080)
-		file := h.WriteFile("keepalived.conf", fmt.Sprintf("virtual_server %s 80 {\nprotocol UDP\nlb_algo rr\nreal_server %[1]s 8080 {\n}\n}\n", h.Addr()))
-		h.WriteConfig(h.Run(lab.Binary(t), "import", "keepalived", file).Stdout)
+		h.WriteFile("keepalived.conf", fmt.Sprintf("virtual_server %s 80 {\nprotocol UDP\nlb_algo rr\nreal_server %[1]s 8080 {\n}\n}\n", h.Addr()))
+		importConfig(t, h)
 		h.Start()
 		lab.Eventually(t, "the port to be served", func() bool { return client.AskPort(netip.AddrPortFrom(h.Addr(), 80)) == h.Name })
 	})

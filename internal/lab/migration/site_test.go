@@ -79,16 +79,9 @@ func (s *site) configure(text string) {
 		fill := strings.NewReplacer("DIR", s.dir, "PRIORITY", pair.priority, "SELF", pair.h.Addr().String(), "PEER", pair.peer.Addr().String())
 		s.files[pair.h] = pair.h.WriteFile("keepalived.conf", "global_defs {\nvrrp_version 3\nscript_user root\n}\n"+fill.Replace(text))
 	}
-	if !s.runsVipd {
-		return
+	if s.runsVipd {
+		s.notes = strings.Join(strings.Fields(importConfig(s.t, s.a, s.b)), " ")
 	}
-	imported := s.a.Run(lab.Binary(s.t), "import", "keepalived", "a="+s.files[s.a], "b="+s.files[s.b])
-	if imported.Code != 0 {
-		s.t.Fatal(imported)
-	}
-	s.a.WriteConfig(imported.Stdout)
-	s.b.WriteConfig(imported.Stdout)
-	s.notes = strings.Join(strings.Fields(imported.Stderr), " ")
 }
 
 func (s *site) start(h *lab.Host) {

@@ -28,13 +28,7 @@ func TestTakingOverKeepalivedsMAC(t *testing.T) {
 		client.PinNeighbour(vip, mac)
 		stream := client.Stream(vip)
 
-		imported := master.Run(lab.Binary(t), "import", "keepalived", "lb1="+masterFile, "lb2="+backupFile)
-		if imported.Code != 0 {
-			t.Fatal(imported)
-		}
-		for _, h := range hosts {
-			h.WriteConfig(imported.Stdout)
-		}
+		importConfig(t, hosts...)
 		hosts.Start()
 		hosts.WaitJoined()
 		stop(onBackup)
