@@ -42,6 +42,10 @@ groups:
 	if pool := From(cfg, "", kube.Node{}).Groups[0].Terms; pool["kubernetes"] != "true" || pool["kubernetes.class"] != "example.com/a" {
 		t.Errorf("a pool has the terms %v", pool)
 	}
+	want["mac"], cfg.Groups[0].Addresses[0].MAC = "00:00:5e:00:01:33", config.MAC{0, 0, 0x5e, 0, 1, 0x33}
+	if got := From(cfg, "", kube.Node{}).Groups[0].Terms["mac"]; got != want["mac"] {
+		t.Errorf("a virtual MAC has the term %q", got)
+	}
 	if !slices.Equal(slices.Sorted(maps.Keys(want)), slices.Sorted(slices.Values(TermKeys))) {
 		t.Errorf("the keys that are compared are %v", TermKeys)
 	}
