@@ -37,3 +37,14 @@ func TestWhatIsInDoubtStaysAsItWas(t *testing.T) {
 		}
 	}
 }
+
+func TestALinkLocalAddressIsNoAnswer(t *testing.T) {
+	vips := addrs("2001:db8::10", "fe80::1")
+	snap := snapshot.OfFile(&config.Config{DNS: config.DNS{Listen: ":53"}, Groups: []config.Group{
+		{Name: "web", Addresses: []config.Address{{Addr: vips[0]}, {Addr: vips[1]}}},
+	}}, "")
+	snap.Groups[0].Addresses[0].Holder, snap.Groups[0].Addresses[1].Holder = 0, 0
+	if got := fmt.Sprint(new(Answers).Next(snap).Groups["web"]); got != "[2001:db8::10]" {
+		t.Errorf("got %s", got)
+	}
+}
