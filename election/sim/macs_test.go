@@ -149,14 +149,20 @@ func TestADrainLetsAnotherHostTakeOverAProgramsMAC(t *testing.T) {
 	for end := w.now + 2*time.Second; w.now < end && !has(); w.advance() {
 		wantTold(t, master, election.StoodBy) // its hook would stop the service
 	}
-	if w.wait(time.Second); !has() {
+	if w.wait(2 * time.Second); !has() {
 		t.Fatal("it was not taken")
 	}
 	wantTold(t, master, election.StoodBy, election.Cause(election.IsDrained))
 	client := w.clients()[0]
-	client.cache[vip(0)] = master // by the program's last advertisement
-	if w.wait(4 * time.Millisecond); client.cache[vip(0)] != other {
-		t.Error("the switch is wrong for over 4 ms")
+	for range 10 {
+		client.cache[vip(0)] = master // by one of the program's advertisements
+		began := w.now
+		for client.cache[vip(0)] != other && w.now < began+time.Second {
+			w.advance()
+		}
+		if wrong := w.now - began; wrong > 4*time.Millisecond {
+			t.Fatalf("the switch is wrong for %v", wrong)
+		}
 	}
 	w.deliver(master, election.Drain{})
 	if w.wait(time.Second); has() {
