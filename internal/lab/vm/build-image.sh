@@ -1,6 +1,6 @@
 #!/bin/bash
-# build-image.sh OUTDIR: build a minimal Debian guest (OUTDIR/vmlinuz and
-# OUTDIR/root.img) for run-in-vm.sh. The release and the package sources are the
+# build-image.sh OUTDIR: build a minimal Debian guest (vmlinuz, initrd.img and
+# root.img in OUTDIR) for run-in-vm.sh. The release and the package sources are the
 # host's. Needs root, mmdebstrap, e2fsprogs and an earlier `apt-get update`.
 # The guest has no network, so every program that a test needs is listed here.
 set -euo pipefail
@@ -16,8 +16,7 @@ apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' \
 	'Created-By: Packages' 'Origin: Debian' | sort -u >"$tmp/sources.list"
 [ -s "$tmp/sources.list" ] || { echo "no Debian sources: run apt-get update" >&2; exit 1; }
 
-# The cloud kernel has NVMe and ext4 built in, so it boots without an initrd.
-packages=linux-image-cloud-amd64,systemd,systemd-sysv,udev,dbus,kmod,procps
+packages=linux-image-cloud-amd64,tiny-initramfs,systemd,systemd-sysv,udev,dbus,kmod,procps
 packages+=,iproute2,ipvsadm,nftables,iputils-ping,psmisc,rpm,haproxy,keepalived
 # shellcheck source=/dev/null
 release=$(. /etc/os-release && echo "$VERSION_CODENAME")
@@ -30,15 +29,14 @@ for module in ip_vs bonding 8021q dummy veth bridge macvlan nf_tables; do
 		{ echo "the guest's kernel has no $module" >&2; exit 1; }
 done
 
-# The guest's side of run-in-vm.sh. vda holds a tar of share/ and script; the
+# The guest's side of run-in-vm.sh. vdb holds a tar of share/ and script; the
 # script's output leaves by ttyS1 and its exit code by ttyS2. The output goes
 # through a file so that a process left in the background cannot hold up the end.
 cat >"$root/usr/local/sbin/vm-job" <<'JOB'
 #!/bin/bash
 stty -F /dev/ttyS1 raw
-modprobe -a virtio_pci virtio_blk
 : >/run/vm-job.log
-{ tar -xf /dev/vda -C / --no-same-owner && cd /share && bash /script; } >>/run/vm-job.log 2>&1 &
+{ tar -xf /dev/vdb -C / --no-same-owner && cd /share && bash /script; } >>/run/vm-job.log 2>&1 &
 job=$!
 tail -n +1 -f -s 0.3 --pid=$job /run/vm-job.log >/dev/ttyS1
 wait $job
@@ -73,6 +71,10 @@ echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
 : >"$root/etc/resolv.conf"
 : >"$root/etc/apt/sources.list"
 
+# The disks are virtio, whose driver waits as long as it must. The kernel's built-in
+# NVMe driver would need no initrd, but it gives up a disk that stalls.
+chroot "$root" mktirfs -o /initrd.tmp -m no -M no --include-modules=virtio_pci,virtio_blk "$(ls "$root/lib/modules")"
+mv "$root/initrd.tmp" "$out/initrd.img"
 mv "$root"/boot/vmlinuz-* "$out/vmlinuz"
 mke2fs -q -t ext4 -E lazy_itable_init=0 -d "$root" "$tmp/root.img" 2G
 mv "$tmp/root.img" "$out/root.img"
