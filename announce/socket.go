@@ -1,7 +1,6 @@
 package announce
 
 import (
-	"encoding/binary"
 	"errors"
 	"net"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/quiet"
 	"vipd/internal/sockbuf"
 )
 
@@ -132,38 +132,30 @@ func (s *socket) filter(virtual []election.MAC) []bpf.Instruction {
 
 // send never waits: with the buffer full, the frame is lost.
 func (s *socket) send(b []byte, to election.MAC, protocol uint16) error {
-	var network [2]byte
-	binary.BigEndian.PutUint16(network[:], protocol)
-	addr := &unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(network[:]), Ifindex: s.link, Halen: 6}
-	copy(addr.Addr[:], to[:])
-	var err error
-	control := s.raw.Control(func(fd uintptr) { err = unix.Sendto(int(fd), b, unix.MSG_DONTWAIT, addr) })
-	return errors.Join(control, err)
+	return quiet.Send(s.raw, b, quiet.Ethernet(s.link, protocol, to))
 }
 
 // read passes on frames, each with the MAC that it came from, until the socket
 // fails or is closed. In ARP, that MAC may differ from the frame's Peer.
 func (s *socket) read(deliver func(election.Frame, election.MAC)) error {
-	buf := make([]byte, 256)
+	frames := quiet.NewReceiver(s.raw, 256)
 	for {
-		n, from, err := s.conn.ReadFrom(buf)
+		b, from, err := frames.Next()
 		if errors.Is(err, unix.ENETDOWN) {
 			continue // reported once; the socket works again when the link does
 		}
 		if err != nil {
 			return err
 		}
-		a, isLink := from.(*packet.Addr)
-		if !isLink || len(a.HardwareAddr) != 6 {
+		source, ok := from.MAC()
+		if !ok {
 			continue
 		}
 		var f election.Frame
-		var ok bool
-		source := election.MAC(a.HardwareAddr)
 		if s.protocol == unix.ETH_P_ARP {
-			f, ok = decodeARP(buf[:n], s.unicast)
+			f, ok = decodeARP(b, s.unicast)
 		} else {
-			f, ok = decodeNDP(buf[:n], source, s.unicast)
+			f, ok = decodeNDP(b, source, s.unicast)
 		}
 		if ok {
 			deliver(f, source)

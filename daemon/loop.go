@@ -21,10 +21,8 @@ const batchLimit = 256
 const callLimit = 8
 
 // loop is the heartbeat path. Nothing in it may block.
-func (s *session) loop(ctx context.Context) {
+func (s *session) loop(ctx context.Context, timer *alarm) {
 	defer close(s.done)
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	sources := []chan election.Event{s.wire.Unicast, s.gossip.Events, s.events, s.wire.Broadcast}
 	var batch []election.Event
 	for {
@@ -34,7 +32,8 @@ func (s *session) loop(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-timer.C:
+		case <-timer.idle.C:
+		case <-timer.busy.C:
 		case <-s.inputs.changed:
 			batch = s.readInputs(batch)
 		case call := <-s.calls:
@@ -64,7 +63,10 @@ func (s *session) loop(ctx context.Context) {
 			return
 		}
 		s.feedWatchdog()
-		timer.Reset(now + plan.Sleep - time.Since(s.began))
+		if plan.Changed || len(calls) > 0 || plan.Sleep == 0 {
+			timer.expectWork()
+		}
+		timer.set(s.began.Add(now + plan.Sleep))
 		if plan.Sleep == 0 {
 			runtime.Gosched() // bulk frames are going out; let the other tasks in
 		}

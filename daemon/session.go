@@ -114,6 +114,11 @@ func (d *daemon) runSession(ctx context.Context) error {
 	if !ok {
 		return endTasks()
 	}
+	timer, err := newAlarm()
+	if err != nil {
+		return errors.Join(err, endTasks())
+	}
+	defer timer.close()
 	node, err := gossip.Listen(from.Self, from.cfg.Cluster)
 	if err != nil {
 		return errors.Join(err, endTasks())
@@ -134,7 +139,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 	d.inputs.wakeLoop()
 	d.notifier.Ready()
 
-	s.loop(ctx)
+	s.loop(ctx, timer)
 	d.session.Store(nil)
 	d.introduced = s.machine.Introduced()
 	d.last = s.feed.Take()

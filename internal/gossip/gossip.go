@@ -22,6 +22,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/quiet"
 )
 
 const (
@@ -200,8 +201,10 @@ func (n *Node) Run(ctx context.Context) error {
 			<-n.transport.ctx.Done()
 			return nil
 		case <-n.bursts:
+			quiet.Busy()
 			n.sendBurst()
 		case j := <-n.joined:
+			quiet.Busy()
 			n.emitJoined(j)
 		case <-n.stream:
 			n.startStreams(&tasks)

@@ -16,6 +16,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/quiet"
 )
 
 const (
@@ -150,13 +152,14 @@ func listenError(protocol string, addr netip.AddrPort, err error) error {
 }
 
 func (t *transport) readPackets() {
-	buf := make([]byte, 1<<16) // the first release sends many transfers as IP fragments
+	packets := quiet.NewReceiver(t.raw, 1<<16) // the first release sends many transfers as IP fragments
 	for t.ctx.Err() == nil {
-		n, from, err := t.udp.ReadFromUDPAddrPort(buf)
+		buf, sender, err := packets.Next()
 		if err != nil {
 			continue
 		}
-		if n <= len(t.header) || !bytes.HasPrefix(buf, t.header[:2]) || buf[len(t.header)] != sealVersion {
+		from := sender.AddrPort()
+		if len(buf) <= len(t.header) || !bytes.HasPrefix(buf, t.header[:2]) || buf[len(t.header)] != sealVersion {
 			t.reject(from.Addr().Unmap(), Garbage)
 			continue
 		}
@@ -164,11 +167,11 @@ func (t *transport) readPackets() {
 			t.reject(from.Addr().Unmap(), OtherCluster)
 			continue
 		}
-		if t.intercept(from.Addr().Unmap(), buf[len(t.header)+1:n]) {
+		if t.intercept(from.Addr().Unmap(), buf[len(t.header)+1:]) {
 			continue
 		}
 		select {
-		case t.packets <- &memberlist.Packet{Buf: slices.Clone(buf[:n]), From: net.UDPAddrFromAddrPort(from), Timestamp: time.Now()}:
+		case t.packets <- &memberlist.Packet{Buf: slices.Clone(buf), From: net.UDPAddrFromAddrPort(from), Timestamp: time.Now()}:
 		case <-t.ctx.Done():
 		}
 	}
@@ -286,12 +289,8 @@ func (t *transport) WriteTo(b []byte, addr string) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	var sa unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
-	if to.Addr().Is4() {
-		sa = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	control := t.raw.Control(func(fd uintptr) { err = unix.Sendto(int(fd), b, unix.MSG_DONTWAIT, sa) })
-	return time.Now(), errors.Join(control, err)
+	err = quiet.Send(t.raw, b, quiet.IP(to))
+	return time.Now(), err
 }
 
 func (t *transport) DialTimeout(addr string, timeout time.Duration) (net.Conn, error) {
