@@ -1,14 +1,10 @@
 package metrics
 
 import (
-	"bytes"
 	"context"
+	"math"
 	"sync"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/common/expfmt"
 
 	"vipd/election"
 )
@@ -32,38 +28,29 @@ const (
 
 // exporter counts moves, and makes the page.
 type exporter struct {
-	source   Source
-	registry *prometheus.Registry
-	moves    *prometheus.CounterVec
-	failover prometheus.Histogram
+	source Source
 
 	movesMu    sync.Mutex
+	moves      map[election.Cause]uint64
 	groupMoves map[string]uint64
+	failovers  distribution
 
 	// pageMu is held while a page is made, and guards the rest.
 	pageMu       sync.Mutex
-	series       series
 	page         []byte
 	err          error
 	began, ready time.Time
 }
 
 func newExporter(source Source) *exporter {
+	bounds := []float64{.01, .025, .05, .1, .2, .3, .5, 1, 2.5, 5, 15, math.Inf(1)}
 	e := &exporter{
-		source: source, registry: prometheus.NewRegistry(), groupMoves: map[string]uint64{},
-		moves: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "vipd_moves_total", Help: "Times that addresses moved to this host.",
-		}, []string{"cause"}),
-		failover: prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name: "vipd_failover_duration_seconds", Help: "Time from a lost holder's last answer until this host had its addresses.",
-			Buckets: []float64{.01, .025, .05, .1, .2, .3, .5, 1, 2.5, 5, 15},
-		}),
+		source: source, moves: map[election.Cause]uint64{}, groupMoves: map[string]uint64{},
+		failovers: distribution{points: bounds, values: make([]float64, len(bounds))},
 	}
 	for _, cause := range causes {
-		e.moves.WithLabelValues(string(cause))
+		e.moves[cause] = 0
 	}
-	e.registry.MustRegister(&e.series, e.moves, e.failover,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return e
 }
 
@@ -73,15 +60,13 @@ func (e *exporter) observe(m election.Move) {
 	if m.Kind != election.Acquired || m.Cause == election.Adopted {
 		return
 	}
-	if counter, err := e.moves.GetMetricWithLabelValues(string(m.Cause)); err == nil { // a cause may come from a peer
-		counter.Inc()
-	}
-	if m.Cause == election.HolderLost {
-		e.failover.Observe(m.Took.Seconds())
-	}
 	e.movesMu.Lock()
 	defer e.movesMu.Unlock()
+	e.moves[m.Cause]++
 	e.groupMoves[m.Group]++
+	if m.Cause == election.HolderLost {
+		e.failovers.observe(m.Took.Seconds())
+	}
 }
 
 // scrape returns a page that was begun after the call. Scrapes that wait together
@@ -107,35 +92,37 @@ func (e *exporter) render(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, g := range state.Groups {
+	out := page{}
+	(&series{state, e.movesOf(state.Groups)}).addTo(out)
+	e.moveSeries(out, state.Groups)
+	runtimeSeries(out)
+	processSeries(out)
+	return out.appendTo(make([]byte, 0, len(e.page))), nil
+}
+
+func (e *exporter) moveSeries(out page, groups []Group) {
+	e.movesMu.Lock()
+	defer e.movesMu.Unlock()
+	for _, g := range groups {
 		e.startCauses(g)
 	}
-	e.series = series{state, e.movesOf(state.Groups)}
-	families, err := e.registry.Gather()
-	e.series = series{}
-	// Gather leaves out what it cannot use, such as a repeated backend, and gives the rest.
-	if len(families) == 0 {
-		return nil, err
+	moves := out.counter("vipd_moves_total", "Times that addresses moved to this host.", "cause")
+	for cause, n := range e.moves {
+		moves(float64(n), string(cause))
 	}
-	page := bytes.NewBuffer(make([]byte, 0, len(e.page)))
-	for _, family := range families {
-		if _, err := expfmt.MetricFamilyToText(page, family); err != nil {
-			return nil, err
-		}
-	}
-	return page.Bytes(), nil
+	out.histogram("vipd_failover_duration_seconds", "Time from a lost holder's last answer until this host had its addresses.", e.failovers)
 }
 
 // startCauses starts at 0 the causes that only some groups have.
 func (e *exporter) startCauses(g Group) {
 	if g.Pool {
-		e.moves.WithLabelValues(string(election.NoEndpoint))
+		e.moves[election.Cause(election.NoEndpoint)] += 0
 	}
 	if g.Weighted {
-		e.moves.WithLabelValues(string(election.Outranked))
+		e.moves[election.Cause(election.Outranked)] += 0
 	}
 	if g.OnTrial {
-		e.moves.WithLabelValues(string(election.BackingOff))
+		e.moves[election.Cause(election.BackingOff)] += 0
 	}
 }
 

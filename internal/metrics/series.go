@@ -3,8 +3,6 @@ package metrics
 import (
 	"strconv"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"vipd/election"
 )
 
@@ -12,46 +10,20 @@ import (
 // is per address and host, or per pair of hosts, so a cluster's total grows with
 // its addresses plus its hosts.
 
-// series gives one scrape's State to a registry.
+// series gives one scrape's State to a page.
 type series struct {
 	State
 	groupMoves map[string]uint64
 }
 
-// Describe describes nothing, which makes the collector an unchecked one.
-func (*series) Describe(chan<- *prometheus.Desc) {}
-
-type emit func(value float64, labels ...string)
-
-type output chan<- prometheus.Metric
-
-func (out output) family(kind prometheus.ValueType, name, help string, labels []string) emit {
-	desc := prometheus.NewDesc(name, help, labels, nil)
-	return func(value float64, labels ...string) {
-		m, err := prometheus.NewConstMetric(desc, kind, value, labels...)
-		if err != nil {
-			m = prometheus.NewInvalidMetric(desc, err)
-		}
-		out <- m
-	}
-}
-
-func (out output) gauge(name, help string, labels ...string) emit {
-	return out.family(prometheus.GaugeValue, name, help, labels)
-}
-
-func (out output) counter(name, help string, labels ...string) emit {
-	return out.family(prometheus.CounterValue, name, help, labels)
-}
-
-func (s *series) Collect(out chan<- prometheus.Metric) {
+func (s *series) addTo(out page) {
 	s.host(out)
 	s.groups(out)
 	s.ports(out)
 	s.targets(out)
 }
 
-func (s *series) host(out output) {
+func (s *series) host(out page) {
 	out.gauge("vipd_info", "Always 1. The labels are cluster.name, node.name and the release.",
 		"cluster_name", "node_name", "version")(1, s.Cluster, s.Node, s.Version)
 	out.gauge("vipd_drained", "Whether this host is drained.")(flag(s.Drained))
@@ -78,7 +50,7 @@ func (s *series) host(out output) {
 	}
 }
 
-func (s *series) groups(out output) {
+func (s *series) groups(out page) {
 	var (
 		address    = out.gauge("vipd_address_held", "1 for each address that this host holds. Other hosts have no such series.", "group", "address")
 		all        = out.gauge("vipd_group_addresses", "Addresses in the group.", "group")
@@ -123,7 +95,7 @@ func (s *series) groups(out output) {
 	}
 }
 
-func (s *series) ports(out output) {
+func (s *series) ports(out page) {
 	var (
 		all   = out.gauge("vipd_port_backends", "Backends of a balanced port.", "group", "port", "protocol")
 		allUp = out.gauge("vipd_port_backends_up", "Backends of a balanced port that are fit for new connections.", "group", "port", "protocol")
@@ -146,7 +118,7 @@ func (s *series) ports(out output) {
 	}
 }
 
-func (s *series) targets(out output) {
+func (s *series) targets(out page) {
 	var (
 		queued  = out.gauge("vipd_notify_queued", "Events that wait on this host for an entry of notify.", "entry")
 		sent    = out.counter("vipd_notify_sent_total", "Events that this host delivered.", "entry")
