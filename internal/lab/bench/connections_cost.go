@@ -44,12 +44,18 @@ func keepRateRow(b *bench) error {
 	})
 }
 
+// copying is a case of copiesRow.
+type copying struct {
+	mode    string
+	open, n int // real connections, and entries of a gateway's NAT
+}
+
+// copiesRow gives each case with connections the machine to itself, since all hosts share one table of them.
 func copiesRow(b *bench) error {
-	for _, c := range []struct {
-		mode    string
-		open, n int // real connections, and entries of a gateway's NAT
-	}{{"leave", 0, 0}, {"reset", 0, 0}, {"reset", 1000, 0}, {"keep", 0, 0}, {"keep", 0, 10_000}, {"keep", 0, 210_000}} {
-		err := lab.Run(func(t lab.T) {
+	for _, cases := range [][]copying{
+		{{"leave", 0, 0}, {"reset", 0, 0}, {"keep", 0, 0}}, {{"reset", 1000, 0}}, {{"keep", 0, 10_000}}, {{"keep", 0, 210_000}},
+	} {
+		err := sideBySide(b, cases, func(t lab.T, c copying) []result {
 			s := newService(t)
 			s.hosts.Talk(talkPort)
 			s.start(c.mode)
@@ -58,21 +64,15 @@ func copiesRow(b *bench) error {
 			holder.FillNAT(s.vips[0], c.n)
 			time.Sleep(pick(b, 20*time.Second, 5*time.Second))
 			period := pick(b, 24*time.Second, 4*time.Second)
-			var standby cost
-			measured := make(chan struct{})
-			go func() {
-				defer close(measured)
-				standby = s.measure(s.hosts.Without(holder), period)
-			}()
-			own := s.measure(lab.Hosts{holder}, period)
-			<-measured
-			b.report(result{
+			standbys := s.meter(s.hosts.Without(holder))
+			own, standby := s.measure(lab.Hosts{holder}, period), standbys()
+			for _, h := range s.hosts {
+				h.PowerOff() // or its entries would slow the next case's listings
+			}
+			return []result{{
 				Measure: fmt.Sprintf("%s with %d idle connections", c.mode, c.open+c.n),
 				Vipd:    fmt.Sprintf("holder %.2f%%, %.1f MiB; standby %.2f%%, %.1f MiB", own.cpu, own.memory, standby.cpu, standby.memory),
-			})
-			for _, h := range s.hosts {
-				h.PowerOff() // or its entries would slow the next case's listings, since all hosts share one table
-			}
+			}}
 		})
 		if err != nil {
 			return err

@@ -34,14 +34,23 @@ type deployment interface {
 type vipd struct {
 	failover time.Duration
 	spread   bool
+	bulk     bool
 }
 
-func (vipd) name() string { return "vipd" }
+func (v vipd) name() string {
+	if v.bulk {
+		return "vipd with bulk"
+	}
+	return "vipd"
+}
 
 func (v vipd) deploy(_ lab.T, hosts lab.Hosts, vips []netip.Addr) deployment {
 	body := lab.Group("bench", vips...)
 	if v.spread {
-		body += "    mode: spread"
+		body += "    mode: spread\n"
+	}
+	if v.bulk {
+		body += "    bulk: true\n"
 	}
 	hosts.Configure(lab.Config{Peers: hosts[:min(3, len(hosts))], Failover: v.failover, Body: body})
 	hosts.Start()

@@ -12,38 +12,6 @@ import (
 	"vipd/internal/lab"
 )
 
-func init() {
-	register(row{
-		name: "idle", order: 60, needs: []string{"keepalived"}, run: idleRow,
-		about: "CPU and memory of an idle holder, at the same failover time",
-	})
-}
-
-func idleRow(b *bench) error {
-	contenders := []contender{keepalived{advert: 80 * time.Millisecond}, vipd{}}
-	samples, err := race(contenders, 1, len(contenders), func(t lab.T, c contender) cost {
-		s := newSite(t, c, lab.IPv4, 3, 1)
-		holder := s.holder()
-		time.Sleep(pick(b, 8*time.Second, time.Second)) // both repeat their announcements at first
-		return s.measure(lab.Hosts{holder}, pick(b, 30*time.Second, 4*time.Second))
-	})
-	if err != nil {
-		return err
-	}
-	theirs, ours := samples["keepalived"][0], samples["vipd"][0]
-	b.report(result{
-		Measure: "Idle CPU of a holder (advert_int 0.08)",
-		Rival:   fmt.Sprintf("%.2f%%", theirs.cpu), Vipd: fmt.Sprintf("%.2f%% (%.1fx)", ours.cpu, ours.cpu/theirs.cpu),
-		Target: "at most 4 times", Pass: ours.cpu <= 4*theirs.cpu,
-	})
-	b.report(result{
-		Measure: "Resident memory",
-		Rival:   fmt.Sprintf("%.1f MiB", theirs.memory), Vipd: fmt.Sprintf("%.1f MiB", ours.memory),
-		Target: "at most 25 MiB", Pass: ours.memory <= 25,
-	})
-	return nil
-}
-
 // cost is what a daemon uses on the average host.
 type cost struct {
 	cpu     float64 // percent of a core
@@ -52,6 +20,13 @@ type cost struct {
 }
 
 func (s *site) measure(hosts lab.Hosts, period time.Duration) cost {
+	read := s.meter(hosts)
+	time.Sleep(period)
+	return read()
+}
+
+// meter starts to measure, and returns a function that gives the cost since then.
+func (s *site) meter(hosts lab.Hosts) func() cost {
 	var pids []int
 	for _, h := range hosts {
 		pids = append(pids, s.pids(h)...)
@@ -63,12 +38,13 @@ func (s *site) measure(hosts lab.Hosts, period time.Duration) cost {
 		return packets
 	}
 	start, cpu, packets := time.Now(), cpuTime(s.t, pids), sent()
-	time.Sleep(period)
-	hostSeconds := time.Since(start).Seconds() * float64(len(hosts))
-	return cost{
-		cpu:     100 * (cpuTime(s.t, pids) - cpu).Seconds() / hostSeconds,
-		packets: float64(sent()-packets) / hostSeconds,
-		memory:  residentMiB(s.t, pids) / float64(len(hosts)),
+	return func() cost {
+		hostSeconds := time.Since(start).Seconds() * float64(len(hosts))
+		return cost{
+			cpu:     100 * (cpuTime(s.t, pids) - cpu).Seconds() / hostSeconds,
+			packets: float64(sent()-packets) / hostSeconds,
+			memory:  residentMiB(s.t, pids) / float64(len(hosts)),
+		}
 	}
 }
 

@@ -13,7 +13,6 @@ func init() {
 	register(row{name: "defaults", order: 10, needs: needs, run: defaultsRow, about: "outage when the holder is lost, at the default settings"})
 	register(row{name: "fastest", order: 20, needs: needs, run: fastestRow, about: "the same with advert_int 0.01 and failover 20ms"})
 	register(row{name: "planned", order: 40, needs: needs, run: plannedRow, about: "packets lost on a stop and on a restart"})
-	register(row{name: "thousand", order: 50, needs: needs, run: thousandRow, about: "failover of 1,000 addresses, at the fastest settings"})
 }
 
 // outages loses the holder of three hosts, n times for each contender.
@@ -66,7 +65,7 @@ func plannedRow(b *bench) error {
 		do   func(deployment, *lab.Host)
 	}{{"stop", deployment.stop}, {"restart", deployment.restart}} {
 		n := pick(b, 4, 1)
-		lost, err := race(atDefaults, n, 4, func(t lab.T, c contender) int {
+		lost, err := race(atDefaults, n, 2*n, func(t lab.T, c contender) int {
 			s := newSite(t, c, lab.IPv4, 3, 1)
 			holder, stream := s.holder(), s.client.Stream(s.vips[0])
 			randomPhase()
@@ -83,24 +82,6 @@ func plannedRow(b *bench) error {
 			Rival:   fmt.Sprint(slices.Max(lost["keepalived"])), Vipd: fmt.Sprint(slices.Max(lost["vipd"])),
 			Target: "none", Pass: slices.Max(lost["vipd"]) == 0,
 		})
-	}
-	return nil
-}
-
-// thousandRow uses two hosts. keepalived sends no adverts while it adds
-// addresses, so a third would time out on the new master and join in.
-func thousandRow(b *bench) error {
-	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
-		samples, err := race(atFastest, pick(b, 11, 1), 1, func(t lab.T, c contender) time.Duration {
-			s := newSite(t, c, family, 2, 1000)
-			return s.timeToUpdateCache(s.holder())
-		})
-		if err != nil {
-			return err
-		}
-		versus := compareMedians(fmt.Sprintf("1,000 %s addresses, median", family), samples, 1)
-		versus.Chart = fmt.Sprintf("1,000 %s addresses at the fastest settings, until the client's cache is right", family)
-		b.report(versus)
 	}
 	return nil
 }

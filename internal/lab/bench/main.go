@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"vipd/internal/lab"
@@ -44,6 +45,21 @@ func pick[V any](b *bench, full, quick V) V {
 		return quick
 	}
 	return full
+}
+
+// sideBySide runs an experiment for each case at once, each in labs of its own, and
+// reports their figures in the order of the cases. It is for those that mostly wait.
+func sideBySide[V any](b *bench, cases []V, run func(lab.T, V) []result) error {
+	found, failures := make([][]result, len(cases)), make([]error, len(cases))
+	var all sync.WaitGroup
+	for i, c := range cases {
+		all.Go(func() { failures[i] = lab.Run(func(t lab.T) { found[i] = run(t, c) }) })
+	}
+	all.Wait()
+	for _, r := range slices.Concat(found...) {
+		b.report(r)
+	}
+	return errors.Join(failures...)
 }
 
 func (b *bench) report(r result) {
@@ -87,10 +103,12 @@ func run(names string, quick bool) error {
 	for _, r := range chosen {
 		fmt.Fprintf(os.Stderr, "[%v] %s: %s\n", time.Since(started).Round(time.Second), r.name, r.about)
 		b.row = r.name
+		began := time.Now()
 		if err := r.run(b); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			b.report(result{Measure: r.name, Vipd: "failed", Target: "runs to its end", Note: firstLine(err.Error())})
 		}
+		fmt.Fprintf(os.Stderr, "  took %v\n", time.Since(began).Round(time.Second))
 	}
 
 	rec := record{Started: started.UTC().Truncate(time.Second), Quick: quick, Machine: describeMachine(), Results: b.results}

@@ -45,7 +45,7 @@ func hostsRow(b *bench) error {
 
 			lost := s.holder()
 			itsAddrs := lost.Held()
-			took := s.timeToUpdateCache(lost)
+			took := s.timeToReplies(lost)
 			time.Sleep(pick(b, 5*time.Second, time.Second))
 			others := map[netip.Addr]bool{}
 			for _, change := range observer.Stop().Changes {
@@ -81,31 +81,30 @@ func hostsRow(b *bench) error {
 func addressesRow(b *bench) error {
 	var failures error
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
-		for _, n := range pick(b, []int{10, 100, 1000, 4096}, []int{100}) {
-			failures = errors.Join(failures, lab.Run(func(t lab.T) {
+		for _, sizes := range pick(b, [][]int{{10, 100}, {1000}, {4096}}, [][]int{{10, 100}}) {
+			failures = errors.Join(failures, sideBySide(b, sizes, func(t lab.T, n int) []result {
 				s := newSite(t, vipd{}, family, 2, n)
 				holder := s.holder()
 				standby := s.hosts.Without(holder)[0]
 				observer, sniffer := s.lab.Observe(s.vips...), standby.Sniff()
 				lease := leaseLeft(holder, s.vips[0])
-				used := s.measure(lab.Hosts{holder}, pick(b, max(lease, 10*time.Second)+3*time.Second, 4*time.Second))
+				used := s.measure(lab.Hosts{holder}, pick(b, max(lease, defaultLease)+3*time.Second, 4*time.Second))
 				sniffer.Stop()
 				lapses := observer.Stop().Gaps
 				probes := len(sniffer.Frames(func(f lab.Frame) bool { return f.Outgoing && slices.ContainsFunc(s.vips, f.Asks) }))
 				before := userTime(t, standby.Daemon().PID())
-				took := s.timeToUpdateCache(holder)
+				took := s.timeToReplies(holder)
 				own := userTime(t, standby.Daemon().PID()) - before
 
-				b.report(result{
+				return []result{{
 					Measure: fmt.Sprintf("%d %s addresses: failover, cost", n, family),
 					Vipd:    fmt.Sprintf("%s, %.2f%% CPU, %.1f MiB", millis(took), used.cpu, used.memory),
 					Note:    fmt.Sprintf("%v of lease left; the successor spent %s outside the kernel", lease, millis(own)),
-				})
-				b.report(result{
+				}, {
 					Measure: "  lapsed leases, probes for late heartbeats",
 					Vipd:    fmt.Sprintf("%d, %d", lapses, probes),
 					Target:  "none", Pass: lapses == 0 && probes == 0,
-				})
+				}}
 			}))
 		}
 	}

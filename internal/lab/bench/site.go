@@ -4,19 +4,22 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
 
 	"vipd/internal/lab"
 )
 
+const (
+	fastestFailover = 20 * time.Millisecond
+	defaultLease    = 10 * time.Second
+)
+
 // The settings that are compared.
 var (
 	atDefaults = []contender{keepalived{advert: time.Second}, vipd{}}
-	atFastest  = []contender{keepalived{advert: 10 * time.Millisecond}, vipd{failover: 20 * time.Millisecond}}
+	atFastest  = []contender{keepalived{advert: 10 * time.Millisecond}, vipd{failover: fastestFailover}}
 )
 
 // site is a contender serving a client, in a lab with a gateway.
@@ -61,57 +64,14 @@ func (s *site) outage() lab.Traffic {
 	return stream.Stop()
 }
 
-// timeToUpdateCache cuts off a host, and returns how long it took until the
-// client's cache was right for all that host's addresses. Reading a large cache
-// would disturb the race, so the time is the kernel's stamp on the last
-// announcement that was needed, and the cache is checked afterwards.
-func (s *site) timeToUpdateCache(lost *lab.Host) time.Duration {
-	addrs := lost.Held()
-	for _, addr := range addrs {
-		entry := &netlink.Neigh{LinkIndex: s.client.Link(0).Index, IP: addr.AsSlice(), HardwareAddr: lost.MAC(), State: netlink.NUD_REACHABLE}
-		if err := s.client.Netlink().NeighSet(entry); err != nil {
-			s.t.Fatalf("fill the client's cache (net.ipv[46].neigh.default.gc_thresh3 must exceed %d): %v", len(addrs), err)
-		}
-	}
-	sniffer := s.client.Sniff()
-	defer sniffer.Stop()
+// timeToReplies cuts off a host, and returns how long it took until the client had
+// had a reply from each of that host's addresses.
+func (s *site) timeToReplies(lost *lab.Host) time.Duration {
+	chase := s.client.Chase(lost, lost.Held())
 	randomPhase()
 	start := time.Now()
 	lost.Cut()
-
-	var placement map[netip.Addr]*lab.Host
-	lab.Eventually(s.t, "the client's cache to be right", func() bool {
-		time.Sleep(500 * time.Millisecond)
-		cache := s.client.Neighbours()
-		if slices.ContainsFunc(addrs, func(a netip.Addr) bool { return slices.Equal(cache[a], lost.MAC()) }) {
-			return false
-		}
-		placement = s.lab.WaitPlacement(addrs...)
-		return !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return !slices.Equal(cache[a], placement[a].MAC()) })
-	})
-
-	rightSince := map[netip.Addr]time.Time{}
-	for _, f := range sniffer.Frames(func(f lab.Frame) bool { return f.At.After(start) }) {
-		addr := f.From
-		if f.Kind == lab.Advertisement {
-			addr = f.Target
-		}
-		switch holder := placement[addr]; {
-		case holder == nil || !f.Announces(addr):
-		case !slices.Equal(f.Src, holder.MAC()):
-			delete(rightSince, addr)
-		case rightSince[addr].IsZero():
-			rightSince[addr] = f.At
-		}
-	}
-	var took time.Duration
-	for _, addr := range addrs {
-		if rightSince[addr].IsZero() {
-			s.t.Fatalf("no announcement of %s was seen", addr)
-		}
-		took = max(took, rightSince[addr].Sub(start))
-	}
-	return took
+	return chase.WaitReplies().Sub(start)
 }
 
 // race takes n samples of each contender, each in a lab of its own, with at most
