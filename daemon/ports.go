@@ -13,6 +13,7 @@ import (
 	"vipd/internal/balance"
 	"vipd/internal/dns"
 	"vipd/internal/hold"
+	"vipd/internal/order"
 	"vipd/internal/problem"
 	"vipd/internal/snapshot"
 )
@@ -89,7 +90,7 @@ func (p portsStage) Acquire(ctx context.Context, set []election.Binding, _ time.
 	}
 	s.wire.Refresh() // the balancer may turn forwarding on, and the first announcement must say so
 	if refused != nil {
-		slices.SortFunc(refused, func(a, b election.Binding) int { return a.Prefix.Addr().Compare(b.Prefix.Addr()) })
+		order.Sort(refused, func(a, b election.Binding) int { return a.Prefix.Addr().Compare(b.Prefix.Addr()) })
 		next.Refuse(refused, cause)
 	}
 	next.Ready(ready)

@@ -9,6 +9,7 @@ import (
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
 	"vipd/internal/health"
+	"vipd/internal/order"
 )
 
 // checkKey names one check of one backend. Ports that ask the same share it.
@@ -90,7 +91,7 @@ func makePlan(f facts) plan {
 		balanced: map[endpoint]bool{}, kept: map[rules.ID][]netip.AddrPort{},
 	}
 	p.rules.CheckPriority = health.Priority
-	p.Members = slices.SortedFunc(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
+	p.Members = order.Sorted(slices.Values(f.Members), func(a, b Member) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
 	for _, m := range p.Members {
 		if m.Self {
 			p.self, p.own = m, m.Own()
@@ -279,7 +280,7 @@ func (p *planner) backends(s side, port config.Port, id rules.ID) []Backend {
 		}
 	}
 	// The same order on every host and at every start, which hashing depends on.
-	slices.SortFunc(all, func(a, b Backend) int { return a.Addr.Compare(b.Addr) })
+	order.Sort(all, func(a, b Backend) int { return a.Addr.Compare(b.Addr) })
 	return all
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 // needsSubnets reports whether the source of some port's connections depends on the backend's subnet.
@@ -32,7 +33,7 @@ func knownSubnets(cfg *config.Config, local []netip.Prefix) []netip.Prefix {
 			add(netip.PrefixFrom(a.Addr, a.Bits))
 		}
 	}
-	slices.SortFunc(all, func(a, b netip.Prefix) int { return cmp.Or(b.Bits()-a.Bits(), a.Compare(b)) })
+	order.Sort(all, func(a, b netip.Prefix) int { return cmp.Or(b.Bits()-a.Bits(), a.Compare(b)) })
 	return slices.Compact(all)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 // succeed fits new rules to those that the kernel has, so that a change of the file disturbs no
@@ -42,7 +43,7 @@ func (w *worker) succeed(next *rules.Set, taking map[netip.Addr]bool) (leftUDP [
 		_, isBack := now.Fronts[front]
 		return isBack || !here()[r.Addr.Addr()]
 	})
-	slices.SortStableFunc(retired, func(a, b rules.Retired) int { return a.Addr.Compare(b.Addr) })
+	order.Stable(retired, func(a, b rules.Retired) int { return a.Addr.Compare(b.Addr) })
 
 	next.Retired, now.Retired = retired, retired
 	w.past = now

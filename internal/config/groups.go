@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"vipd/internal/order"
 )
 
 const maxGroups = 1024
@@ -32,7 +34,7 @@ func (r *reader) readGroups(v *value) {
 		}
 		r.cfg.Groups = append(r.cfg.Groups, r.readGroup(item))
 	}
-	slices.SortFunc(r.cfg.Groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
+	order.Sort(r.cfg.Groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
 	r.warnOfOwnAddresses()
 }
 

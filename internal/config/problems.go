@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"vipd/internal/order"
 )
 
 // maxProblems bounds the report on a file that is not a configuration at all.
@@ -127,7 +129,7 @@ func (r *report) result() error {
 	if r.failures == 0 {
 		return nil
 	}
-	slices.SortStableFunc(r.err.Problems, func(a, b Problem) int {
+	order.Stable(r.err.Problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
 	err := r.err

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"vipd/internal/order"
 )
 
 // Selector picks hosts by label, as a Kubernetes label selector does. Every
@@ -101,7 +103,7 @@ func ParseSelector(text string) (Selector, error) {
 }
 
 func (s Selector) sorted() Selector {
-	slices.SortFunc(s, func(a, b Requirement) int { return strings.Compare(a.String(), b.String()) })
+	order.Sort(s, func(a, b Requirement) int { return strings.Compare(a.String(), b.String()) })
 	return slices.CompactFunc(s, func(a, b Requirement) bool { return a.String() == b.String() })
 }
 

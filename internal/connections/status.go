@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"vipd/election"
+	"vipd/internal/order"
 	"vipd/internal/problem"
 	"vipd/internal/prose"
 )
@@ -61,7 +62,7 @@ func (t *Tracker) Status() Status {
 			"This host translates the connections that it routes to an address of its own, so connections: keep cannot keep them."))
 	}
 	for group, byNode := range sums {
-		status.Copies[group] = slices.SortedFunc(maps.Values(byNode), func(a, b Copy) int { return cmp.Compare(a.Node, b.Node) })
+		status.Copies[group] = order.Sorted(maps.Values(byNode), func(a, b Copy) int { return cmp.Compare(a.Node, b.Node) })
 	}
 	return status
 }
@@ -101,7 +102,7 @@ func (cs *copies) describe(now *roles, sums tally) (problems []problem.Problem) 
 func (s *supplies) describe(now *roles, sums tally) (problems []problem.Problem) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, to := range slices.SortedFunc(maps.Keys(s.all), election.HostID.Compare) {
+	for _, to := range order.Sorted(maps.Keys(s.all), election.HostID.Compare) {
 		one, name := s.all[to], now.standbys[to].name
 		if name == "" {
 			continue

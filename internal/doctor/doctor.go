@@ -17,6 +17,7 @@ import (
 	"vipd/election"
 	"vipd/internal/config"
 	"vipd/internal/control"
+	"vipd/internal/order"
 )
 
 // Options say where to look.
@@ -92,7 +93,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		}
 	}
 	e.checkCluster()
-	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	order.Stable(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return e.Report, ctx.Err()
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"vipd/announce"
 	"vipd/election"
+	"vipd/internal/order"
 )
 
 const (
@@ -219,7 +220,7 @@ func (e *exam) judgeAnswers(s *survey, peers []*peer) {
 		found[m] = append(found[m], a.addr)
 	}
 	holders := e.holders(s)
-	for _, m := range slices.SortedFunc(maps.Keys(found), func(a, b machine) int { return slices.Compare(a.mac[:], b.mac[:]) }) {
+	for _, m := range order.Sorted(maps.Keys(found), func(a, b machine) int { return slices.Compare(a.mac[:], b.mac[:]) }) {
 		e.wronglyAnswered = append(e.wronglyAnswered, found[m]...)
 		addrs, p := someAddresses(found[m]), owners[m.mac]
 		switch {

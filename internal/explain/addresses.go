@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"vipd/election"
+	"vipd/internal/order"
 	"vipd/internal/problem"
 	"vipd/internal/prose"
 	"vipd/internal/snapshot"
@@ -32,7 +33,7 @@ func addressProblems(snap *snapshot.Snapshot) []problem.Problem {
 			"Another machine, with MAC %s, announces %s, which this host holds.", in.MAC, in.Addr))
 	}
 	out = append(out, takeovers(snap)...)
-	slices.SortFunc(out, func(a, b problem.Problem) int { return cmp.Compare(a.Text, b.Text) })
+	order.Sort(out, func(a, b problem.Problem) int { return cmp.Compare(a.Text, b.Text) })
 	return out
 }
 

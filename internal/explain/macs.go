@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"vipd/election"
+	"vipd/internal/order"
 	"vipd/internal/problem"
 	"vipd/internal/prose"
 	"vipd/internal/snapshot"
@@ -49,7 +50,7 @@ func sameMACs(snap *snapshot.Snapshot) []problem.Problem {
 				"Hosts %s have the same MAC %s on one network, so neither a switch nor vipd can tell them apart.", prose.List(places), mac))
 		}
 	}
-	slices.SortFunc(out, func(a, b problem.Problem) int { return cmp.Compare(a.Text, b.Text) })
+	order.Sort(out, func(a, b problem.Problem) int { return cmp.Compare(a.Text, b.Text) })
 	return out
 }
 

@@ -9,6 +9,7 @@ import (
 	"vipd/election"
 	"vipd/internal/balance"
 	"vipd/internal/control"
+	"vipd/internal/order"
 	"vipd/internal/snapshot"
 )
 
@@ -53,7 +54,7 @@ func memberStatus(snap *snapshot.Snapshot) []control.Member {
 		maps.Copy(member.Labels, r.Labels)
 		members = append(members, member)
 	}
-	slices.SortFunc(members, func(a, b control.Member) int {
+	order.Sort(members, func(a, b control.Member) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), a.Address.Compare(b.Address))
 	})
 	return members

@@ -10,6 +10,7 @@ import (
 	"vipd/election"
 	"vipd/internal/control"
 	"vipd/internal/kube"
+	"vipd/internal/order"
 	"vipd/internal/prose"
 	"vipd/internal/settings"
 	"vipd/internal/snapshot"
@@ -65,7 +66,7 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 		}
 		why.Hosts = append(why.Hosts, st)
 	}
-	slices.SortStableFunc(why.Hosts, func(a, b control.Standing) int { return cmp.Compare(a.Name, b.Name) })
+	order.Stable(why.Hosts, func(a, b control.Standing) int { return cmp.Compare(a.Name, b.Name) })
 	return why, nil
 }
 

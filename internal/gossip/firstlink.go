@@ -8,6 +8,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 var errNoSegment = errors.New("cluster.discover needs an Ethernet link where this host has an address of its own that is not link-local, and there is none yet")
@@ -49,7 +50,7 @@ func (c chooser) ownAddresses() (own []ownAddress) {
 		}
 	}
 	// An address on a macvlan, or with a host prefix, may be another program's virtual one.
-	slices.SortStableFunc(own, func(a, b ownAddress) int {
+	order.Stable(own, func(a, b ownAddress) int {
 		return cmp.Or(falseFirst(a.link.Parent != 0, b.link.Parent != 0),
 			falseFirst(a.Addr().Is6(), b.Addr().Is6()), falseFirst(a.IsSingleIP(), b.IsSingleIP()))
 	})

@@ -4,12 +4,12 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 const (
@@ -206,7 +206,7 @@ func Resolve(ctx context.Context, peers []config.Peer) [][]election.HostID {
 			for _, a := range addrs {
 				out[i] = append(out[i], netip.AddrPortFrom(a.Unmap(), p.Port))
 			}
-			slices.SortFunc(out[i], netip.AddrPort.Compare)
+			order.Sort(out[i], netip.AddrPort.Compare)
 		})
 	}
 	lookups.Wait()

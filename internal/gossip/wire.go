@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -12,6 +11,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/gossip/parts"
+	"vipd/internal/order"
 )
 
 // A message is one byte of format, then CBOR: a map with small integer keys.
@@ -165,7 +165,7 @@ func vet(r *election.Record) error {
 		c.To = unzoned(c.To)
 		addresses += c.Addrs.Len()
 	}
-	slices.SortStableFunc(r.Groups, func(a, b election.GroupRecord) int { return strings.Compare(a.Name, b.Name) })
+	order.Stable(r.Groups, func(a, b election.GroupRecord) int { return strings.Compare(a.Name, b.Name) })
 	if r.Name == "" || r.Lease <= 0 || addresses > maxAddresses {
 		return errors.New("a record has no name or lease, or too many addresses")
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"vipd/internal/control"
+	"vipd/internal/order"
 )
 
 // recentMoves is how many moves a request with no Since gets.
@@ -23,7 +24,7 @@ func (h *History) Answer(ctx context.Context, req control.Request, update func(c
 	past, cursor := h.after(0, r.shelves())
 	past = r.choose(past)
 	if req.After == 0 {
-		slices.SortStableFunc(past, func(a, b entry) int { return a.Time.Compare(b.Time) })
+		order.Stable(past, func(a, b entry) int { return a.Time.Compare(b.Time) })
 	}
 	if req.After == 0 && req.Since.IsZero() {
 		past = past[max(0, len(past)-recentMoves):]
@@ -93,6 +94,6 @@ func (h *History) after(cursor uint64, from []shelf) ([]entry, uint64) {
 	entries = slices.DeleteFunc(entries, func(e entry) bool {
 		return e.Cursor <= cursor || e.Cursor > last || !slices.Contains(from, e.shelf())
 	})
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.Cursor, b.Cursor) })
+	order.Sort(entries, func(a, b entry) int { return cmp.Compare(a.Cursor, b.Cursor) })
 	return slices.CompactFunc(entries, func(a, b entry) bool { return a.Cursor == b.Cursor }), last
 }

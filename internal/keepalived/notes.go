@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"vipd/internal/order"
 )
 
 // Kind says how much a note asks of its reader.
@@ -83,9 +85,9 @@ func (b *notebook) sorted() []Note {
 			Advice: "Only the first are shown. Fix those in a copy of the file, and import the copy."})
 	}
 	for _, n := range notes {
-		slices.SortFunc(n.Places, byPlace)
+		order.Sort(n.Places, byPlace)
 	}
-	slices.SortStableFunc(notes, func(a, b Note) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), byPlace(first(a), first(b))) })
+	order.Stable(notes, func(a, b Note) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), byPlace(first(a), first(b))) })
 	return notes
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"vipd/internal/order"
 	"vipd/internal/prose"
 )
 
@@ -49,7 +50,7 @@ func (b *Board) List() []Problem {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var out []Problem
-	for _, kind := range slices.SortedFunc(maps.Keys(b.errs), compareKinds) {
+	for _, kind := range order.Sorted(maps.Keys(b.errs), compareKinds) {
 		out = append(out, Problem{Kind: kind, Text: prose.Sentence(b.errs[kind].Error())})
 	}
 	// A state file that cannot be read is not written either, with the same error.

@@ -11,6 +11,7 @@ import (
 
 	"vipd/internal/balance/rules"
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 // chainKeepClient gets the connections to backends in setSeeing. It accepts those that
@@ -34,7 +35,7 @@ func seeingSubnets(services []rules.Service) []netip.Prefix {
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Keys(found), netip.Prefix.Compare)
+	return order.Sorted(maps.Keys(found), netip.Prefix.Compare)
 }
 
 func (l layout) addKeepClient(services []rules.Service) {
