@@ -1,102 +1,33 @@
 package nft
 
 import (
-	"encoding/binary"
-	"errors"
 	"slices"
-	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
-)
 
-// A message's elements must fit in an attribute of 64 KiB.
-const elementsPerMessage = 256
+	"vipd/internal/nftconn"
+)
 
 // batch is one transaction.
 //
-// The library reads the table and encodes expressions, but does not send. It
-// cannot say `ct original ip daddr`, and the one form that it has makes
-// `nft list ruleset` abort. It also has every rule echoed back, which costs
-// megabytes with a thousand ports.
-type batch struct {
-	table    *nftables.Table // of the messages that are queued next
-	messages []netlink.Message
-	err      error
-}
+// The library cannot say `ct original ip daddr`, and the one form that it has
+// makes `nft list ruleset` abort. So that expression is encoded here.
+type batch struct{ nftconn.Batch }
 
-type attrs = *netlink.AttributeEncoder
+type attrs = nftconn.Attrs
 
-func nest(a attrs, kind uint16, fill func(attrs)) {
-	a.Nested(kind, func(inner attrs) error {
-		fill(inner)
-		return nil
-	})
-}
-
-// add queues a message. Attribute 1 names the table in every kind of message.
-func (b *batch) add(kind int, flags netlink.HeaderFlags, fill func(attrs)) {
-	a := netlink.NewAttributeEncoder()
-	a.ByteOrder = binary.BigEndian
-	a.String(unix.NFTA_TABLE_NAME, b.table.Name)
-	if fill != nil {
-		fill(a)
-	}
-	data, err := a.Encode()
-	b.err = errors.Join(b.err, err)
-	b.messages = append(b.messages, netlink.Message{
-		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{byte(b.table.Family), unix.NFNETLINK_V0, 0, 0}, data...),
-	})
-}
-
-// send commits the batch. After an error, conn may hold unread answers.
-func (b *batch) send(conn *netlink.Conn) error { return b.transmit(conn, true) }
-
-// try has the kernel check the batch and then undo it, as `nft --check` does.
-func (b *batch) try(conn *netlink.Conn) error { return b.transmit(conn, false) }
-
-func (b *batch) transmit(conn *netlink.Conn, commit bool) error {
-	if b.err != nil || len(b.messages) == 0 {
-		return b.err
-	}
-	bracket := func(kind netlink.HeaderType) []netlink.Message {
-		return []netlink.Message{{Header: netlink.Header{Type: kind, Flags: netlink.Request}, Data: []byte{0, 0, 0, unix.NFNL_SUBSYS_NFTABLES}}}
-	}
-	// Errors come unasked, and ahead of this one acknowledgement.
-	b.messages[len(b.messages)-1].Header.Flags |= netlink.Acknowledge
-	all := slices.Concat(bracket(unix.NFNL_MSG_BATCH_BEGIN), b.messages)
-	if commit {
-		all = append(all, bracket(unix.NFNL_MSG_BATCH_END)...)
-	}
-	_, err := conn.SendMessages(all)
-	if err == nil {
-		err = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
-	}
-	if err == nil {
-		_, err = conn.Receive()
-	}
-	return err
-}
-
-// addTable also wakes a table that someone has made dormant.
-func (b *batch) addTable() {
-	b.add(unix.NFT_MSG_NEWTABLE, netlink.Create, func(a attrs) { a.Uint32(unix.NFTA_TABLE_FLAGS, 0) })
-}
-
-func (b *batch) deleteTable() { b.add(unix.NFT_MSG_DELTABLE, 0, nil) }
-
-func (b *batch) deleteAllRules() { b.add(unix.NFT_MSG_DELRULE, 0, nil) }
+func (b *batch) deleteAllRules() { b.Add(unix.NFT_MSG_DELRULE, 0, nil) }
 
 func (b *batch) addChain(name string, h *hook) {
-	b.add(unix.NFT_MSG_NEWCHAIN, netlink.Create, func(a attrs) {
+	b.Add(unix.NFT_MSG_NEWCHAIN, netlink.Create, func(a attrs) {
 		a.String(unix.NFTA_CHAIN_NAME, name)
 		if h == nil {
 			return
 		}
-		nest(a, unix.NFTA_CHAIN_HOOK, func(a attrs) {
+		nftconn.Nest(a, unix.NFTA_CHAIN_HOOK, func(a attrs) {
 			a.Uint32(unix.NFTA_HOOK_HOOKNUM, uint32(*h.at))
 			a.Int32(unix.NFTA_HOOK_PRIORITY, int32(h.priority))
 		})
@@ -106,20 +37,20 @@ func (b *batch) addChain(name string, h *hook) {
 }
 
 func (b *batch) deleteChain(name string) {
-	b.add(unix.NFT_MSG_DELCHAIN, 0, func(a attrs) { a.String(unix.NFTA_CHAIN_NAME, name) })
+	b.Add(unix.NFT_MSG_DELCHAIN, 0, func(a attrs) { a.String(unix.NFTA_CHAIN_NAME, name) })
 }
 
 func (b *batch) deleteRules(chain string) {
-	b.add(unix.NFT_MSG_DELRULE, 0, func(a attrs) { a.String(unix.NFTA_RULE_CHAIN, chain) })
+	b.Add(unix.NFT_MSG_DELRULE, 0, func(a attrs) { a.String(unix.NFTA_RULE_CHAIN, chain) })
 }
 
 func (b *batch) addRule(chain string, rule clause) {
-	if b.table.Family != nftables.TableFamilyINet {
+	if b.Table.Family != nftables.TableFamilyINet {
 		rule = withoutFamilyMatch(rule)
 	}
-	b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, func(a attrs) {
+	b.Add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, func(a attrs) {
 		a.String(unix.NFTA_RULE_CHAIN, chain)
-		nest(a, unix.NFTA_RULE_EXPRESSIONS, func(a attrs) {
+		nftconn.Nest(a, unix.NFTA_RULE_EXPRESSIONS, func(a attrs) {
 			for _, e := range rule {
 				b.encodeExpr(a, e)
 			}
@@ -130,12 +61,12 @@ func (b *batch) addRule(chain string, rule clause) {
 func (b *batch) encodeExpr(a attrs, e expr.Any) {
 	ct, ok := e.(*expr.Ct)
 	if !ok || ct.Key == expr.CtKeySTATE { // which has no direction
-		a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(byte(b.table.Family), e) })
+		a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(byte(b.Table.Family), e) })
 		return
 	}
-	nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
+	nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
 		a.String(unix.NFTA_EXPR_NAME, "ct")
-		nest(a, unix.NFTA_EXPR_DATA, func(a attrs) {
+		nftconn.Nest(a, unix.NFTA_EXPR_DATA, func(a attrs) {
 			a.Uint32(unix.NFTA_CT_KEY, uint32(ct.Key))
 			a.Uint32(unix.NFTA_CT_DREG, ct.Register)
 			if ct.Key != expr.CtKeySTATUS { // which has no direction
@@ -147,9 +78,9 @@ func (b *batch) encodeExpr(a attrs, e expr.Any) {
 
 // addSet leaves a set of the same definition as it is, elements and all.
 func (b *batch) addSet(name string, s set) {
-	b.add(unix.NFT_MSG_NEWSET, netlink.Create, func(a attrs) {
+	b.Add(unix.NFT_MSG_NEWSET, netlink.Create, func(a attrs) {
 		a.String(unix.NFTA_SET_NAME, name)
-		a.Uint32(unix.NFTA_SET_ID, uint32(len(b.messages)+1))
+		a.Uint32(unix.NFTA_SET_ID, uint32(b.Len()+1))
 		a.Uint32(unix.NFTA_SET_KEY_TYPE, s.key.GetNFTMagic())
 		a.Uint32(unix.NFTA_SET_KEY_LEN, s.key.Bytes)
 		switch {
@@ -168,11 +99,11 @@ func (b *batch) addSet(name string, s set) {
 }
 
 func (b *batch) deleteSet(name string) {
-	b.add(unix.NFT_MSG_DELSET, 0, func(a attrs) { a.String(unix.NFTA_SET_NAME, name) })
+	b.Add(unix.NFT_MSG_DELSET, 0, func(a attrs) { a.String(unix.NFTA_SET_NAME, name) })
 }
 
 func (b *batch) emptySet(name string) {
-	b.add(unix.NFT_MSG_DELSETELEM, 0, func(a attrs) { a.String(unix.NFTA_SET_ELEM_LIST_SET, name) })
+	b.Add(unix.NFT_MSG_DELSETELEM, 0, func(a attrs) { a.String(unix.NFTA_SET_ELEM_LIST_SET, name) })
 }
 
 func (b *batch) deleteElements(name string, keys []string) {
@@ -186,28 +117,28 @@ func (b *batch) addElements(name string, keys []string, s set) {
 
 func (b *batch) elements(kind int, flags netlink.HeaderFlags, name string, keys []string, s set) {
 	element := func(a attrs, key string) {
-		nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, []byte(key)) })
+		nftconn.Nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, []byte(key)) })
 		value := s.elements[key]
 		if value == "" {
 			return
 		}
-		nest(a, unix.NFTA_SET_ELEM_DATA, func(a attrs) {
+		nftconn.Nest(a, unix.NFTA_SET_ELEM_DATA, func(a attrs) {
 			if s.value != nftables.TypeVerdict {
 				a.Bytes(unix.NFTA_DATA_VALUE, []byte(value))
 				return
 			}
-			nest(a, unix.NFTA_DATA_VERDICT, func(a attrs) {
+			nftconn.Nest(a, unix.NFTA_DATA_VERDICT, func(a attrs) {
 				a.Int32(unix.NFTA_VERDICT_CODE, unix.NFT_GOTO)
 				a.String(unix.NFTA_VERDICT_CHAIN, value)
 			})
 		})
 	}
-	for some := range slices.Chunk(keys, elementsPerMessage) {
-		b.add(kind, flags, func(a attrs) {
+	for some := range slices.Chunk(keys, nftconn.ElementsPerMessage) {
+		b.Add(kind, flags, func(a attrs) {
 			a.String(unix.NFTA_SET_ELEM_LIST_SET, name)
-			nest(a, unix.NFTA_SET_ELEM_LIST_ELEMENTS, func(a attrs) {
+			nftconn.Nest(a, unix.NFTA_SET_ELEM_LIST_ELEMENTS, func(a attrs) {
 				for _, key := range some {
-					nest(a, unix.NFTA_LIST_ELEM, func(a attrs) { element(a, key) })
+					nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) { element(a, key) })
 				}
 			})
 		})
@@ -219,9 +150,9 @@ func (b *batch) addCounter(name string) { b.counter(unix.NFT_MSG_NEWOBJ, netlink
 func (b *batch) deleteCounter(name string) { b.counter(unix.NFT_MSG_DELOBJ, 0, name) }
 
 func (b *batch) counter(kind int, flags netlink.HeaderFlags, name string) {
-	b.add(kind, flags, func(a attrs) {
+	b.Add(kind, flags, func(a attrs) {
 		a.String(unix.NFTA_OBJ_NAME, name)
 		a.Uint32(unix.NFTA_OBJ_TYPE, unix.NFT_OBJECT_COUNTER)
-		nest(a, unix.NFTA_OBJ_DATA, func(attrs) {})
+		nftconn.Nest(a, unix.NFTA_OBJ_DATA, func(attrs) {})
 	})
 }

@@ -13,16 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/balance/rules"
+	"vipd/internal/nftconn"
 )
-
-// maxTransaction is a limit and not an allocation. A transaction is one datagram.
-const maxTransaction = 256 << 20
 
 // Table writes the table. It is not safe for concurrent use.
 type Table struct {
 	tampered func()
 	conn     *netlink.Conn
-	watch    *watch
+	watch    *nftconn.Watch
 	have     []layout // what the kernel holds, or nil if that is not known
 	split    bool     // this kernel needs a table for each family
 }
@@ -36,11 +34,11 @@ func New(tampered func()) *Table { return &Table{tampered: tampered} }
 // does at first and after tampering.
 func (t *Table) Apply(want rules.Set, schedule bool) (rewritten bool, err error) {
 	if t.watch == nil {
-		if t.watch, err = startWatch(t.tampered); err != nil {
+		if t.watch, err = nftconn.StartWatch(tableName, isOurFamily, t.tampered); err != nil {
 			return false, fmt.Errorf("watch nftables: %w", err)
 		}
 	}
-	if t.watch.changed.Swap(false) {
+	if t.watch.TakeChange() {
 		t.have = nil
 	}
 	if t.have != nil {
@@ -83,28 +81,16 @@ func (t *Table) write(next []layout) error {
 	})
 }
 
-func dial() (*netlink.Conn, error) {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
-	if err != nil {
-		return nil, err
-	}
-	// The second keeps the kernel from quoting a failed message back in full.
-	if err := errors.Join(conn.SetWriteBuffer(maxTransaction), conn.SetOption(netlink.CapAcknowledge, true)); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
-}
-
 func (t *Table) commit(fill func(*batch)) (err error) {
 	if t.conn == nil {
-		if t.conn, err = dial(); err == nil && t.watch != nil {
-			err = t.watch.ignore(t.conn)
+		if t.conn, err = nftconn.Dial(); err == nil && t.watch != nil {
+			err = t.watch.Ignore(t.conn)
 		}
 	}
 	if err == nil {
 		var b batch
 		fill(&b)
-		err = b.send(t.conn)
+		err = b.Send(t.conn)
 	}
 	if err != nil {
 		t.hangUp()
@@ -123,7 +109,7 @@ func (t *Table) hangUp() {
 func (t *Table) Close() {
 	t.hangUp()
 	if t.watch != nil {
-		t.watch.stop()
+		t.watch.Stop()
 	}
 	t.watch, t.have = nil, nil
 }
@@ -134,8 +120,8 @@ func (t *Table) Remove() error {
 	defer t.Close()
 	for _, table := range existing(&nftables.Conn{}) {
 		err := t.commit(func(b *batch) {
-			b.table = table
-			b.deleteTable()
+			b.Table = table
+			b.DeleteTable()
 		})
 		if err != nil && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("delete the nftables table %s: %w", tableName, err)
@@ -154,13 +140,13 @@ func Available() error {
 // the table, that keeps the counters and the persistent clients.
 func (b *batch) rewrite(next layout) {
 	found, table := emptyLayout(), next.table
-	b.table = table
-	b.addTable()
+	b.Table = table
+	b.AddTable()
 	if conn := (&nftables.Conn{}); exists(conn, table) {
 		chains, chainsErr := conn.ListChainsOfTableFamily(table.Family)
 		sets, setsErr := conn.GetSets(table)
 		counts, countsErr := readCounters(conn, table)
-		b.err = errors.Join(b.err, chainsErr, setsErr, countsErr)
+		b.Fail(errors.Join(chainsErr, setsErr, countsErr))
 		b.deleteAllRules()
 		for _, c := range chains {
 			if c.Table.Name == table.Name {
@@ -187,16 +173,16 @@ func (b *batch) rewrite(next layout) {
 
 // replace queues a new table in place of any that exists.
 func (b *batch) replace(next layout) {
-	b.table = next.table
-	b.addTable()
-	b.deleteTable()
-	b.addTable()
+	b.Table = next.table
+	b.AddTable()
+	b.DeleteTable()
+	b.AddTable()
 	b.change(emptyLayout(), next)
 }
 
 func (b *batch) changeAll(old, next []layout) {
 	for i, l := range next {
-		b.table = l.table
+		b.Table = l.table
 		b.change(old[i], l)
 	}
 }

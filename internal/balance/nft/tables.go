@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables/expr"
 
 	"vipd/internal/balance/rules"
+	"vipd/internal/nftconn"
 )
 
 const (
@@ -98,16 +99,16 @@ func Try(want rules.Set, schedule bool) error {
 }
 
 func try(layouts []layout) error {
-	conn, err := dial()
+	conn, err := nftconn.Dial()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	var b batch
 	for _, l := range layouts {
-		b.table = &nftables.Table{Name: trialName, Family: l.table.Family}
-		b.addTable()
+		b.Table = &nftables.Table{Name: trialName, Family: l.table.Family}
+		b.AddTable()
 		b.change(emptyLayout(), l)
 	}
-	return b.try(conn)
+	return b.Try(conn)
 }

@@ -1,4 +1,4 @@
-package nft
+package nftconn
 
 import (
 	"encoding/binary"
@@ -10,23 +10,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// watch hears of others' changes to the table. The library's monitor will not
+// Watch hears of others' changes to a table. The library's monitor will not
 // do: it cannot tell which table an element is in, and it decodes every rule of
 // every firewall.
-type watch struct {
+type Watch struct {
 	conn    *netlink.Conn
 	changed atomic.Bool
 	closing atomic.Bool
 	done    chan struct{}
 }
 
-func startWatch(notify func()) (*watch, error) {
+// StartWatch calls notify, from another goroutine, when a table of that name and of such
+// a family may have changed. It does so again only after TakeChange.
+func StartWatch(table string, isOurFamily func(byte) bool, notify func()) (*Watch, error) {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)})
 	if err != nil {
 		return nil, err
 	}
 	_ = conn.SetReadBuffer(4 << 20) // a smaller one only costs a needless rewrite
-	w := &watch{conn: conn, done: make(chan struct{})}
+	w := &Watch{conn: conn, done: make(chan struct{})}
 	go func() {
 		defer close(w.done)
 		for {
@@ -37,7 +39,7 @@ func startWatch(notify func()) (*watch, error) {
 			// After an overflow, anything may have happened.
 			ours := err != nil
 			for _, m := range messages {
-				ours = ours || aboutOurTable(m)
+				ours = ours || aboutTable(m, table, isOurFamily)
 			}
 			if ours && !w.changed.Swap(true) {
 				notify()
@@ -47,9 +49,9 @@ func startWatch(notify func()) (*watch, error) {
 	return w, nil
 }
 
-// aboutOurTable relies on attribute 1 being the table's name in the messages of
+// aboutTable relies on attribute 1 being the table's name in the messages of
 // tables, chains, rules, sets, elements and objects alike.
-func aboutOurTable(m netlink.Message) bool {
+func aboutTable(m netlink.Message, table string, isOurFamily func(byte) bool) bool {
 	if len(m.Data) < 4 || !isOurFamily(m.Data[0]) || m.Header.Type&0xff == unix.NFT_MSG_NEWGEN {
 		return false
 	}
@@ -59,15 +61,18 @@ func aboutOurTable(m netlink.Message) bool {
 	}
 	for attrs.Next() {
 		if attrs.Type() == unix.NFTA_TABLE_NAME {
-			return attrs.String() == tableName
+			return attrs.String() == table
 		}
 	}
 	return false
 }
 
-// ignore has the kernel drop the news of what writer does. Dropping it later
+// TakeChange reports whether there was a change since the last call.
+func (w *Watch) TakeChange() bool { return w.changed.Swap(false) }
+
+// Ignore has the kernel drop the news of what writer does. Dropping it later
 // would let a large change of our own overflow the socket, and start a repair.
-func (w *watch) ignore(writer *netlink.Conn) error {
+func (w *Watch) Ignore(writer *netlink.Conn) error {
 	raw, err := writer.SyscallConn()
 	if err != nil {
 		return err
@@ -84,7 +89,7 @@ func (w *watch) ignore(writer *netlink.Conn) error {
 	const senderOffset = 12 // of nlmsg_pid; a filter loads big-endian
 	filter, err := bpf.Assemble([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(native(port.Pid)), SkipTrue: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, port.Pid)), SkipTrue: 1},
 		bpf.RetConstant{Val: ^uint32(0)},
 		bpf.RetConstant{Val: 0},
 	})
@@ -94,7 +99,8 @@ func (w *watch) ignore(writer *netlink.Conn) error {
 	return w.conn.SetBPF(filter)
 }
 
-func (w *watch) stop() {
+// Stop returns when notify will not be called again.
+func (w *Watch) Stop() {
 	w.closing.Store(true)
 	w.conn.Close()
 	<-w.done
