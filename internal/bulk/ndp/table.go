@@ -1,0 +1,214 @@
+package ndp
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"vipd/internal/nftconn"
+)
+
+const (
+	leaseSet = "lease"
+	// collectEvery is how often the kernel wakes to free a lease that has timed out.
+	collectEvery = time.Minute
+	// priority is after the usual filters of the ingress hook, so that what they drop gets no answer.
+	priority = 1000
+)
+
+// table is the cluster's nftables table, and the sockets for it.
+type table struct {
+	name     string
+	tampered func()
+	conn     *netlink.Conn
+	watch    *nftconn.Watch
+	links    map[int]link // that have rules
+	known    bool         // the kernel has what was last written
+	mayExist bool
+}
+
+func (t *table) intact() bool {
+	if t.watch != nil && t.watch.TakeChange() {
+		t.known = false
+	}
+	return t.known
+}
+
+func (t *table) batch() batch {
+	return batch{Batch: nftconn.Batch{Table: &nftables.Table{Name: t.name, Family: nftables.TableFamilyNetdev}}}
+}
+
+// replace writes the whole table. With no links, it deletes it.
+func (t *table) replace(links map[int]link, held []target, lease time.Duration) error {
+	t.intact() // earlier changes no longer matter
+	b := t.batch()
+	b.AddTable()
+	b.DeleteTable()
+	if len(links) > 0 {
+		b.AddTable()
+		b.addSet(leaseSet, nftables.TypeInetProto, true)
+	}
+	for _, l := range links {
+		b.addSet(setOf(l.index), nftables.TypeIP6Addr, false)
+		for _, c := range l.chains() {
+			b.addChain(c)
+		}
+	}
+	if len(held) > 0 {
+		b.addTargets(held)
+		b.addLease(lease)
+	}
+	if err := t.commit(&b); err != nil {
+		return err
+	}
+	t.links, t.known, t.mayExist = links, len(links) > 0, len(links) > 0
+	if len(links) == 0 {
+		t.close()
+	}
+	return nil
+}
+
+func (t *table) commit(b *batch) error {
+	if b.Len() == 0 {
+		return nil
+	}
+	err := t.open()
+	if err == nil {
+		err = b.Send(t.conn)
+	}
+	if err != nil {
+		t.known = false
+		t.hangUp()
+		return fmt.Errorf("write the nftables table netdev %s: %w", t.name, err)
+	}
+	return nil
+}
+
+func (t *table) open() (err error) {
+	if t.watch == nil {
+		isNetdev := func(family byte) bool { return family == unix.NFPROTO_NETDEV }
+		if t.watch, err = nftconn.StartWatch(t.name, isNetdev, t.tampered); err != nil {
+			return err
+		}
+	}
+	if t.conn != nil {
+		return nil
+	}
+	if t.conn, err = nftconn.Dial(); err != nil {
+		return err
+	}
+	return t.watch.Ignore(t.conn)
+}
+
+// hangUp does not wait, since the kernel first finishes freeing what was deleted.
+func (t *table) hangUp() {
+	if t.conn != nil {
+		go t.conn.Close()
+		t.conn = nil
+	}
+}
+
+func (t *table) close() {
+	t.hangUp()
+	if t.watch != nil {
+		go t.watch.Stop()
+	}
+	t.watch, t.known = nil, false
+}
+
+// batch is one transaction.
+type batch struct {
+	nftconn.Batch
+	deleted []target
+}
+
+type attrs = nftconn.Attrs
+
+func setOf(link int) string { return fmt.Sprint("held_", link) }
+
+func (b *batch) addSet(name string, key nftables.SetDatatype, timesOut bool) {
+	b.Add(unix.NFT_MSG_NEWSET, netlink.Create, func(a attrs) {
+		a.String(unix.NFTA_SET_NAME, name)
+		a.Uint32(unix.NFTA_SET_ID, uint32(b.Len()))
+		a.Uint32(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic())
+		a.Uint32(unix.NFTA_SET_KEY_LEN, key.Bytes)
+		if timesOut {
+			a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT)
+			a.Uint32(unix.NFTA_SET_GC_INTERVAL, uint32(collectEvery.Milliseconds()))
+		}
+	})
+}
+
+func (b *batch) addChain(c chain) {
+	b.Add(unix.NFT_MSG_NEWCHAIN, netlink.Create, func(a attrs) {
+		a.String(unix.NFTA_CHAIN_NAME, c.name)
+		if c.device == "" {
+			return
+		}
+		a.String(unix.NFTA_CHAIN_TYPE, string(nftables.ChainTypeFilter))
+		nftconn.Nest(a, unix.NFTA_CHAIN_HOOK, func(a attrs) {
+			a.Uint32(unix.NFTA_HOOK_HOOKNUM, unix.NF_NETDEV_INGRESS)
+			a.Int32(unix.NFTA_HOOK_PRIORITY, priority)
+			a.String(unix.NFTA_HOOK_DEV, c.device)
+		})
+	})
+	for _, r := range c.rules {
+		b.Add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, func(a attrs) {
+			a.String(unix.NFTA_RULE_CHAIN, c.name)
+			nftconn.Nest(a, unix.NFTA_RULE_EXPRESSIONS, func(a attrs) {
+				for _, e := range r {
+					a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(unix.NFPROTO_NETDEV, e) })
+				}
+			})
+		})
+	}
+}
+
+func (b *batch) addTargets(set []target) { b.targets(unix.NFT_MSG_NEWSETELEM, netlink.Create, set) }
+
+func (b *batch) deleteTargets(set []target) {
+	b.targets(unix.NFT_MSG_DELSETELEM, 0, set)
+	b.deleted = append(b.deleted, set...)
+}
+
+func (b *batch) targets(kind int, flags netlink.HeaderFlags, set []target) {
+	byLink := map[int][][]byte{}
+	for _, t := range set {
+		byLink[t.link] = append(byLink[t.link], t.addr.AsSlice())
+	}
+	for link, keys := range byLink {
+		for some := range slices.Chunk(keys, nftconn.ElementsPerMessage) {
+			b.elements(kind, flags, setOf(link), some, 0)
+		}
+	}
+}
+
+// leaseKey is what every solicitation has as its protocol.
+var leaseKey = [][]byte{{unix.IPPROTO_ICMPV6}}
+
+func (b *batch) addLease(timeout time.Duration) {
+	b.elements(unix.NFT_MSG_NEWSETELEM, netlink.Create, leaseSet, leaseKey, timeout)
+}
+
+func (b *batch) deleteLease() { b.elements(unix.NFT_MSG_DELSETELEM, 0, leaseSet, leaseKey, 0) }
+
+func (b *batch) elements(kind int, flags netlink.HeaderFlags, set string, keys [][]byte, timeout time.Duration) {
+	b.Add(kind, flags, func(a attrs) {
+		a.String(unix.NFTA_SET_ELEM_LIST_SET, set)
+		nftconn.Nest(a, unix.NFTA_SET_ELEM_LIST_ELEMENTS, func(a attrs) {
+			for _, key := range keys {
+				nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
+					nftconn.Nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, key) })
+					if timeout > 0 {
+						a.Uint64(unix.NFTA_SET_ELEM_TIMEOUT, uint64(timeout.Milliseconds()))
+					}
+				})
+			}
+		})
+	})
+}
