@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"vipd/election"
+	"vipd/internal/bulk"
 	"vipd/internal/connections"
 	"vipd/internal/hold"
 	"vipd/internal/netif"
@@ -17,18 +18,35 @@ import (
 // keeperWait is how long the end of a session waits for the keeper.
 const keeperWait = 500 * time.Millisecond
 
-// newKeeper puts the stages of holding in their order. It returns the one that must be closed.
-func (s *session) newKeeper(ctx context.Context, from origin) *netif.Addresses {
+// newKeeper puts the stages of holding in their order. It returns a function that closes them.
+func (s *session) newKeeper(ctx context.Context, from origin) (closeStages func()) {
 	keeping := netif.Keeping{Monitor: from.monitor, Log: s.log, Problems: s.problems, Progress: func() { s.keeper.Progress() }}
-	addresses := netif.NewAddresses(keeping, func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) })
+	missing := func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) }
+	addresses := netif.NewAddresses(keeping, missing)
 	onTheirMACs := netif.NewVirtualMACs(keeping, addresses)
+	inEitherForm := bulk.New(bulk.Keeping{
+		Mark: uint32(from.mark), Log: s.log, Problems: s.problems, Config: s.inputs.cfg.Load,
+		Progress: keeping.Progress, Missing: missing, VerifySoon: func() { signal(from.monitor.Ours) },
+	}, onTheirMACs)
 	routing := netif.NewRouting(keeping, onTheirMACs, s.inputs.cfg.Load)
 	outer, inner := s.connections.Stages(connections.Keeping{
 		Progress: keeping.Progress,
 		Snapshot: func() (*snapshot.Snapshot, error) { return s.newSnapshot(ctx) },
 	})
-	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, outer, routing.Ahead(), onTheirMACs, inner, routing)
-	return addresses
+	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, outer, routing.Ahead(), inEitherForm, inner, routing)
+	return func() {
+		inEitherForm.Close()
+		addresses.Close()
+	}
+}
+
+// listHost reads the links, and the cluster's addresses in both forms.
+func listHost(mark netif.Mark) ([]election.Link, []election.Lease, error) {
+	links, leases, err := netif.List(mark)
+	if err == nil {
+		leases, err = bulk.WithLeases(uint32(mark), leases)
+	}
+	return links, leases, err
 }
 
 // verifyAfterReload returns a follower that has the keeper look at each new file. A change
@@ -46,11 +64,12 @@ func verifyAfterReload(from origin) func(*snapshot.Snapshot) {
 // keeperProblems are those that end with the keeper.
 var keeperProblems = []problem.Kind{
 	problem.KernelStuck, problem.RemovalFailed, problem.RenewalFailed, problem.RouteFailed, problem.RoutesLost, problem.VirtualMACFailed,
+	problem.BulkNotUsed,
 }
 
 // keep runs the keeper. One that is stuck is left behind, so that a stop or restart
 // still ends. Whatever it adds after that is not renewed.
-func (s *session) keep(ctx context.Context, from origin, addresses *netif.Addresses) error {
+func (s *session) keep(ctx context.Context, from origin, closeStages func()) error {
 	defer func() {
 		for _, kind := range keeperProblems {
 			s.problems.Set(kind, nil)
@@ -58,7 +77,7 @@ func (s *session) keep(ctx context.Context, from origin, addresses *netif.Addres
 	}()
 	ended := make(chan error, 1)
 	go func() {
-		defer addresses.Close()
+		defer closeStages()
 		ended <- s.keeper.Run(ctx, from.Leases, from.monitor.Ours)
 	}()
 	select {

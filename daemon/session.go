@@ -161,7 +161,7 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 		peers := gossip.Resolve(ctx, cfg.Cluster.Peers)
 		var choice gossip.Choice
 		var noAddress error
-		links, leases, notListed := netif.List(mark)
+		links, leases, notListed := listHost(mark)
 		if notListed == nil { // a listing can fail while a booting host's links keep changing
 			choice, noAddress = gossip.ChooseAddress(cfg, links, peers, netif.RouteTo)
 		}
@@ -216,7 +216,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	owed := takeHooks(s.store)
 	s.hooks.Resume(owed, from.Leases)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
-	addresses := s.newKeeper(ctx, from)
+	closeStages := s.newKeeper(ctx, from)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
 
 	// The first step finds the links, which the wire needs before its frames.
@@ -229,7 +229,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	s.gossip.SetPeers(from.Peers.Peers, s.store.Peers())
 
 	tasks.Go(func() error { return s.gossip.Run(ctx) })
-	tasks.Go(func() error { return s.keep(ctx, from, addresses) })
+	tasks.Go(func() error { return s.keep(ctx, from, closeStages) })
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))
 	tasks.Go(func() error { return s.followLinks(ctx, from) })
 	tasks.Go(func() error { return s.followPeers(ctx, from) })

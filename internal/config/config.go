@@ -154,6 +154,8 @@ type Group struct {
 	Connections Connections
 	// Primary says that one host is expected to pass the checks, and that no other may hold.
 	Primary bool
+	// Bulk holds the addresses as local routes.
+	Bulk bool
 	// Kubernetes makes the group a pool for Services of type LoadBalancer.
 	Kubernetes bool
 

@@ -132,6 +132,7 @@ func (d *changes) group(old, next Group) {
 	d.opaque(key+".on_standby", old.OnStandby, next.OnStandby)
 	d.value(key+".user", cmp.Or(a.User, "root"), cmp.Or(b.User, "root"))
 	d.value(key+".mac", cmp.Or(a.MAC, "the link's own"), cmp.Or(b.MAC, "the link's own"))
+	d.value(key+".bulk", a.Bulk, b.Bulk)
 	d.set(key+".routes", convert(old.Routes, Route.String), convert(next.Routes, Route.String))
 	d.set(key+".rules", convert(old.Rules, Rule.String), convert(next.Rules, Rule.String))
 	d.value(key+".egress", a.Egress, b.Egress)

@@ -61,6 +61,7 @@ func (r *reader) readGroup(v *value) Group {
 		Egress:     r.boolean(f.get("egress")),
 		User:       r.user(f.get("user")),
 		Primary:    r.boolean(f.get("primary")),
+		Bulk:       r.boolean(f.get("bulk")),
 		Kubernetes: pool,
 	}
 	mac := r.macChoice(f.get("mac"), macChoice{})
@@ -99,6 +100,9 @@ func (r *reader) readGroup(v *value) Group {
 	g.Rules = r.readRules(f.get("rules"), g.Routes)
 	g.Ports = r.ports(f.get("ports"), g)
 	g.Connections = r.connections(f.get("connections"), g)
+	if g.Bulk {
+		r.checkBulk(g, f)
+	}
 	if g.Primary {
 		g.IfAllFail = Release
 		r.checkPrimary(g, f)

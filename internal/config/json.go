@@ -89,6 +89,7 @@ type (
 		OnStandby      []Command                  `json:"on_standby,omitempty"`
 		User           string                     `json:"user,omitempty"`
 		MAC            string                     `json:"mac,omitempty"`
+		Bulk           bool                       `json:"bulk,omitempty"`
 		Routes         []routeJSON                `json:"routes,omitempty"`
 		Rules          []ruleJSON                 `json:"rules,omitempty"`
 		Egress         bool                       `json:"egress"`
@@ -239,6 +240,7 @@ func (g Group) view() groupJSON {
 		Preempt:        "never",
 		Checks:         convert(g.Checks, Check.view),
 		Primary:        g.Primary,
+		Bulk:           g.Bulk,
 		IfAllFail:      g.IfAllFail,
 		OnAcquire:      list(g.OnAcquire),
 		OnRelease:      list(g.OnRelease),

@@ -26,7 +26,7 @@ var (
 	groupShape    = shape{"in a group", []string{
 		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
 		"checks", "primary", "if_all_fail", "on_acquire", "on_release", "on_standby", "user",
-		"mac", "routes", "rules", "egress", "ports", "connections", "kubernetes",
+		"mac", "bulk", "routes", "rules", "egress", "ports", "connections", "kubernetes",
 	}}
 	addressShape = shape{"in an entry of addresses", []string{"address", "interface", "mac"}}
 	routeShape   = shape{"in an entry of routes", []string{"to", "via", "interface", "table", "metric", "source"}}

@@ -24,7 +24,7 @@ func (f *failures) removed(set []election.Binding, failed Failure) {
 		f.log.Error("cannot remove; trying again", "addresses", describe(news), "error", failed.Cause)
 	}
 	f.removal.Set, f.renewal.Set = without(f.removal.Set, set), without(f.renewal.Set, set)
-	f.removal.join(failed)
+	f.removal.Join(failed)
 	f.show()
 }
 

@@ -251,7 +251,7 @@ func release(stages []Stage, set []election.Binding) (gone []election.Binding, f
 			break
 		}
 		f := stage.Release(set)
-		failed.join(f)
+		failed.Join(f)
 		set = without(set, f.Set)
 	}
 	return set, failed
@@ -261,7 +261,7 @@ func release(stages []Stage, set []election.Binding) (gone []election.Binding, f
 func (k *Keeper) renewBatch() bool {
 	k.mu.Lock()
 	n := min(len(k.renew), BatchSize)
-	renewal, last := Renewal{Set: k.renew[:n], Lease: k.lease, First: k.round == 0}, n == len(k.renew)
+	renewal := Renewal{Set: k.renew[:n], Lease: k.lease, First: k.round == 0, Last: n == len(k.renew)}
 	k.renew = k.renew[n:]
 	k.mu.Unlock()
 	if n == 0 {
@@ -269,10 +269,10 @@ func (k *Keeper) renewBatch() bool {
 	}
 	began := time.Now()
 	for _, stage := range k.stages {
-		k.roundFailure.join(stage.Renew(renewal))
+		k.roundFailure.Join(stage.Renew(renewal))
 	}
 	k.round += max(time.Since(began), 1)
-	if last {
+	if renewal.Last {
 		k.endRound()
 	} else {
 		k.Progress()

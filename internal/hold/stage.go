@@ -3,8 +3,8 @@
 //
 // Stages work on sets. An address goes through them in order, and is reported as
 // added, and so announced, only after the last. They are released in reverse. The
-// daemon's stages are the ports, the connections, the addresses on their MACs, and the
-// routes. So the first client of an address finds all of them in place.
+// daemon's stages are the ports, the connections, the addresses (as bulk routes, or on
+// their MACs), and the routes. So the first client of an address finds all of them in place.
 package hold
 
 import (
@@ -53,7 +53,8 @@ func (f *Failure) Note(b election.Binding, err error) {
 	}
 }
 
-func (f *Failure) join(other Failure) {
+// Join adds another failure to f.
+func (f *Failure) Join(other Failure) {
 	if len(other.Set) > 0 {
 		f.Set, f.Cause = append(f.Set, other.Set...), other.Cause
 	}
@@ -75,7 +76,8 @@ type Next interface {
 type Renewal struct {
 	Set   []election.Binding
 	Lease time.Duration
-	First bool // of its round
+	// First and Last say where in its round it is.
+	First, Last bool
 }
 
 // Verifier is a Stage whose work another program can undo.

@@ -35,7 +35,7 @@ func (h *Host) VipdRules() []netlink.Rule {
 	return slices.DeleteFunc(rules, func(r netlink.Rule) bool { return r.Protocol != routeProtocol })
 }
 
-// VipdLinks lists the macvlans that vipd has made on the host.
+// VipdLinks lists the macvlans and the lease link that vipd has made on the host.
 func (h *Host) VipdLinks() []netlink.Link {
 	h.lab.t.Helper()
 	links, err := dump(h.Netlink().LinkList)
@@ -43,7 +43,7 @@ func (h *Host) VipdLinks() []netlink.Link {
 	return slices.DeleteFunc(links, func(l netlink.Link) bool { return l.Attrs().Group != linkGroup })
 }
 
-// wipeHolding removes those three kinds.
+// wipeHolding removes those three kinds, and bulk addresses.
 func (h *Host) wipeHolding() {
 	h.lab.t.Helper()
 	for _, r := range h.VipdRules() {
@@ -53,6 +53,9 @@ func (h *Host) wipeHolding() {
 		if err := h.Netlink().RouteDel(&r); !errors.Is(err, unix.ESRCH) {
 			h.lab.must(err, "remove a route of %s", h)
 		}
+	}
+	for _, r := range h.BulkRoutes() {
+		h.RemoveBulkRoute(r)
 	}
 	for _, l := range h.VipdLinks() {
 		h.lab.must(h.Netlink().LinkDel(l), "remove a link of %s", h)

@@ -213,7 +213,7 @@ func (h *Host) listAddrs() ([]netlink.Addr, error) {
 	return dump(func() ([]netlink.Addr, error) { return h.Netlink().AddrList(nil, netlink.FAMILY_ALL) })
 }
 
-// Addresses lists the host's addresses, except for loopback and link-local ones.
+// Addresses lists the host's addresses, bulk ones too, except for loopback and link-local ones.
 func (h *Host) Addresses() []netip.Addr {
 	h.lab.t.Helper()
 	var addrs []netip.Addr
@@ -222,7 +222,15 @@ func (h *Host) Addresses() []netip.Addr {
 			addrs = append(addrs, addr)
 		}
 	}
-	return addrs
+	routes := h.workingBulkRoutes()
+	if len(routes) == 0 {
+		return addrs
+	}
+	for _, r := range routes {
+		addrs = append(addrs, r.addrs()...)
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs) // for a moment, one may have two routes, or both forms
 }
 
 // Held lists the host's addresses that are not its own, sorted.
@@ -237,12 +245,18 @@ func (h *Host) owns(addr netip.Addr) bool {
 	return slices.ContainsFunc(h.links, func(k *Link) bool { return addr == k.Addr4() || addr == k.Addr6() })
 }
 
-// Lookup returns the kernel's entry for addr, with its flags and lifetimes.
+// Lookup returns the kernel's entry for addr, with its flags and lifetimes. That of a
+// bulk address has only the address, and its route's link.
 func (h *Host) Lookup(addr netip.Addr) (netlink.Addr, bool) {
 	h.lab.t.Helper()
 	for _, entry := range h.KernelAddrs() {
 		if toAddr(entry.IP) == addr {
 			return entry, true
+		}
+	}
+	for _, r := range h.workingBulkRoutes() {
+		if r.Prefix.Contains(addr) {
+			return netlink.Addr{IPNet: toIPNet(netip.PrefixFrom(addr, addr.BitLen())), LinkIndex: r.Link}, true
 		}
 	}
 	return netlink.Addr{}, false

@@ -3,6 +3,7 @@ package lab
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -27,6 +28,11 @@ type Observer struct {
 	copies map[hostAddr][]addrCopy
 	report Holding
 	err    error
+
+	routes     map[hostRoute]time.Time // of bulk addresses, and when each IPv6 one expires
+	expiry     *time.Timer
+	nextExpiry time.Time
+	closed     bool
 }
 
 // A kernel can have an address several times, and holds it until the last copy goes.
@@ -35,7 +41,10 @@ type (
 		host *Host
 		addr netip.Addr
 	}
-	addrCopy struct{ link, bits int }
+	addrCopy struct {
+		link, bits int
+		route      bool
+	}
 )
 
 type watched struct {
@@ -88,16 +97,19 @@ func (h Holding) String() string {
 func (l *Lab) Observe(addrs ...netip.Addr) *Observer {
 	l.t.Helper()
 	socket, err := openRaw(l.fabric, unix.AF_NETLINK, unix.NETLINK_ROUTE,
-		&unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR},
+		&unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE},
 		socketOption{unix.SOL_NETLINK, unix.NETLINK_LISTEN_ALL_NSID})
 	l.must(err, "listen to the kernels")
 	o := &Observer{lab: l, socket: socket, addrs: map[netip.Addr]*watched{}}
+	o.expiry = time.AfterFunc(math.MaxInt64, o.catchUp)
 	l.t.Cleanup(o.close)
 	for _, addr := range addrs {
 		o.addrs[addr] = &watched{}
 	}
+	o.mu.Lock()
 	o.recheck()
 	o.lap()
+	o.mu.Unlock()
 	l.mu.Lock()
 	l.observers = append(l.observers, o)
 	l.mu.Unlock()
@@ -123,6 +135,10 @@ func (o *Observer) Stop() Holding {
 }
 
 func (o *Observer) close() {
+	o.mu.Lock()
+	o.closed = true
+	o.expiry.Stop()
+	o.mu.Unlock()
 	o.socket.close()
 	o.lab.mu.Lock()
 	defer o.lab.mu.Unlock()
@@ -147,6 +163,10 @@ func (o *Observer) lap() Holding {
 func (o *Observer) catchUp() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.closed {
+		return
+	}
+	defer o.noteExpiries()
 	machines := o.lab.Machines()
 	overflowed := o.socket.drain(func(data []byte, control []unix.SocketControlMessage, _ unix.Sockaddr) {
 		if len(control) == 0 {
@@ -159,13 +179,7 @@ func (o *Observer) catchUp() {
 		messages, _ := syscall.ParseNetlinkMessage(data)
 		for _, m := range messages {
 			if id < len(machines) {
-				at := hostAddr{machines[id], addressIn(m)}
-				which := addrCopy{link: int(binary.NativeEndian.Uint32(m.Data[4:])), bits: int(m.Data[1])}
-				o.copies[at] = slices.DeleteFunc(o.copies[at], func(c addrCopy) bool { return c == which })
-				if m.Header.Type == unix.RTM_NEWADDR {
-					o.copies[at] = append(o.copies[at], which)
-				}
-				o.apply(Change{At: time.Now(), Host: at.host, Addr: at.addr, Added: len(o.copies[at]) > 0})
+				o.note(machines[id], m)
 			}
 		}
 	})
@@ -173,6 +187,29 @@ func (o *Observer) catchUp() {
 		o.lab.Notef("the observer's queue overflowed")
 		o.recheck()
 	}
+}
+
+func (o *Observer) note(h *Host, m syscall.NetlinkMessage) {
+	if m.Header.Type == unix.RTM_NEWROUTE || m.Header.Type == unix.RTM_DELROUTE {
+		if r, ok := parseBulkRoute(m.Data); ok {
+			o.noteRoute(h, r, m.Header.Type == unix.RTM_NEWROUTE)
+		}
+		return
+	}
+	at, added := hostAddr{h, addressIn(m)}, m.Header.Type == unix.RTM_NEWADDR
+	which := addrCopy{link: int(binary.NativeEndian.Uint32(m.Data[4:])), bits: int(m.Data[1])}
+	o.noteCopy(at, which, added)
+	if at.addr.IsLoopback() && !added {
+		o.noteLeaseEnd(h, which.link)
+	}
+}
+
+func (o *Observer) noteCopy(at hostAddr, which addrCopy, added bool) {
+	o.copies[at] = slices.DeleteFunc(o.copies[at], func(c addrCopy) bool { return c == which })
+	if added {
+		o.copies[at] = append(o.copies[at], which)
+	}
+	o.apply(Change{At: time.Now(), Host: at.host, Addr: at.addr, Added: len(o.copies[at]) > 0})
 }
 
 func addressIn(m syscall.NetlinkMessage) (addr netip.Addr) {
@@ -190,9 +227,13 @@ func addressIn(m syscall.NetlinkMessage) (addr netip.Addr) {
 func (o *Observer) recheck() {
 	now := time.Now()
 	var added []Change
-	o.copies = map[hostAddr][]addrCopy{}
+	o.copies, o.routes = map[hostAddr][]addrCopy{}, map[hostRoute]time.Time{}
+	routes := map[*Host][]BulkRoute{}
 	for _, h := range o.lab.Machines() {
 		entries, err := h.listAddrs()
+		if err == nil {
+			routes[h], err = h.listBulkRoutes()
+		}
 		if err != nil {
 			o.err = err
 			return
@@ -205,6 +246,11 @@ func (o *Observer) recheck() {
 			o.copies[at] = append(o.copies[at], addrCopy{link: entry.LinkIndex, bits: bits})
 			added = append(added, Change{At: now, Host: h, Addr: toAddr(entry.IP), Added: true})
 		}
+		for _, r := range routes[h] {
+			for _, addr := range r.addrs() {
+				has[addr] = has[addr] || !r.expired()
+			}
+		}
 		for addr := range o.addrs {
 			if !has[addr] {
 				o.apply(Change{At: now, Host: h, Addr: addr})
@@ -213,6 +259,11 @@ func (o *Observer) recheck() {
 	}
 	for _, change := range added {
 		o.apply(change)
+	}
+	for h, all := range routes {
+		for _, r := range all {
+			o.noteRoute(h, r, true)
+		}
 	}
 }
 

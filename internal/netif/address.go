@@ -50,9 +50,10 @@ type address struct {
 	valid  time.Duration
 }
 
-// ours is false for an address that an operator has made permanent since.
+// ours is false for an address that an operator has made permanent since, and for the
+// lease of bulk addresses.
 func (a address) ours(mark Mark) bool {
-	return a.metric == uint32(mark) && a.flags&unix.IFA_F_PERMANENT == 0
+	return a.metric == uint32(mark) && a.flags&unix.IFA_F_PERMANENT == 0 && !a.Prefix.Addr().IsLoopback()
 }
 
 func parseAddress(b []byte) (address, bool) {

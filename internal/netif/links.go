@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/bulk/local"
 )
 
 // List reads the links, and the addresses on them that carry the mark. The links that vipd
@@ -41,7 +42,7 @@ func List(mark Mark) ([]election.Link, []election.Lease, error) {
 			virtual[l.Attrs().Index] = at
 			routes.gateways[at.parent] = append(routes.gateways[at.parent], routes.gateways[l.Attrs().Index]...)
 		}
-		return ours
+		return ours || local.IsLeaseLink(l)
 	})
 	own := map[int][]netip.Prefix{}
 	var leases []election.Lease

@@ -58,6 +58,11 @@ func (s *VirtualMACs) kernelLink(b election.Binding) int {
 	return b.Link
 }
 
+// Holds reports whether the kernel had b at the last look.
+func (s *VirtualMACs) Holds(b election.Binding) bool {
+	return s.addresses.ours[election.Binding{Prefix: b.Prefix, Link: s.kernelLink(b)}]
+}
+
 // translation maps bindings as the kernel has them to the same as the election knows them.
 type translation map[election.Binding]election.Binding
 

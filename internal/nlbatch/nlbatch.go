@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// size is how many requests go together. Their answers must fit a socket's default buffer.
-const size = 64
+// Size is how many requests go together. Their answers must fit a socket's default buffer.
+const Size = 64
 
 // Request is one message, without its netlink header.
 type Request struct {
@@ -41,7 +41,7 @@ func Send(family int, requests []Request) ([]Result, error) {
 	results, answer := make([]Result, len(requests)), make([]byte, 8<<10)
 	var out []byte
 	for i, r := range requests {
-		if out = appendMessage(out, r, i); (i+1)%size != 0 && i+1 < len(requests) {
+		if out = appendMessage(out, r, i); (i+1)%Size != 0 && i+1 < len(requests) {
 			continue
 		}
 		if err := unix.Sendto(fd, out, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {

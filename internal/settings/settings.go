@@ -53,7 +53,7 @@ func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 		}
 	}
 	for _, a := range g.Addresses {
-		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface, MAC: election.MAC(a.MAC)})
+		out.Addresses = append(out.Addresses, election.Address{Addr: a.Addr, Bits: a.Bits, Interface: a.Interface, MAC: election.MAC(a.MAC), Bulk: g.Bulk})
 	}
 	out.Backends = append(memberBackends(g.Ports), listedBackends(g.Ports)...)
 	return out

@@ -172,6 +172,10 @@ func (c *Claims) Count() (n lease.Count) {
 	for _, s := range c.slots {
 		switch {
 		case !record.Firm(s.state()):
+		case s.entry.Bulk && s.addr.Is4():
+			n.Bulk4++
+		case s.entry.Bulk:
+			n.Bulk6++
 		case s.addr.Is4():
 			n.V4++
 		default:

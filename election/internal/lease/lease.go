@@ -51,7 +51,10 @@ func (t *Term) RemovalFailed() bool { return t.removalFailed }
 type Orders struct{ Remove, Add, Renew []Binding }
 
 // Count is how many addresses are in the kernel or on their way.
-type Count struct{ V4, V6 int }
+type Count struct {
+	V4, V6       int // ordinary ones
+	Bulk4, Bulk6 int
+}
 
 // Holder is whoever knows which terms there are.
 type Holder interface {
@@ -77,6 +80,7 @@ type Book struct {
 
 	slowest  time.Duration // the longest round at the count measured
 	measured Count
+	latest   time.Duration // the last round
 
 	restartAt      timing.Instant
 	lastRoundBegun bool
@@ -125,12 +129,18 @@ func (b *Book) NotRemoved(t *Term) { t.removalFailed = true }
 func (b *Book) Counted(n Count) { b.count = n }
 
 // Total is that count, for both families.
-func (b *Book) Total() int { return b.count.V4 + b.count.V6 }
+func (b *Book) Total() int { return b.count.V4 + b.count.V6 + b.count.Bulk4 + b.count.Bulk6 }
 
 // Length is the lease in use: the file's, unless renewing takes too long for that.
 func (b *Book) Length() time.Duration { return b.clock.LeaseFor(b.roundCost()) }
 
-func (b *Book) roundCost() time.Duration { return timing.RoundCost(b.count.V4, b.count.V6, b.slowest) }
+// roundCost expects bulk addresses to cost nothing. But the kernel may have to hold them as
+// ordinary ones, so the last round counts, up to what those would cost.
+func (b *Book) roundCost() time.Duration {
+	n := b.count
+	ifOrdinary := timing.RoundCost(n.V4+n.Bulk4, n.V6+n.Bulk6, 0)
+	return max(timing.RoundCost(n.V4, n.V6, b.slowest), min(b.latest, ifOrdinary))
+}
 
 // Flush ends a step, and returns its orders. They are never reused, since the kernel
 // may work on them for many steps.

@@ -103,6 +103,7 @@ func (b *Book) Renewed(took time.Duration) (changed bool) {
 		b.measured, b.slowest = b.count, 0
 	}
 	b.renewing, b.slowest = nil, max(b.slowest, took)
+	b.latest = took
 	b.Progressed()
 	return b.Length() != before
 }

@@ -60,4 +60,5 @@ type Address struct {
 	Bits      int        // of the subnet that the file named, or 0
 	Interface string     // the link that the file named
 	MAC       record.MAC // the virtual MAC that moves with it, or zero
+	Bulk      bool       // the kernel holds it as a route, which is cheap to renew
 }

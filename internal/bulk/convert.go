@@ -1,0 +1,83 @@
+package bulk
+
+import (
+	"context"
+	"time"
+
+	"vipd/election"
+)
+
+// convertBatch is how many addresses change their form before orders and renewals get a turn.
+const convertBatch = 128
+
+// misshapen returns up to a batch of the addresses whose form should change, each way.
+func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
+	s.choice.refresh()
+	now := time.Now()
+	for b, until := range s.plain {
+		if len(toRoutes) < convertBatch && !s.leftOut(b) && s.choice.wantsRoute(b) && s.ordinary.Holds(b) && now.Before(until) {
+			toRoutes = append(toRoutes, b)
+		}
+	}
+	for b, until := range s.routes.held {
+		if len(toPlain) < convertBatch && (s.leftOut(b) || !s.choice.wantsRoute(b)) && now.Before(until) {
+			toPlain = append(toPlain, b)
+		}
+	}
+	return toRoutes, toPlain
+}
+
+// leftOut reports whether the election has adopted b, and does not renew it. Routes share
+// their leases, so b needs one of its own. Otherwise a daemon that keeps crashing would
+// keep it alive along with the rest.
+func (s *Stage) leftOut(b election.Binding) bool { return s.roundSeen && s.unrenewed[b] }
+
+// convert changes the form of a batch. Each address keeps its lease, and has its new form
+// before it loses the old one. It must follow a look at the kernel.
+func (s *Stage) convert() {
+	toRoutes, toPlain := s.misshapen()
+	var added []election.Binding
+	if len(toRoutes) > 0 {
+		added, _ = s.addRoutes(toRoutes, func(b election.Binding) time.Time { return s.plain[b] })
+		stays := setOf(s.ordinary.Release(added).Set)
+		var undone []election.Binding
+		undone, added = split(added, func(b election.Binding) bool { return stays[b] })
+		s.removeRoutes(undone)
+		for _, b := range added {
+			delete(s.plain, b)
+		}
+	}
+	if changed := len(added) + s.makePlain(toPlain); changed > 0 {
+		s.VerifySoon()
+	}
+}
+
+// makePlain returns how many of the set it has made ordinary addresses.
+func (s *Stage) makePlain(set []election.Binding) int {
+	byLease := map[time.Duration][]election.Binding{}
+	for _, b := range set {
+		if left := time.Until(s.routes.held[b]).Round(time.Second); left > 0 {
+			byLease[left] = append(byLease[left], b)
+		}
+	}
+	var done converted
+	for lease, part := range byLease {
+		s.ordinary.Acquire(context.Background(), part, lease, notingNext{&done, s.plain, lease})
+	}
+	if len(done) == 0 {
+		return 0
+	}
+	leftOut, _ := split(done, s.leftOut)
+	s.removeRoutes(done) // the next check removes what stays
+	for _, b := range leftOut {
+		s.unrenewed[b] = true
+	}
+	return len(done)
+}
+
+// converted collects the addresses that the ordinary stage has added. The rest stay routes.
+type converted []election.Binding
+
+func (*converted) Wanted(batch []election.Binding) []election.Binding { return batch }
+func (c *converted) Ready(batch []election.Binding)                   { *c = append(*c, batch...) }
+func (*converted) Refuse([]election.Binding, error)                   {}

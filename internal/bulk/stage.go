@@ -1,0 +1,284 @@
+// Package bulk is the stage of holding for groups with bulk: true. It holds their addresses
+// as local routes, merged into prefixes. Adding or renewing an ordinary address costs the
+// kernel more for each one that its link has already, and a route does not.
+//
+// The stage stands around the one for ordinary addresses, and gives that all other bindings.
+// The election does not know which form an address has. So a reload changes the form with
+// no move, and an address that a route cannot serve is held in the ordinary way.
+package bulk
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"vipd/election"
+	"vipd/internal/bulk/local"
+	"vipd/internal/config"
+	"vipd/internal/hold"
+	"vipd/internal/problem"
+)
+
+// Something that keeps removing routes gets no more of our time than this allows.
+const checkPause = 10 * time.Millisecond
+
+// Ordinary is the stage that puts addresses on links.
+type Ordinary interface {
+	hold.Stage
+	hold.Verifier
+	// Holds reports whether the kernel had b at the last look.
+	Holds(b election.Binding) bool
+}
+
+// Keeping is what the stage needs from the daemon.
+type Keeping struct {
+	Mark     uint32
+	Log      *slog.Logger
+	Problems *problem.Board
+	Config   func() *config.Config
+	// Progress is called whenever the kernel has answered.
+	Progress func()
+	// Missing is told of addresses that left the kernel without an order.
+	Missing func([]netip.Addr)
+	// VerifySoon asks for a call of Verify, once no order is waiting.
+	VerifySoon func()
+}
+
+// Stage holds each address in the form that suits it.
+type Stage struct {
+	Keeping
+	ordinary Ordinary
+	routes   *routes
+	choice   choice
+
+	plain     leases                    // the ordinary addresses, once their leases are known
+	unrenewed map[election.Binding]bool // adopted routes that no round has had yet
+	roundSeen bool
+	round     []election.Binding // the routes' part of the round under way
+	checked   time.Time
+}
+
+// New returns a stage that has not yet touched the kernel.
+func New(k Keeping, ordinary Ordinary) *Stage {
+	routes := newRoutes(k.Mark, k.Progress)
+	return &Stage{
+		Keeping: k, ordinary: ordinary, routes: routes, choice: choice{Keeping: k, table: &routes.table},
+		plain: leases{}, unrenewed: map[election.Binding]bool{},
+	}
+}
+
+// Adopt takes over the routes of the set, and removes the cluster's other ones.
+func (s *Stage) Adopt(set []election.Binding) error {
+	serving, err := s.routes.list(local.Families{V4: true, V6: true})
+	if err != nil {
+		return err
+	}
+	routed, plain := split(set, func(b election.Binding) bool { return !serving[b].IsZero() })
+	if err := s.ordinary.Adopt(plain); err != nil {
+		return err
+	}
+	for _, b := range routed {
+		s.routes.held[b], s.unrenewed[b] = serving[b], true
+	}
+	if len(routed) > 0 {
+		s.ordinary.Release(routed) // the last process may have died while it changed their form
+	}
+	s.prepare()
+	return s.check()
+}
+
+// Close leaves the routes in place. If there are none, it leaves nothing.
+func (s *Stage) Close() {
+	if !s.routes.families().V4 {
+		s.deleteLeaseLink()
+	}
+}
+
+// Acquire adds all routes at once, and then the ordinary addresses.
+func (s *Stage) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
+	s.choice.refresh()
+	routed, plain := split(set, func(b election.Binding) bool {
+		return s.routes.holds(b) || !s.ordinary.Holds(b) && s.choice.wantsRoute(b)
+	})
+	if len(routed) > 0 {
+		until := time.Now().Add(lease)
+		added, failed := s.addRoutes(next.Wanted(routed), func(election.Binding) time.Time { return until })
+		next.Ready(added)
+		plain = slices.Concat(plain, failed)
+	}
+	if len(plain) > 0 {
+		s.ordinary.Acquire(ctx, plain, lease, notingNext{next, s.plain, lease})
+	}
+	s.report()
+}
+
+// notingNext notes the leases of ordinary addresses.
+type notingNext struct {
+	hold.Next
+	plain leases
+	lease time.Duration
+}
+
+func (n notingNext) Ready(batch []election.Binding) {
+	for _, b := range batch {
+		n.plain[b] = time.Now().Add(n.lease)
+	}
+	n.Next.Ready(batch)
+}
+
+// addRoutes leaves nothing behind of the addresses that fail.
+func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) time.Time) (added, failed []election.Binding) {
+	s.lose(s.routes.dropExpired())
+	isNew := setOf(set)
+	for _, b := range set {
+		s.routes.held[b] = until(b)
+		delete(s.unrenewed, b)
+	}
+	failure := s.routes.write(func(b election.Binding) bool { return isNew[b] })
+	bad := setOf(failure.Set)
+	failed, added = split(set, func(b election.Binding) bool { return bad[b] })
+	if len(failed) > 0 {
+		s.choice.routeFailed(failed, failure.Cause)
+		s.removeRoutes(failed)
+	}
+	return added, failed
+}
+
+// removeRoutes returns those of the set that the kernel may still serve.
+func (s *Stage) removeRoutes(set []election.Binding) hold.Failure {
+	for _, b := range set {
+		delete(s.routes.held, b)
+		delete(s.unrenewed, b)
+	}
+	s.lose(s.routes.dropExpired())
+	failure := s.routes.write(nil)
+	bad := setOf(failure.Set)
+	failure.Set, _ = split(set, func(b election.Binding) bool { return bad[b] })
+	return failure
+}
+
+// Release removes the addresses, in whichever form they are.
+func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
+	_, plain := split(set, func(b election.Binding) bool { return s.routes.holds(b) && !s.ordinary.Holds(b) })
+	if len(s.routes.held)+len(s.routes.inKernel) > 0 {
+		failed = s.removeRoutes(set)
+	}
+	for _, b := range plain {
+		delete(s.plain, b)
+		delete(s.unrenewed, b)
+	}
+	if len(plain) > 0 {
+		failed.Join(s.ordinary.Release(plain))
+	}
+	s.report()
+	return failed
+}
+
+// Renew renews ordinary addresses a batch at a time, and all routes at the end of the round.
+func (s *Stage) Renew(r hold.Renewal) (failed hold.Failure) {
+	var routed []election.Binding
+	routed, r.Set = split(r.Set, s.routes.holds)
+	s.round = append(s.round, routed...)
+	if len(r.Set) > 0 || r.First && len(s.plain) > 0 {
+		until := time.Now().Add(r.Lease)
+		failed = s.ordinary.Renew(r)
+		for _, b := range r.Set {
+			if s.ordinary.Holds(b) && !slices.Contains(failed.Set, b) {
+				s.plain[b] = until
+				delete(s.unrenewed, b)
+			}
+		}
+	}
+	if r.Last {
+		failed.Join(s.renewRoutes(r.Lease))
+		s.round, s.roundSeen = nil, true
+		s.choice.retry()
+		if toRoutes, toPlain := s.misshapen(); len(toRoutes)+len(toPlain) > 0 {
+			s.VerifySoon()
+		}
+		s.report()
+	}
+	return failed
+}
+
+// renewRoutes follows a new listing, and skips what is gone.
+func (s *Stage) renewRoutes(lease time.Duration) hold.Failure {
+	if len(s.round) == 0 {
+		return hold.Failure{}
+	}
+	if err := s.check(); err != nil {
+		return hold.Failure{Set: s.round, Cause: err}
+	}
+	set, _ := split(s.round, s.routes.holds)
+	for _, b := range set {
+		delete(s.unrenewed, b)
+	}
+	return s.routes.renew(set, lease)
+}
+
+// Verify looks for what has been removed, and changes the form of a batch of addresses.
+func (s *Stage) Verify() {
+	s.ordinary.Verify()
+	if len(s.routes.held)+len(s.routes.inKernel) > 0 {
+		time.Sleep(checkPause - time.Since(s.checked))
+		if err := s.check(); err != nil {
+			s.Log.Warn("cannot check the bulk addresses", "error", err)
+		}
+	}
+	s.convert()
+	s.prepare()
+	s.report()
+}
+
+// check reports the addresses that are gone, and removes the routes that are left over.
+func (s *Stage) check() error {
+	s.checked = time.Now()
+	lost, err := s.routes.dropLost()
+	if err != nil {
+		return err
+	}
+	s.lose(append(lost, s.routes.dropExpired()...))
+	s.routes.write(nil) // the next check tries again
+	return nil
+}
+
+func (s *Stage) lose(set []election.Binding) {
+	if len(set) == 0 {
+		return
+	}
+	for _, b := range set {
+		delete(s.unrenewed, b)
+	}
+	s.Missing(slices.SortedFunc(slices.Values(hold.Addrs(set)), netip.Addr.Compare))
+}
+
+// prepare makes the lease link ahead of a failover, or deletes it if the file no longer needs it.
+func (s *Stage) prepare() {
+	if s.choice.refresh(); s.choice.families.V4 {
+		_ = s.choice.leaseLink() // a holder reports the error
+	} else if !s.routes.families().V4 {
+		s.deleteLeaseLink()
+	}
+}
+
+func (s *Stage) deleteLeaseLink() {
+	if !s.routes.table.HasLeaseLink() {
+		return
+	}
+	if err := s.routes.table.DeleteLeaseLink(); err != nil {
+		s.Log.Warn("cannot delete the link for bulk addresses", "error", err)
+	}
+}
+
+func (s *Stage) report() { s.Problems.Set(problem.BulkNotUsed, s.choice.trouble(maps.Keys(s.plain))) }
+
+func setOf(set []election.Binding) map[election.Binding]bool {
+	has := make(map[election.Binding]bool, len(set))
+	for _, b := range set {
+		has[b] = true
+	}
+	return has
+}
