@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ import (
 	"vipd/internal/metrics"
 	"vipd/internal/notify"
 	"vipd/internal/operate"
+	"vipd/internal/priority"
 	"vipd/internal/problem"
 	"vipd/internal/proc"
 	"vipd/internal/snapshot"
@@ -61,6 +63,7 @@ type daemon struct {
 
 	inputs   *inputs
 	reloadMu sync.Mutex
+	tidy     *time.Timer // frees the garbage of reading the file
 
 	problems  *problem.Board
 	checks    *health.Groups
@@ -95,6 +98,8 @@ func Run(opts Options) error {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
+	keepHeapSmall()
+	niced, locked := priority.Raise()
 	server, err := control.Listen(opts.Socket)
 	if err != nil {
 		return err
@@ -104,6 +109,8 @@ func Run(opts Options) error {
 	d := &daemon{opts: opts, level: new(slog.LevelVar), notifier: systemd.NewNotifier(), problems: new(problem.Board)}
 	log := systemd.NewLog(d.level)
 	d.log = log.Logger()
+	d.level.Set(cfg.LogLevel)
+	d.log.Debug("protection from a busy host", "priority_raised", niced, "memory_locked", locked)
 	// The log and the notifier outlive the rest, to carry its last words.
 	last, endLast := context.WithCancel(context.Background())
 	var lastTasks errgroup.Group
@@ -116,6 +123,8 @@ func Run(opts Options) error {
 
 func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	d.inputs = newInputs(d.log)
+	d.tidy = time.AfterFunc(tidyAfter, debug.FreeOSMemory)
+	defer d.tidy.Stop()
 	d.unjudged = health.CountRun(d.opts.Socket+".unjudged", len(health.ChecksOf(cfg)) > 0, d.log)
 	d.checks = health.NewGroups(health.NewPool(health.ForGroups, d.checksHeldUp), func(group string, state health.State) {
 		d.journal.Checked(group, state)

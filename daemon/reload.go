@@ -30,6 +30,7 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 		d.notifier.Reloading()
 		defer d.notifier.Ready()
 	}
+	defer d.tidy.Reset(tidyAfter)
 	old := d.inputs.cfg.Load()
 	next, changes, err := d.load(old)
 	if err != nil {

@@ -36,6 +36,18 @@ func (h *Host) Launch() *Process {
 // the change, such as a seccomp filter, and no other program does.
 func (h *Host) LaunchAfter(prepare func() error) *Process {
 	h.lab.t.Helper()
+	return h.LaunchAfterAllowingPriority(func() error {
+		// Daemons share the processors with the clients that time them, so they may not raise their priority.
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_NICE, 0, 0, 0); err != nil {
+			return err
+		}
+		return prepare()
+	})
+}
+
+// LaunchAfterAllowingPriority is LaunchAfter for a daemon that may raise its priority, as on a real host.
+func (h *Host) LaunchAfterAllowingPriority(prepare func() error) *Process {
+	h.lab.t.Helper()
 	cmd := exec.Command(h.binary(), h.RunArgs()...)
 	h.daemon = h.spawn(cmd, func() error {
 		if err := prepare(); err != nil {

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/config"
+	"vipd/internal/priority"
 )
 
 // start starts the command as its user. All that it prints goes to output.
@@ -46,7 +46,7 @@ func (c Command) start(ctx context.Context, output *os.File) (*exec.Cmd, error) 
 		}
 		launch = func() error { return startWithoutCapabilities(cmd) }
 	}
-	switch err := launch(); {
+	switch err := priority.Ordinary(launch); {
 	case errors.Is(err, unix.EPERM) && cmd.SysProcAttr.Credential != nil:
 		return nil, fmt.Errorf("cannot run as %s: %w; vipd needs CAP_SETUID and CAP_SETGID", c.User, unix.EPERM)
 	case err != nil:
@@ -70,22 +70,16 @@ func memoryFile(content []byte) (*os.File, error) {
 }
 
 // startWithoutCapabilities passes on no inheritable or ambient capability, which a change
-// of user alone may keep. Those belong to a thread, so it uses one that then ends.
+// of user alone may keep. Those belong to a thread, so it needs one that then ends.
 func startWithoutCapabilities(cmd *exec.Cmd) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-		var sets [2]unix.CapUserData
-		err := unix.Capget(&header, &sets[0])
-		if err == nil {
-			sets[0].Inheritable, sets[1].Inheritable = 0, 0
-			err = unix.Capset(&header, &sets[0])
-		}
-		if err == nil {
-			err = cmd.Start()
-		}
-		done <- err
-	}()
-	return <-done
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Inheritable, sets[1].Inheritable = 0, 0
+	if err := unix.Capset(&header, &sets[0]); err != nil {
+		return err
+	}
+	return cmd.Start()
 }

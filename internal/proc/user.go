@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"vipd/internal/config"
+	"vipd/internal/priority"
 )
 
 // A static binary reads only /etc/passwd and /etc/group. The programs getent and id know
@@ -138,11 +139,16 @@ func getent(ctx context.Context, database, key string) ([]string, error) {
 func ask(ctx context.Context, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.WaitDelay = outputWait
-	out, err := cmd.Output()
+	var out strings.Builder
+	cmd.Stdout = &out
+	err := priority.Ordinary(cmd.Start)
+	if err == nil {
+		err = cmd.Wait()
+	}
 	_, failed := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil:
-		return string(out), nil
+		return out.String(), nil
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("%s: %w", program, context.Cause(ctx))
 	case failed || errors.Is(err, exec.ErrNotFound):

@@ -8,9 +8,12 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"vipd/internal/doctor"
 )
@@ -100,6 +103,7 @@ func checksSeeOtherUsersProcesses(t *testing.T) {
 	} {
 		fmt.Fprintf(&checks, "      - {exec: '%s | grep -w %d', timeout: 60s, interval: 1h, rise: 1}\n", tool, other.Process.Pid)
 	}
+	fmt.Fprintf(&checks, "      - {exec: '%s >/run/favours', timeout: 60s, interval: 1h, rise: 1}\n", showFavours("self"))
 	writeFile(t, "/etc/vipd.d/other.yaml", "groups:\n  other:\n    addresses: [192.0.2.9]\n    if_all_fail: release\n    checks:\n"+checks.String())
 	sh(t, "systemctl reload vipd")
 	defer func() {
@@ -108,6 +112,36 @@ func checksSeeOtherUsersProcesses(t *testing.T) {
 		}
 	}()
 	sh(t, "ip netns exec client ping -c 1 -w 90 192.0.2.9")
+	onlyTheDaemonIsFavoured(t)
+}
+
+// showFavours is a command that prints what a process has of the daemon's favours.
+func showFavours(pid string) string {
+	return fmt.Sprintf("(cd /proc/%s; cat stat oom_score_adj status limits)", pid)
+}
+
+func onlyTheDaemonIsFavoured(t *testing.T) {
+	type favours struct {
+		nice, oomScore, niceLimit string
+		locked, mayLock           bool
+	}
+	parse := func(text string) favours {
+		after := func(name string) string {
+			_, rest, _ := strings.Cut(text, name)
+			return strings.Fields(rest)[0]
+		}
+		capabilities, _ := strconv.ParseUint(after("CapPrm:"), 16, 64)
+		return favours{
+			nice: strings.Fields(text)[18], oomScore: after("\n"), niceLimit: after("Max nice priority"),
+			locked: after("VmLck:") != "0", mayLock: capabilities&(1<<unix.CAP_IPC_LOCK) != 0,
+		}
+	}
+	if got := parse(sh(t, "cat /run/favours")); got != (favours{"0", "0", "0", false, false}) {
+		t.Errorf("a check has %+v", got)
+	}
+	waitFor(t, "the daemon has its favours", func() bool {
+		return parse(sh(t, showFavours(strconv.Itoa(mainPID(t))))) == favours{"-10", "-900", "0", true, true}
+	})
 }
 
 func (s story) obeysPolicy(t *testing.T) {
