@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
@@ -51,10 +52,10 @@ func (t *table) replace(links map[int]link, held []target, lease time.Duration) 
 	b.DeleteTable()
 	if len(links) > 0 {
 		b.AddTable()
-		b.addSet(leaseSet, nftables.TypeInetProto, true)
+		b.addLeaseSet()
 	}
 	for _, l := range links {
-		b.addSet(setOf(l.index), nftables.TypeIP6Addr, false)
+		b.addTargetSet(l.index)
 		for _, c := range l.chains() {
 			b.addChain(c)
 		}
@@ -131,17 +132,38 @@ type attrs = nftconn.Attrs
 
 func setOf(link int) string { return fmt.Sprint("held_", link) }
 
-func (b *batch) addSet(name string, key nftables.SetDatatype, timesOut bool) {
+func (b *batch) addSet(name string, key nftables.SetDatatype, keyLength uint32, more func(attrs)) {
 	b.Add(unix.NFT_MSG_NEWSET, netlink.Create, func(a attrs) {
 		a.String(unix.NFTA_SET_NAME, name)
 		a.Uint32(unix.NFTA_SET_ID, uint32(b.Len()))
 		a.Uint32(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic())
-		a.Uint32(unix.NFTA_SET_KEY_LEN, key.Bytes)
-		if timesOut {
-			a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT)
-			a.Uint32(unix.NFTA_SET_GC_INTERVAL, uint32(collectEvery.Milliseconds()))
-		}
+		a.Uint32(unix.NFTA_SET_KEY_LEN, keyLength)
+		more(a)
 	})
+}
+
+func (b *batch) addLeaseSet() {
+	b.addSet(leaseSet, nftables.TypeInetProto, 1, func(a attrs) {
+		a.Uint32(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT)
+		a.Uint32(unix.NFTA_SET_GC_INTERVAL, uint32(collectEvery.Milliseconds()))
+	})
+}
+
+// addTargetSet adds a set of "typeof @nh,384,128". The nft program lists the rules' fields
+// as plain numbers, and could not load its own listing if the set's were addresses.
+func (b *batch) addTargetSet(link int) {
+	// These numbers are nft's. The kernel only stores the note.
+	const (
+		keyOrder, keyType               = 0, 3
+		kind, details                   = 0, 1
+		protocol, part, base, at, width = 0, 1, 2, 3, 4
+		orderBig, kindPayload, network  = 2, 7, 2
+	)
+	put := userdata.AppendUint32
+	payload := slices.Concat(put(nil, protocol, 0), put(nil, part, 0),
+		put(nil, base, network), put(nil, at, 8*targetAddr.offset), put(nil, width, 8*targetAddr.length))
+	note := userdata.Append(put(nil, keyOrder, orderBig), keyType, userdata.Append(put(nil, kind, kindPayload), details, payload))
+	b.addSet(setOf(link), nftables.TypeInteger, targetAddr.length, func(a attrs) { a.Bytes(unix.NFTA_SET_USERDATA, note) })
 }
 
 func (b *batch) addChain(c chain) {
