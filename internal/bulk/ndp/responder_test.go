@@ -178,7 +178,9 @@ func scattered(n int) (addrs []netip.Addr) {
 // BenchmarkThousands reports the CPU time of the calls, the kernel's included.
 func BenchmarkThousands(b *testing.B) {
 	r := New(Options{Port: 1, Report: func(error) {}})
-	set := newSite(b, nil).bindings(scattered(4096)...)
+	s := newSite(b, nil)
+	s.must(s.sentinel.Remove()) // it would read the news of every element
+	set := s.bindings(scattered(4096)...)
 	spent := map[string]time.Duration{}
 	measure := func(name string, work func() error) {
 		var before, after unix.Timespec

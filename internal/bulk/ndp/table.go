@@ -1,6 +1,7 @@
 package ndp
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
@@ -198,39 +199,43 @@ func (b *batch) deleteTargets(set []target) {
 	b.deleted = append(b.deleted, set...)
 }
 
+// targets encodes by hand. The library's nesting takes longer than the kernel does.
 func (b *batch) targets(kind int, flags netlink.HeaderFlags, set []target) {
-	byLink := map[int][][]byte{}
-	for _, t := range set {
-		byLink[t.link] = append(byLink[t.link], t.addr.AsSlice())
+	const header, addrLength = unix.SizeofNlAttr, 16
+	var prefix []byte // of each element: three attributes, one within the other
+	for i, kind := range []uint16{netlink.Nested | unix.NFTA_LIST_ELEM, netlink.Nested | unix.NFTA_SET_ELEM_KEY, unix.NFTA_DATA_VALUE} {
+		prefix = binary.NativeEndian.AppendUint16(binary.NativeEndian.AppendUint16(prefix, uint16((3-i)*header+addrLength)), kind)
 	}
-	for link, keys := range byLink {
-		for some := range slices.Chunk(keys, nftconn.ElementsPerMessage) {
-			b.elements(kind, flags, setOf(link), some, 0)
+	for len(set) > 0 {
+		link, n := set[0].link, 0
+		list := make([]byte, 0, min(len(set), nftconn.ElementsPerMessage)*(len(prefix)+addrLength))
+		for ; n < min(len(set), nftconn.ElementsPerMessage) && set[n].link == link; n++ {
+			addr := set[n].addr.As16()
+			list = append(append(list, prefix...), addr[:]...)
 		}
+		b.Add(kind, flags, func(a attrs) {
+			a.String(unix.NFTA_SET_ELEM_LIST_SET, setOf(link))
+			a.Bytes(netlink.Nested|unix.NFTA_SET_ELEM_LIST_ELEMENTS, list)
+		})
+		set = set[n:]
 	}
 }
-
-// leaseKey is what every solicitation has as its protocol.
-var leaseKey = [][]byte{{unix.IPPROTO_ICMPV6}}
 
 func (b *batch) addLease(timeout time.Duration) {
-	b.elements(unix.NFT_MSG_NEWSETELEM, netlink.Create, leaseSet, leaseKey, timeout)
+	b.lease(unix.NFT_MSG_NEWSETELEM, netlink.Create, func(a attrs) { a.Uint64(unix.NFTA_SET_ELEM_TIMEOUT, uint64(timeout.Milliseconds())) })
 }
 
-func (b *batch) deleteLease() { b.elements(unix.NFT_MSG_DELSETELEM, 0, leaseSet, leaseKey, 0) }
+func (b *batch) deleteLease() { b.lease(unix.NFT_MSG_DELSETELEM, 0, func(attrs) {}) }
 
-func (b *batch) elements(kind int, flags netlink.HeaderFlags, set string, keys [][]byte, timeout time.Duration) {
+// lease queues a message about the lease's element. Its key is the protocol of every solicitation.
+func (b *batch) lease(kind int, flags netlink.HeaderFlags, more func(attrs)) {
 	b.Add(kind, flags, func(a attrs) {
-		a.String(unix.NFTA_SET_ELEM_LIST_SET, set)
+		a.String(unix.NFTA_SET_ELEM_LIST_SET, leaseSet)
 		nftconn.Nest(a, unix.NFTA_SET_ELEM_LIST_ELEMENTS, func(a attrs) {
-			for _, key := range keys {
-				nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
-					nftconn.Nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, key) })
-					if timeout > 0 {
-						a.Uint64(unix.NFTA_SET_ELEM_TIMEOUT, uint64(timeout.Milliseconds()))
-					}
-				})
-			}
+			nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
+				nftconn.Nest(a, unix.NFTA_SET_ELEM_KEY, func(a attrs) { a.Bytes(unix.NFTA_DATA_VALUE, []byte{unix.IPPROTO_ICMPV6}) })
+				more(a)
+			})
 		})
 	})
 }
