@@ -69,6 +69,7 @@ type Groups struct {
 
 	// Run alone uses these.
 	groups  map[string]*group
+	begun   map[string][]*run // by this pass of reconcile, by target
 	results chan outcome
 	watches sync.WaitGroup
 }
@@ -84,7 +85,8 @@ type group struct {
 
 type watched struct {
 	check config.Check
-	stop  context.CancelFunc
+	group *group
+	run   *run
 	state State
 	// excused marks a check that was added to a passing group. While it is
 	// pending the group goes on passing, so that a reload moves no address. So it
@@ -93,8 +95,7 @@ type watched struct {
 }
 
 type outcome struct {
-	group  *group
-	check  *watched
+	run    *run
 	result Result
 }
 
@@ -145,19 +146,28 @@ func (g *Groups) Run(ctx context.Context) error {
 		case <-g.wake:
 			g.reconcile(ctx)
 		case o := <-g.results:
-			if !slices.Contains(o.group.checks, o.check) {
-				continue // from a check that a reload has removed
-			}
-			o.check.state = State{Verdict: Passing}
-			if !o.result.Healthy {
-				o.check.state = State{Verdict: Failing, Detail: Describe(o.check.check) + ": " + o.result.Detail, FailedAt: o.result.FailedAt}
-			}
-			g.publish(o.group, false)
+			g.take(o)
 		}
 	}
 }
 
+// take gives a result to each group that still has the check.
+func (g *Groups) take(o outcome) {
+	state := State{Verdict: Passing}
+	if !o.result.Healthy {
+		state = State{Verdict: Failing, Detail: Describe(o.run.check) + ": " + o.result.Detail, FailedAt: o.result.FailedAt}
+	}
+	for _, w := range o.run.users {
+		w.state = state
+	}
+	for _, w := range o.run.users {
+		g.publish(w.group, false)
+	}
+}
+
 func (g *Groups) reconcile(ctx context.Context) {
+	g.begun = map[string][]*run{}
+	defer clear(g.begun)
 	g.mu.Lock()
 	want, trials := g.want, g.trials
 	g.mu.Unlock()
@@ -200,30 +210,17 @@ func (g *Groups) setChecks(ctx context.Context, gr *group, checks []config.Check
 		old = slices.Delete(old, i, i+1)
 	}
 	for _, w := range old {
-		w.stop()
+		w.run.leave(w)
 	}
 }
 
 func (g *Groups) start(ctx context.Context, gr *group, check config.Check) *watched {
-	ctx, stop := context.WithCancel(ctx)
 	var grace time.Duration // what is left of it
 	if check.Holding {
 		grace = check.Grace - time.Since(gr.trial.Began)
 	}
-	w := &watched{check: check, stop: stop, excused: gr.state.Verdict == Passing || grace > 0}
-	g.watches.Go(func() {
-		select {
-		case <-time.After(grace):
-		case <-ctx.Done():
-			return
-		}
-		g.watch(ctx, check, func(r Result) {
-			select {
-			case g.results <- outcome{gr, w, r}:
-			case <-ctx.Done():
-			}
-		})
-	})
+	w := &watched{check: check, group: gr, run: g.runOf(ctx, check, grace), excused: gr.state.Verdict == Passing || grace > 0}
+	w.run.users = append(w.run.users, w)
 	return w
 }
 

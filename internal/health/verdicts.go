@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+	"time"
 
 	"vipd/internal/config"
 )
@@ -28,9 +29,34 @@ type Verdicts struct {
 	mu      sync.Mutex
 	states  map[string]State
 	primary map[string]bool // the groups in which it is normal to fail
+	toldAt  time.Time       // when changed was last called, or is about to be
 }
 
-// NewVerdicts returns an empty Verdicts, which calls changed after each Set.
+// gatherEach, times the number of groups, is the least time between two calls of changed. Each
+// costs the whole cluster work for every group. With no limit, the verdicts of a thousand
+// groups would come one at a time, and leave no time to run the checks.
+const gatherEach = 100 * time.Microsecond
+
+// tell calls changed, at once unless it has just been called.
+func (v *Verdicts) tell() {
+	v.mu.Lock()
+	now, last := time.Now(), v.toldAt
+	wait := last.Add(gatherEach * time.Duration(len(v.states))).Sub(now)
+	planned := last.After(now)
+	if !planned {
+		v.toldAt = now.Add(max(wait, 0))
+	}
+	v.mu.Unlock()
+	switch {
+	case planned:
+	case wait > 0:
+		time.AfterFunc(wait, v.changed)
+	default:
+		v.changed()
+	}
+}
+
+// NewVerdicts returns an empty Verdicts, which calls changed soon after each Set.
 func NewVerdicts(log *slog.Logger, changed func()) *Verdicts {
 	return &Verdicts{log: log, changed: changed, states: map[string]State{}}
 }
@@ -41,7 +67,7 @@ func (v *Verdicts) Set(group string, state State) {
 	before, primary := v.states[group], v.primary[group]
 	v.states[group] = state
 	v.mu.Unlock()
-	v.changed()
+	v.tell()
 	switch {
 	case state.Verdict == Failing && before.Verdict != Failing && primary:
 		v.log.Info("not the primary", "group", group, "cause", state.Detail)
