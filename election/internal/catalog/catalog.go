@@ -25,6 +25,7 @@ type Group struct {
 	Addrs   record.Set
 	Entries []*Entry // sorted by address
 	Hash    uint64   // of its name
+	Index   int      // in Groups
 }
 
 // Selected reports whether the group selects this host.
@@ -45,7 +46,7 @@ func (c *Catalog) Configure(s settings.Settings) {
 		e.Group = nil
 	}
 	for i, spec := range s.Groups {
-		c.groups[i] = &Group{Group: spec, Hash: record.HashName(spec.Name)}
+		c.groups[i] = &Group{Group: spec, Hash: record.HashName(spec.Name), Index: i}
 		for _, a := range spec.Addresses {
 			e := c.entry(a.Addr)
 			e.Address, e.Group = a, c.groups[i]

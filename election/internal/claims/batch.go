@@ -35,7 +35,12 @@ func (b *batch) join(s *slot) { b.slots, b.waiting = append(b.slots, s), b.waiti
 // batches hands out one batch for each group, cause and former holder.
 type batches struct {
 	draw func() uint64
-	all  []*batch
+	all  map[batchKey]*batch
+}
+
+type batchKey struct {
+	group, from string
+	cause       record.Cause
 }
 
 func (c *Claims) newBatches() *batches { return &batches{draw: c.drawCounter} }
@@ -47,22 +52,58 @@ func (c *Claims) drawCounter() uint64 {
 }
 
 func (bs *batches) get(g *group, o origin) *batch {
-	for _, b := range slices.Backward(bs.all) {
-		if b.group == g.Name && b.cause == o.cause && b.from == o.from {
-			return b
-		}
+	key := batchKey{g.Name, o.from, o.cause}
+	if b := bs.all[key]; b != nil {
+		return b
+	}
+	if bs.all == nil {
+		bs.all = map[batchKey]*batch{}
 	}
 	b := &batch{origin: o, group: g.Name, counter: bs.draw()}
-	bs.all = append(bs.all, b)
+	bs.all[key] = b
 	return b
 }
 
+// takeover gathers the batches of many groups, so that they are held at one time. A held
+// batch costs a decision, a new record and hooks, and clients are waiting for the rest.
+type takeover struct {
+	waiting  int      // addresses of all batches that are not advertised yet
+	complete []*batch // that wait for those
+	until    timing.Instant
+}
+
 // countDown counts one address of b as advertised, or as given up. With the last of
-// them, the batch is held.
+// them, the batch is complete.
 func (c *Claims) countDown(b *batch) {
-	if b.waiting--; b.waiting > 0 {
+	t := &c.takeover
+	b.waiting, t.waiting = b.waiting-1, t.waiting-1
+	if b.waiting == 0 {
+		if t.complete == nil && t.waiting > timing.ManyAddresses {
+			t.until = c.Clock.After(timing.GatherBatches)
+		}
+		t.complete = append(t.complete, b)
+	}
+	c.holdComplete()
+}
+
+// holdComplete holds the complete batches, unless they are to wait for others.
+func (c *Claims) holdComplete() {
+	t := &c.takeover
+	if t.complete == nil {
 		return
 	}
+	if t.waiting > 0 && !c.Clock.Reached(t.until) {
+		c.schedule.at(t.until)
+		return
+	}
+	complete := t.complete
+	t.complete, t.until = nil, timing.Never
+	for _, b := range complete {
+		c.holdBatch(b)
+	}
+}
+
+func (c *Claims) holdBatch(b *batch) {
 	slots := slices.DeleteFunc(b.slots, func(s *slot) bool { return s.state() != record.Adding || s.claim.batch != b })
 	b.slots, b.since = nil, c.Clock.Now()
 	c.Reconsider()

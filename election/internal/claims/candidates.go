@@ -23,6 +23,15 @@ func (l loads) of(p *peers.Member) *place.Host {
 	return h
 }
 
+// clone is for a placement that may not be carried out.
+func (l loads) clone() loads {
+	copied := make(loads, len(l))
+	for p, h := range l {
+		copied[p] = new(*h)
+	}
+	return copied
+}
+
 // weigh counts what each host has, or is about to get.
 func (c *Claims) weigh() loads {
 	all := loads{}

@@ -50,6 +50,7 @@ type Claims struct {
 	byAddr  map[netip.Addr]*slot
 
 	schedule  schedule
+	takeover  takeover
 	watchlist medium.Watchlist
 
 	highest             uint64 // counter seen in any claim

@@ -11,6 +11,7 @@ import (
 // each address, so it runs only when Due, or after a new assessment.
 func (c *Claims) Decide() {
 	c.schedule.begin()
+	c.holdComplete()   // batches that have waited long enough
 	c.survey()         // who claims what
 	c.review()         // give up what we should not have, so that it does not count below
 	c.reviewOrders()   // and what the kernel does not hold for us

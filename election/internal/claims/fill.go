@@ -155,8 +155,9 @@ func (c *Claims) candidatesAgree(g *group) bool {
 		if !p.Present() {
 			continue
 		}
-		for i := range p.Record().Groups {
-			r := &p.Record().Groups[i]
+		rivals := g.overlapping(p)
+		for i := range rivals {
+			r := &rivals[i]
 			competes := record.IsCandidate(r) && record.ListsAny(r, g.Addrs)
 			if competes && (p.Silent() || !g.matches(r)) {
 				return false
@@ -164,4 +165,13 @@ func (c *Claims) candidatesAgree(g *group) bool {
 		}
 	}
 	return true
+}
+
+// overlapping narrows down the groups of p that may list an address of g. An address is in
+// only one group of a file, so where p has g itself, that is the only one.
+func (g *group) overlapping(p *peers.Member) []record.GroupRecord {
+	if same := g.standingOf(p); same != nil && g.matches(same) {
+		return []record.GroupRecord{*same}
+	}
+	return p.Record().Groups
 }

@@ -3,7 +3,6 @@ package claims
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"vipd/election/internal/record"
@@ -53,24 +52,29 @@ func (c *Claims) Flush() []Move {
 // moveGatherer puts addresses that moved alike into one Move. They come in order.
 type moveGatherer struct {
 	moves *[]Move
-	added int // how many of the last moves are its own
+	index map[moveKey]int // of its own moves
+}
+
+// moveKey is what addresses have in common that moved alike.
+type moveKey struct {
+	kind            MoveKind
+	group, from, to string
+	cause           record.Cause
+	ago             time.Duration
 }
 
 func (c *Claims) gatherMoves() *moveGatherer { return &moveGatherer{moves: &c.moves} }
 
 func (g *moveGatherer) add(move Move, a netip.Addr) {
-	own := (*g.moves)[len(*g.moves)-g.added:]
-	for i, o := range slices.Backward(own) {
-		sameHosts := o.From == move.From && o.To == move.To
-		sameEvent := o.Kind == move.Kind && o.Group == move.Group && o.Cause == move.Cause
-		if sameHosts && sameEvent && o.Ago == move.Ago {
-			own[i].Addrs = record.Append(o.Addrs, a)
-			return
+	key := moveKey{move.Kind, move.Group, move.From, move.To, move.Cause, move.Ago}
+	i, known := g.index[key]
+	if !known {
+		if g.index == nil {
+			g.index = map[moveKey]int{}
 		}
+		i, g.index[key], *g.moves = len(*g.moves), len(*g.moves), append(*g.moves, move)
 	}
-	move.Addrs = record.NewSet(a)
-	*g.moves = append(*g.moves, move)
-	g.added++
+	(*g.moves)[i].Addrs = record.Append((*g.moves)[i].Addrs, a)
 }
 
 func (c *Claims) released(s *slot) Move {

@@ -15,17 +15,21 @@ import (
 
 // giveWay waits for a group's first verdict, since the priority is not known before.
 func (c *Claims) giveWay() {
+	var all loads // counted for the first group that needs them
 	for _, g := range c.groups {
 		if g.WeighEvery > 0 && c.Standing.Judged(g.Group) {
 			g.weighPins()
-			c.giveWayIn(g)
+			if all == nil && g.own.Lowered > 0 {
+				all = c.weigh()
+			}
+			c.giveWayIn(g, all)
 		}
 	}
 }
 
 // giveWayIn starts g's moves to higher hosts, once those have been due for long enough.
-func (c *Claims) giveWayIn(g *group) {
-	moves := c.movesToHigherHosts(g)
+func (c *Claims) giveWayIn(g *group, all loads) {
+	moves := c.movesToHigherHosts(g, all)
 	if len(moves) == 0 {
 		g.outrankedSince = timing.Never
 		return
@@ -40,11 +44,11 @@ func (c *Claims) giveWayIn(g *group) {
 }
 
 // movesToHigherHosts is a rebalance among this host and those above it, and no others.
-func (c *Claims) movesToHigherHosts(g *group) []place.Assignment {
+func (c *Claims) movesToHigherHosts(g *group, all loads) []place.Assignment {
 	if g.own.Lowered == 0 || g.own.Tier > record.Flapped || c.Life.Phase() != record.Running {
 		return nil
 	}
-	hosts := c.movers(g, c.weigh())
+	hosts := c.movers(g, all.clone())
 	self := c.candidate(hosts, c.Peers.Self())
 	pinned := func(a netip.Addr) bool { return c.find(a).claim.pinnedAgainst(g.own.Lowered) }
 	if self == nil || g.Mode == record.Together && slices.ContainsFunc(self.Addrs, pinned) {

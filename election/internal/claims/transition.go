@@ -34,6 +34,7 @@ func (c *Claims) become(s *slot, to record.ClaimState) {
 	switch to {
 	case record.Adding:
 		cl.batch.join(s)
+		c.takeover.waiting++
 		c.Leases.Add(cl.term)
 	case record.Held:
 		cl.reported = true

@@ -131,6 +131,10 @@ func (p *Member) Standing(g *catalog.Group) *record.GroupRecord {
 	if p.record == nil {
 		return nil
 	}
+	// With the same file, it is in the same place.
+	if groups := p.record.Groups; g.Index < len(groups) && groups[g.Index].Name == g.Name {
+		return &groups[g.Index]
+	}
 	if r := p.record.Group(g.Name); r != nil {
 		return r
 	}
