@@ -23,8 +23,6 @@ const (
 	listingGood = 250 * time.Millisecond
 	// Something that keeps removing addresses gets no more of our time than this allows.
 	checkPause = 10 * time.Millisecond
-	// A new IPv6 address is reported after this long even if it has no local route yet.
-	localWait = 100 * time.Millisecond
 )
 
 // Keeping is what this package's stages of holding share.
@@ -158,6 +156,7 @@ func (s *Addresses) requestAll(kind netlink.HeaderType, flags netlink.HeaderFlag
 func (s *Addresses) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.protectSecondaries(set)
 	s.dependents.returned(set)
+	var added arrivals
 	for part := range slices.Chunk(set, hold.BatchSize) {
 		if ctx.Err() != nil {
 			return
@@ -170,8 +169,11 @@ func (s *Addresses) Acquire(ctx context.Context, set []election.Binding, lease t
 		for _, b := range part {
 			s.ours[b] = true
 		}
-		awaitLocal(ctx, part)
-		next.Ready(part)
+		added.note(part)
+		next.Ready(added.local(ctx))
+	}
+	if rest := added.all(ctx); len(rest) > 0 {
+		next.Ready(rest)
 	}
 }
 
@@ -198,21 +200,6 @@ func (s *Addresses) addEach(part []election.Binding, lease time.Duration, next h
 		next.Refuse(refused, cause)
 	}
 	return added
-}
-
-// awaitLocal waits until the kernel takes packets for addresses just added. Even
-// without DAD, IPv6 leaves their local routes to a work queue, which can lag on a
-// busy host; clients sent here before that lose packets. The queue keeps order,
-// so the last address stands for all.
-func awaitLocal(ctx context.Context, added []election.Binding) {
-	for _, b := range slices.Backward(added) {
-		if a := b.Prefix.Addr(); a.Is6() {
-			for deadline := time.Now().Add(localWait); !isLocal(a) && ctx.Err() == nil && time.Now().Before(deadline); {
-				time.Sleep(200 * time.Microsecond)
-			}
-			return
-		}
-	}
 }
 
 // Release removes the addresses.
