@@ -124,6 +124,7 @@ func (m manyGroups) deploy(_ lab.T, hosts lab.Hosts, vips []netip.Addr) deployme
 	hosts.Configure(lab.Config{Peers: hosts, Body: body.String()})
 	hosts.Start()
 	hosts.WaitJoined()
+	time.Sleep(2 * time.Second) // for the hooks of the start
 	return vipd{}
 }
 

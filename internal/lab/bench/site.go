@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"vipd/internal/lab"
 )
@@ -67,10 +68,16 @@ func (s *site) outage() lab.Traffic {
 // timeToReplies cuts off a host, and returns how long it took until the client had
 // had a reply from each of that host's addresses.
 func (s *site) timeToReplies(lost *lab.Host) time.Duration {
-	chase := s.client.Chase(lost, lost.Held())
+	chase, pids := s.client.Chase(lost, lost.Held()), s.pids(lost)
 	randomPhase()
 	start := time.Now()
 	lost.Cut()
+	// A real lost host takes no processor from its successor, and no lock of its kernel.
+	for _, pid := range pids {
+		if err := unix.Kill(pid, unix.SIGSTOP); err != nil {
+			s.t.Fatalf("stop process %d of %s: %v", pid, lost, err)
+		}
+	}
 	return chase.WaitReplies().Sub(start)
 }
 
