@@ -88,8 +88,7 @@ func (r *Responder) Adopt(leases []election.Lease) {
 	now := time.Now()
 	for _, l := range leases {
 		if a := l.Prefix.Addr(); a.Is6() {
-			// The kernel gives what is left in whole seconds, rounded down.
-			r.held[target{l.Link, a}] = now.Add(l.Left + time.Second)
+			r.held[target{l.Link, a}] = now.Add(l.Left)
 		}
 	}
 	r.start()
@@ -112,13 +111,14 @@ func (r *Responder) Acquire(set []election.Binding, lease time.Duration) error {
 	var until time.Time
 	err := r.change(func(b *batch, now time.Time) time.Time {
 		until = now.Add(lease)
-		b.addTargets(added)
-		if r.leaseReaches(until) {
-			return r.leaseEnd
+		end := r.leaseEnd
+		if !r.leaseReaches(until) {
+			// A new lease must not serve the addresses whose own has ended.
+			b.deleteTargets(r.lapsed(now))
+			end = r.extend(b, now, lease)
 		}
-		// A new lease must not serve the addresses whose own has ended.
-		b.deleteTargets(slices.DeleteFunc(r.lapsed(now), func(t target) bool { return slices.Contains(added, t) }))
-		return r.extend(b, now, lease)
+		b.addTargets(added)
+		return end
 	})
 	if err != nil {
 		return err
@@ -126,7 +126,7 @@ func (r *Responder) Acquire(set []election.Binding, lease time.Duration) error {
 	for _, t := range added {
 		r.held[t] = until
 	}
-	r.noteAcquired(added)
+	r.noteUnexpected(added)
 	return nil
 }
 
@@ -184,7 +184,7 @@ func (r *Responder) Release(set []election.Binding) error {
 		delete(r.held, t)
 		return !held
 	})
-	defer r.noteReleased(released)
+	defer r.noteUnexpected(released)
 	var b batch
 	if r.table.intact() {
 		b = r.table.batch()

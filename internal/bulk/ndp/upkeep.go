@@ -195,10 +195,10 @@ func (r *Responder) watch(indexes []int) (err error) {
 	}
 	var next *netlink.Conn
 	if len(indexes) > 0 {
-		if next, err = watchLinks(indexes, func() { r.mend.poke(); r.join.poke() }); err != nil {
+		if next, err = watchLinks(indexes, r.lookAgain); err != nil {
 			return err
 		}
-		r.join.poke()
+		defer r.lookAgain() // for what happened before the watch
 	}
 	if r.linkWatch != nil {
 		_ = r.linkWatch.Close()
@@ -207,24 +207,22 @@ func (r *Responder) watch(indexes []int) (err error) {
 	return nil
 }
 
-// noteAcquired has the groups joined for what Expect did not name.
-func (r *Responder) noteAcquired(set []target) {
+// lookAgain has both tasks compare the kernel with what is wanted.
+func (r *Responder) lookAgain() {
 	r.wants.Lock()
 	defer r.wants.Unlock()
-	if slices.ContainsFunc(set, func(t target) bool { return !r.expected[t] }) {
-		r.changed = true
-		r.join.poke()
-	}
+	r.changed = true
+	r.mend.poke()
+	r.join.poke()
 }
 
-// noteReleased has the groups and rules removed that only the set needed.
-func (r *Responder) noteReleased(set []target) {
+// noteUnexpected follows an order. What Expect did not name has groups and rules only while it is held.
+func (r *Responder) noteUnexpected(set []target) {
 	r.wants.Lock()
-	defer r.wants.Unlock()
-	if slices.ContainsFunc(set, func(t target) bool { return !r.expected[t] }) {
-		r.changed = true
-		r.join.poke()
-		r.mend.poke()
+	unexpected := slices.ContainsFunc(set, func(t target) bool { return !r.expected[t] })
+	r.wants.Unlock()
+	if unexpected {
+		r.lookAgain()
 	}
 }
 
