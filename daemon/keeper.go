@@ -18,8 +18,8 @@ import (
 // keeperWait is how long the end of a session waits for the keeper.
 const keeperWait = 500 * time.Millisecond
 
-// newKeeper puts the stages of holding in their order. It returns a function that closes them.
-func (s *session) newKeeper(ctx context.Context, from origin) (closeStages func()) {
+// newKeeper puts the stages of holding in their order.
+func (s *session) newKeeper(ctx context.Context, from origin) stages {
 	keeping := netif.Keeping{Monitor: from.monitor, Log: s.log, Problems: s.problems, Progress: func() { s.keeper.Progress() }}
 	missing := func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) }
 	addresses := netif.NewAddresses(keeping, missing)
@@ -34,10 +34,13 @@ func (s *session) newKeeper(ctx context.Context, from origin) (closeStages func(
 		Snapshot: func() (*snapshot.Snapshot, error) { return s.newSnapshot(ctx) },
 	})
 	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, outer, routing.Ahead(), inEitherForm, inner, routing)
-	return func() {
-		inEitherForm.Close()
-		addresses.Close()
-	}
+	return stages{addresses, inEitherForm}
+}
+
+// stages are those that the session must close.
+type stages struct {
+	addresses *netif.Addresses
+	bulk      *bulk.Stage
 }
 
 // listHost reads the links, and the cluster's addresses in both forms.
@@ -64,12 +67,12 @@ func verifyAfterReload(from origin) func(*snapshot.Snapshot) {
 // keeperProblems are those that end with the keeper.
 var keeperProblems = []problem.Kind{
 	problem.KernelStuck, problem.RemovalFailed, problem.RenewalFailed, problem.RouteFailed, problem.RoutesLost, problem.VirtualMACFailed,
-	problem.BulkNotUsed,
+	problem.BulkNotUsed, problem.BulkNotAnswered,
 }
 
 // keep runs the keeper. One that is stuck is left behind, so that a stop or restart
 // still ends. Whatever it adds after that is not renewed.
-func (s *session) keep(ctx context.Context, from origin, closeStages func()) error {
+func (s *session) keep(ctx context.Context, from origin, open stages) error {
 	defer func() {
 		for _, kind := range keeperProblems {
 			s.problems.Set(kind, nil)
@@ -77,8 +80,10 @@ func (s *session) keep(ctx context.Context, from origin, closeStages func()) err
 	}()
 	ended := make(chan error, 1)
 	go func() {
-		defer closeStages()
-		ended <- s.keeper.Run(ctx, from.Leases, from.monitor.Ours)
+		err := s.keeper.Run(ctx, from.Leases, from.monitor.Ours)
+		open.bulk.Close(s.inputs.wanted() == stopping)
+		open.addresses.Close()
+		ended <- err
 	}()
 	select {
 	case err := <-ended:

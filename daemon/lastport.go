@@ -2,9 +2,11 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strconv"
 
+	"vipd/internal/bulk"
 	"vipd/internal/netif"
 )
 
@@ -15,7 +17,8 @@ func (d *daemon) sweepLastPort(ctx context.Context) error {
 	path, port := d.opts.Socket+".port", d.inputs.cfg.Load().Cluster.Port
 	text, _ := os.ReadFile(path) // there is none after a stop or a boot
 	if last, err := strconv.ParseUint(string(text), 10, 16); err == nil && uint16(last) != port {
-		if err := netif.SweepAfterLeases(ctx, netif.MarkFor(uint16(last)), d.log); ctx.Err() != nil {
+		mark := netif.MarkFor(uint16(last))
+		if err := errors.Join(netif.SweepAfterLeases(ctx, mark, d.log), bulk.SweepAfterLeases(ctx, uint32(mark))); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			d.log.Warn("cannot remove what was held under the last cluster.port", "port", last, "error", err)

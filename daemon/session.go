@@ -216,7 +216,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	owed := takeHooks(s.store)
 	s.hooks.Resume(owed, from.Leases)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
-	closeStages := s.newKeeper(ctx, from)
+	stages := s.newKeeper(ctx, from)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))
 
 	// The first step finds the links, which the wire needs before its frames.
@@ -229,7 +229,8 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	s.gossip.SetPeers(from.Peers.Peers, s.store.Peers())
 
 	tasks.Go(func() error { return s.gossip.Run(ctx) })
-	tasks.Go(func() error { return s.keep(ctx, from, closeStages) })
+	tasks.Go(func() error { return s.keep(ctx, from, stages) })
+	tasks.Go(s.feed.Follow(ctx, 250*time.Millisecond, stages.bulk.Follow))
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))
 	tasks.Go(func() error { return s.followLinks(ctx, from) })
 	tasks.Go(func() error { return s.followPeers(ctx, from) })

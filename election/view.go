@@ -80,6 +80,8 @@ type AddressView struct {
 	// Local is this host's claim, if any, and Link its link.
 	Local ClaimState
 	Link  int
+	// Located is the link on which this host would hold it, or 0.
+	Located int
 
 	// Barred says why no host takes it, by the word of member BarredBy.
 	Barred   Reason
@@ -151,7 +153,7 @@ func viewAddress(addr netip.Addr, s claims.Status, index map[*peers.Member]int) 
 	a := AddressView{
 		Addr: addr, Holder: -1, Cause: s.Cause, From: s.From, Age: s.Age, Took: s.Took,
 		Pinned: s.Pinned, Vacant: s.Vacant, RecentMoves: s.RecentMoves,
-		Moving: s.Moving, Local: s.Own, Link: s.Binding.Link,
+		Moving: s.Moving, Local: s.Own, Link: s.Binding.Link, Located: s.Located,
 		Barred: s.Barred, BarredBy: index[s.BarredBy], Blocker: s.Blocker.MAC, Defended: s.Blocker.Defended,
 	}
 	if s.Holder != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"vipd/internal/balance"
+	"vipd/internal/bulk"
 	"vipd/internal/config"
 	"vipd/internal/netif"
 )
@@ -20,7 +21,7 @@ func init() { register(newRemoveRulesCommand) }
 func newRemoveRulesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:    "remove-rules",
-		Short:  "Remove the nftables table, IPVS services, routes, rules and macvlans that a dead daemon left",
+		Short:  "Remove the nftables tables, IPVS services, routes, rules and links that a dead daemon left",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 	}
@@ -36,7 +37,8 @@ func newRemoveRulesCommand() *cobra.Command {
 			port = cfg.Cluster.Port
 		}
 		log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-		return errors.Join(balance.New(log).Close(), netif.Sweep(netif.MarkFor(port), log))
+		mark := netif.MarkFor(port)
+		return errors.Join(balance.New(log).Close(), netif.Sweep(mark, log), bulk.Sweep(uint32(mark)))
 	}
 	return cmd
 }

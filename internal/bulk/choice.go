@@ -119,11 +119,14 @@ func CheckARP(link string) error {
 }
 
 // routeFailed keeps a set's sites from having routes until retry is called.
-func (c *choice) routeFailed(set []election.Binding, cause error) {
+func (c *choice) routeFailed(set []election.Binding, what string, cause error) {
+	if len(set) == 0 {
+		return
+	}
 	if c.failures == nil {
 		c.failures = map[site]error{}
 	}
-	cause = fmt.Errorf("add a route: %w", cause)
+	cause = fmt.Errorf("%s: %w", what, cause)
 	for _, b := range set {
 		c.failures[siteOf(b)] = cause
 	}

@@ -39,9 +39,8 @@ func (s *Stage) convert() {
 	var added []election.Binding
 	if len(toRoutes) > 0 {
 		added, _ = s.addRoutes(toRoutes, func(b election.Binding) time.Time { return s.plain[b] })
-		stays := setOf(s.ordinary.Release(added).Set)
 		var undone []election.Binding
-		undone, added = split(added, func(b election.Binding) bool { return stays[b] })
+		undone, added = split(added, in(s.ordinary.Release(added).Set))
 		s.removeRoutes(undone)
 		for _, b := range added {
 			delete(s.plain, b)

@@ -124,7 +124,7 @@ func (r *routes) write(rewrite func(election.Binding) bool) (failed hold.Failure
 			wider, _ := b.Prefix.Addr().Prefix(bits)
 			if route := (local.Route{Prefix: wider, Link: b.Link}); stale[route] {
 				delete(stale, route)
-				defer noteRoute(&failed, route, failed.Cause)
+				noteRoute(&failed, route, failed.Cause)
 			}
 		}
 	}
@@ -185,9 +185,7 @@ func (r *routes) renew(set []election.Binding, lease time.Duration) (failed hold
 			v4 = nil
 		}
 	}
-	for _, b := range v4 {
-		r.held[b] = until
-	}
+	r.extend(v4, until)
 	if len(v6) == 0 {
 		return failed
 	}
@@ -200,14 +198,24 @@ func (r *routes) renew(set []election.Binding, lease time.Duration) (failed hold
 	for i, s := range spans {
 		requests[i] = r.table.Renew(s.Route, time.Until(s.until))
 	}
+	done := make([]election.Binding, 0, len(v6))
 	for i, err := range r.send(requests) {
 		if noteRoute(&failed, spans[i].Route, err); err == nil {
-			for _, b := range bindings(spans[i].Route) {
-				r.held[b] = renewed[b]
-			}
+			done = append(done, bindings(spans[i].Route)...)
 		}
 	}
+	r.extend(slices.DeleteFunc(done, func(b election.Binding) bool { return !renewed[b].Equal(until) }), until)
 	return failed
+}
+
+// extend follows a renewal. One that a stall has made late counts for nothing.
+func (r *routes) extend(set []election.Binding, until time.Time) {
+	now := time.Now()
+	for _, b := range set {
+		if now.Before(r.held[b]) {
+			r.held[b] = until
+		}
+	}
 }
 
 // send returns an error, or nil, for each request.

@@ -9,6 +9,7 @@ package bulk
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -17,9 +18,11 @@ import (
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
+	"vipd/internal/bulk/ndp"
 	"vipd/internal/config"
 	"vipd/internal/hold"
 	"vipd/internal/problem"
+	"vipd/internal/snapshot"
 )
 
 // Something that keeps removing routes gets no more of our time than this allows.
@@ -52,7 +55,9 @@ type Stage struct {
 	Keeping
 	ordinary Ordinary
 	routes   *routes
+	answers  *ndp.Responder
 	choice   choice
+	removals io.Closer // nil until there are routes to watch
 
 	plain     leases                    // the ordinary addresses, once their leases are known
 	unrenewed map[election.Binding]bool // adopted routes that no round has had yet
@@ -64,15 +69,36 @@ type Stage struct {
 // New returns a stage that has not yet touched the kernel.
 func New(k Keeping, ordinary Ordinary) *Stage {
 	routes := newRoutes(k.Mark, k.Progress)
-	return &Stage{
+	s := &Stage{
 		Keeping: k, ordinary: ordinary, routes: routes, choice: choice{Keeping: k, table: &routes.table},
 		plain: leases{}, unrenewed: map[election.Binding]bool{},
 	}
+	s.answers = ndp.New(ndp.Options{
+		Port: routes.table.Port(), Log: k.Log, Gone: s.unanswered,
+		Report: func(err error) { k.Problems.Set(problem.BulkNotAnswered, err) },
+	})
+	return s
+}
+
+// Follow prepares for the IPv6 addresses that this host may come to hold. Any goroutine may call it.
+func (s *Stage) Follow(snap *snapshot.Snapshot) {
+	var expected []election.Binding
+	for i, g := range snap.Config.Groups {
+		if !g.Bulk || !snap.Selects(0, g.Name) {
+			continue
+		}
+		for _, a := range snap.Groups[i].Addresses {
+			if a.Addr.Is6() && a.Located != 0 {
+				expected = append(expected, election.Binding{Prefix: netip.PrefixFrom(a.Addr, a.Addr.BitLen()), Link: a.Located})
+			}
+		}
+	}
+	s.answers.Expect(expected)
 }
 
 // Adopt takes over the routes of the set, and removes the cluster's other ones.
 func (s *Stage) Adopt(set []election.Binding) error {
-	serving, err := s.routes.list(local.Families{V4: true, V6: true})
+	serving, err := s.routes.list(bothFamilies)
 	if err != nil {
 		return err
 	}
@@ -83,17 +109,36 @@ func (s *Stage) Adopt(set []election.Binding) error {
 	for _, b := range routed {
 		s.routes.held[b], s.unrenewed[b] = serving[b], true
 	}
+	s.answers.Adopt(s.routes.held.remaining())
 	if len(routed) > 0 {
 		s.ordinary.Release(routed) // the last process may have died while it changed their form
+		if err := s.watch(); err != nil {
+			return err
+		}
 	}
 	s.prepare()
 	return s.check()
 }
 
-// Close leaves the routes in place. If there are none, it leaves nothing.
-func (s *Stage) Close() {
-	if !s.routes.families().V4 {
-		s.deleteLeaseLink()
+func (s *Stage) watch() (err error) {
+	if s.removals == nil {
+		s.removals, err = local.WatchRemovals(s.VerifySoon)
+	}
+	return err
+}
+
+// Close leaves all in place for the next process. At a stop, it leaves nothing.
+func (s *Stage) Close(stop bool) {
+	if s.removals != nil {
+		_ = s.removals.Close()
+	}
+	if !stop {
+		s.answers.Close()
+		return
+	}
+	s.deleteLeaseLink()
+	if err := s.answers.Remove(); err != nil {
+		s.Log.Warn("cannot remove the answers to NDP for bulk addresses", "error", err)
 	}
 }
 
@@ -132,16 +177,26 @@ func (n notingNext) Ready(batch []election.Binding) {
 // addRoutes leaves nothing behind of the addresses that fail.
 func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) time.Time) (added, failed []election.Binding) {
 	s.lose(s.routes.dropExpired())
-	isNew := setOf(set)
+	var longest time.Time
 	for _, b := range set {
-		s.routes.held[b] = until(b)
 		delete(s.unrenewed, b)
+		if s.routes.held[b] = until(b); until(b).After(longest) {
+			longest = until(b)
+		}
 	}
-	failure := s.routes.write(func(b election.Binding) bool { return isNew[b] })
-	bad := setOf(failure.Set)
-	failed, added = split(set, func(b election.Binding) bool { return bad[b] })
+	failure := hold.Failure{Set: set, Cause: s.watch()}
+	if failure.Cause == nil {
+		failure = s.routes.write(in(set))
+	}
+	failed, added = split(set, in(failure.Set))
+	s.choice.routeFailed(failed, "add a route", failure.Cause)
+	if err := s.answers.Acquire(added, time.Until(longest)); err != nil {
+		var unanswered []election.Binding
+		added, unanswered = split(added, isIPv4)
+		s.choice.routeFailed(unanswered, "have the kernel answer NDP", err)
+		failed = slices.Concat(failed, unanswered)
+	}
 	if len(failed) > 0 {
-		s.choice.routeFailed(failed, failure.Cause)
 		s.removeRoutes(failed)
 	}
 	return added, failed
@@ -153,19 +208,23 @@ func (s *Stage) removeRoutes(set []election.Binding) hold.Failure {
 		delete(s.routes.held, b)
 		delete(s.unrenewed, b)
 	}
-	s.lose(s.routes.dropExpired())
-	failure := s.routes.write(nil)
-	bad := setOf(failure.Set)
-	failure.Set, _ = split(set, func(b election.Binding) bool { return bad[b] })
+	var failure hold.Failure
+	if err := s.answers.Release(set); err != nil {
+		_, v6 := split(set, isIPv4)
+		failure = hold.Failure{Set: slices.Clone(v6), Cause: err}
+	}
+	if len(s.routes.inKernel) > 0 {
+		s.lose(s.routes.dropExpired())
+		failure.Join(s.routes.write(nil))
+	}
+	failure.Set, _ = split(set, in(failure.Set))
 	return failure
 }
 
 // Release removes the addresses, in whichever form they are.
 func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
 	_, plain := split(set, func(b election.Binding) bool { return s.routes.holds(b) && !s.ordinary.Holds(b) })
-	if len(s.routes.held)+len(s.routes.inKernel) > 0 {
-		failed = s.removeRoutes(set)
-	}
+	failed = s.removeRoutes(set)
 	for _, b := range plain {
 		delete(s.plain, b)
 		delete(s.unrenewed, b)
@@ -204,19 +263,47 @@ func (s *Stage) Renew(r hold.Renewal) (failed hold.Failure) {
 	return failed
 }
 
-// renewRoutes follows a new listing, and skips what is gone.
+// renewRoutes needs no listing, since it adds no route. It skips what has expired.
 func (s *Stage) renewRoutes(lease time.Duration) hold.Failure {
 	if len(s.round) == 0 {
 		return hold.Failure{}
 	}
-	if err := s.check(); err != nil {
-		return hold.Failure{Set: s.round, Cause: err}
-	}
+	s.expire()
 	set, _ := split(s.round, s.routes.holds)
 	for _, b := range set {
 		delete(s.unrenewed, b)
 	}
-	return s.routes.renew(set, lease)
+	failed := s.routes.renew(set, lease)
+	if len(failed.Set) > 0 {
+		_ = s.check() // those that are gone are missing instead
+	}
+	s.expire()
+	set, _ = split(set, s.routes.holds)
+	if err := s.answers.Renew(set, lease); err != nil {
+		_, v6 := split(set, isIPv4)
+		failed.Join(hold.Failure{Set: v6, Cause: err})
+	}
+	failed.Set, _ = split(set, in(failed.Set))
+	return failed
+}
+
+// expire reports the addresses whose leases have ended, and removes what is left of their routes.
+func (s *Stage) expire() {
+	if expired := s.routes.dropExpired(); len(expired) > 0 {
+		s.routes.write(nil) // the next check tries again
+		s.lose(expired)
+	}
+}
+
+// unanswered takes addresses for which the kernel has stopped answering NDP.
+func (s *Stage) unanswered(addrs []netip.Addr) {
+	gone := election.NewSet(addrs...)
+	for b := range s.routes.held {
+		if gone.Contains(b.Prefix.Addr()) {
+			s.routes.held[b] = time.Time{}
+		}
+	}
+	s.expire()
 }
 
 // Verify looks for what has been removed, and changes the form of a batch of addresses.
@@ -275,10 +362,11 @@ func (s *Stage) deleteLeaseLink() {
 
 func (s *Stage) report() { s.Problems.Set(problem.BulkNotUsed, s.choice.trouble(maps.Keys(s.plain))) }
 
-func setOf(set []election.Binding) map[election.Binding]bool {
+// in returns a test for the members of a set.
+func in(set []election.Binding) func(election.Binding) bool {
 	has := make(map[election.Binding]bool, len(set))
 	for _, b := range set {
 		has[b] = true
 	}
-	return has
+	return func(b election.Binding) bool { return has[b] }
 }

@@ -52,6 +52,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.RouteFailed:       {Broken, Daemon, "Correct the group's routes or rules and run vipd reload, or bring up the link that the route needs. If the group is on two hosts, repair the network between them. The daemon tries again by itself."},
 	problem.RoutesLost:        {Broken, Daemon, "List them under the group's routes and run vipd reload, so that they come and go with the address. Or give the link an address of its own, and add them again."},
 	problem.VirtualMACFailed:  {Broken, Link, "Remove the cause that it names, or let the daemon write /proc/sys/net. The daemon tries again by itself."},
+	problem.BulkNotAnswered:   {Broken, Link, "Remove the cause that it names, or delete bulk from the group. The daemon tries again by itself."},
 	problem.BulkNotUsed:       {Warning, Link, "Remove the cause that it names, or delete bulk from the group. The daemon tries again by itself."},
 	problem.ControlNotShared:  {Warning, Daemon, "Create the group, or correct control.group and run vipd reload. If it names a folder, let the group enter that. The daemon tries again by itself."},
 	problem.MetricsNotServed:  {Warning, Daemon, "If the port is in use, stop the program that has it. Otherwise change metrics.listen and run vipd reload. The daemon tries again by itself."},

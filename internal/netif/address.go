@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/bulk/local"
 	"vipd/internal/config"
 )
 
@@ -53,7 +54,7 @@ type address struct {
 // ours is false for an address that an operator has made permanent since, and for the
 // lease of bulk addresses.
 func (a address) ours(mark Mark) bool {
-	return a.metric == uint32(mark) && a.flags&unix.IFA_F_PERMANENT == 0 && !a.Prefix.Addr().IsLoopback()
+	return a.metric == uint32(mark) && a.flags&unix.IFA_F_PERMANENT == 0 && !local.IsLeaseAddr(a.Prefix.Addr())
 }
 
 func parseAddress(b []byte) (address, bool) {

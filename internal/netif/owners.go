@@ -3,6 +3,8 @@ package netif
 import (
 	"net"
 	"net/netip"
+
+	"vipd/internal/bulk/local"
 )
 
 // Owners lists this host's addresses: those that carry the mark, and the rest.
@@ -24,16 +26,29 @@ func Owners(mark Mark) (ours, others map[netip.Addr]bool, err error) {
 			others[a.Prefix.Addr()] = true
 		}
 	}
-	return ours, others, nil
+	routes, err := (&local.Table{Mark: uint32(mark)}).List(local.Families{V4: true, V6: true})
+	for route, left := range routes {
+		for a := range route.Addrs() {
+			if a.Is4() || left > 0 {
+				ours[a] = true
+			}
+		}
+	}
+	return ours, others, err
 }
 
-// LocalAddrs is LocalPrefixes as a set of addresses.
+// LocalAddrs is LocalPrefixes as a set of addresses, and the bulk addresses.
 func LocalAddrs() map[netip.Addr]bool {
-	local := map[netip.Addr]bool{}
+	all, bulk := map[netip.Addr]bool{}, local.Families{V6: true}
 	for _, prefix := range LocalPrefixes() {
-		local[prefix.Addr()] = true
+		all[prefix.Addr()] = true
+		// To list IPv4's local table, the kernel may walk through the main one too.
+		bulk.V4 = bulk.V4 || local.IsLeaseAddr(prefix.Addr())
 	}
-	return local
+	for _, a := range local.Addrs(bulk) {
+		all[a] = true
+	}
+	return all
 }
 
 // LocalPrefixes returns the addresses on all of this host's links, or none if they cannot be listed.

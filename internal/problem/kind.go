@@ -24,6 +24,7 @@ const (
 	RouteFailed       Kind = "route-failed"
 	RoutesLost        Kind = "routes-lost"
 	VirtualMACFailed  Kind = "virtual-mac-failed"
+	BulkNotAnswered   Kind = "bulk-not-answered"
 	BulkNotUsed       Kind = "bulk-not-used"
 	ControlNotShared  Kind = "control-not-shared"
 	MetricsNotServed  Kind = "metrics-not-served"

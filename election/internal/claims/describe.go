@@ -80,6 +80,8 @@ type Status struct {
 	// Own is this host's claim, if any, and Binding is where that claim puts it.
 	Own     record.ClaimState
 	Binding lease.Binding
+	// Located is the link on which this host would hold it, or 0.
+	Located int
 	// Barred says why no host takes it, by the word of BarredBy.
 	Barred   record.Reason
 	BarredBy *peers.Member
@@ -98,7 +100,7 @@ type Hold struct {
 // Status describes e.
 func (c *Claims) Status(e *catalog.Entry) Status {
 	s := c.byEntry.Get(e)
-	st := Status{Hold: c.hold(s), Own: s.state(), Barred: s.barred, BarredBy: s.barredBy}
+	st := Status{Hold: c.hold(s), Own: s.state(), Barred: s.barred, BarredBy: s.barredBy, Located: s.location.Binding.Link}
 	st.RecentMoves = len(s.history.moves.recent(c.Clock.Now()))
 	if st.Holder == nil {
 		st.Vacant = s.history.vacantFor(c.Clock.Now())

@@ -3,18 +3,21 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/google/nftables"
 
 	"vipd/internal/lab"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
-// lease is short, so that tests see renewals and expiry.
-const lease = 3 * time.Second
+// shortLease is for the tests that wait for renewals and expiry.
+const shortLease = 4 * time.Second
 
 // site is two hosts with one bulk group, and a client.
 type site struct {
@@ -23,6 +26,7 @@ type site struct {
 	hosts  lab.Hosts
 	client *lab.Host
 	addrs  []netip.Addr
+	lease  time.Duration
 }
 
 // newSite has 21 addresses: a block of 16, and some beside it.
@@ -32,10 +36,16 @@ func newSite(t *testing.T, l *lab.Lab) *site {
 	return s
 }
 
+func (s *site) withShortLease() *site {
+	s.lease = shortLease
+	s.configure(s.hosts, true, "")
+	return s
+}
+
 // configure writes the file. more has further keys of the group, or further sections.
 func (s *site) configure(hosts lab.Hosts, bulk bool, more string) {
 	body := lab.Group("many", s.addrs...) + fmt.Sprintf("    bulk: %v\n", bulk) + more
-	hosts.Configure(lab.Config{Peers: s.hosts, Lease: lease, Body: body})
+	hosts.Configure(lab.Config{Peers: s.hosts, Lease: s.lease, Body: body})
 }
 
 // start returns once one host holds all addresses, and the other knows it.
@@ -58,7 +68,7 @@ func (s *site) waitHolds(h *lab.Host) {
 // onLinks counts the addresses that ip address would show on h.
 func (s *site) onLinks(h *lab.Host) (n int) {
 	for _, entry := range h.KernelAddrs() {
-		if addr, _ := netip.AddrFromSlice(entry.IP); slices.Contains(s.addrs, addr.Unmap()) {
+		if slices.Contains(s.addrs, toAddr(entry.IP)) {
 			n++
 		}
 	}
@@ -107,4 +117,30 @@ func looksLocal(h *lab.Host, addr netip.Addr) bool {
 	const rtnLocal = 2
 	routes, err := h.Netlink().RouteGet(addr.AsSlice())
 	return err == nil && routes[0].Type == rtnLocal
+}
+
+// tables lists h's nftables tables by name.
+func tables(h *lab.Host) (names []string) {
+	h.Nftables(func(c *nftables.Conn) {
+		all, err := c.ListTables()
+		if err != nil {
+			names = []string{err.Error()}
+		}
+		for _, table := range all {
+			names = append(names, table.Name)
+		}
+	})
+	return names
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

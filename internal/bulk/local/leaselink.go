@@ -25,8 +25,11 @@ const (
 	firstMark  = 1_000_000 // that of port 0
 )
 
+// Port is the cluster's cluster.port.
+func (t *Table) Port() uint16 { return uint16(t.Mark - firstMark) }
+
 // LinkName is that of the cluster's lease link. It ends in cluster.port.
-func (t *Table) LinkName() string { return fmt.Sprint(linkPrefix, t.Mark-firstMark) }
+func (t *Table) LinkName() string { return fmt.Sprint(linkPrefix, t.Port()) }
 
 // IsLeaseLink reports whether l is the lease link of any cluster.
 func IsLeaseLink(l netlink.Link) bool {
@@ -35,9 +38,12 @@ func IsLeaseLink(l netlink.Link) bool {
 
 // leaseAddr is in 127.0.0.0/8, which is local anyway, and never a source on the network.
 func (t *Table) leaseAddr() netip.Addr {
-	port := t.Mark - firstMark
+	port := t.Port()
 	return netip.AddrFrom4([4]byte{127, Protocol, byte(port >> 8), byte(port)})
 }
+
+// IsLeaseAddr reports whether a is the address of any cluster's lease link.
+func IsLeaseAddr(a netip.Addr) bool { return a.Is4() && a.IsLoopback() && a.As4()[1] == Protocol }
 
 func (t *Table) findLeaseLink() error {
 	l, err := netlink.LinkByName(t.LinkName())

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/mdlayher/netlink"
@@ -85,13 +86,15 @@ func (t *Table) List(of Families) (map[Route]time.Duration, error) {
 	})
 }
 
-// Prefixes returns the bulk addresses of all clusters on this host, or some of them if
-// they cannot be listed.
-func Prefixes() (all []netip.Prefix) {
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+// Addrs returns the bulk addresses of all clusters on this host, or those that it could list.
+func Addrs(of Families) (all []netip.Addr) {
+	for family, wanted := range map[uint8]bool{unix.AF_INET: of.V4, unix.AF_INET6: of.V6} {
+		if !wanted {
+			continue
+		}
 		_ = eachRoute(family, func(r listed) {
 			if family == unix.AF_INET || r.left > 0 {
-				all = append(all, r.prefix)
+				all = slices.AppendSeq(all, Route{Prefix: r.prefix}.Addrs())
 			}
 		})
 	}
