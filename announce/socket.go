@@ -40,7 +40,7 @@ type socket struct {
 
 func listen(link int, protocol uint16, unicast bool) (*socket, error) {
 	s := &socket{link: link, protocol: protocol, unicast: unicast}
-	filter, err := bpf.Assemble(s.filter(nil))
+	filter, err := bpf.Assemble(s.filter(nil, everyAddress))
 	if err != nil {
 		return nil, err
 	}
@@ -95,39 +95,6 @@ func (s *socket) hearAllMulticast() error {
 			&unix.PacketMreq{Ifindex: int32(s.link), Type: unix.PACKET_MR_ALLMULTI})
 	})
 	return errors.Join(control, err)
-}
-
-// alsoHear lets in what is sent to the virtual MACs, which arrives on their own links.
-func (s *socket) alsoHear(virtual []election.MAC) error {
-	filter, err := bpf.Assemble(s.filter(virtual))
-	if err != nil {
-		return err
-	}
-	return s.conn.SetBPF(filter)
-}
-
-func (s *socket) filter(virtual []election.MAC) []bpf.Instruction {
-	accept, drop := bpf.RetConstant{Val: 256}, bpf.RetConstant{}
-	require := func(load bpf.Instruction, low, high uint32) []bpf.Instruction {
-		return []bpf.Instruction{load,
-			bpf.JumpIf{Cond: bpf.JumpLessThan, Val: low, SkipTrue: 1},
-			bpf.JumpIf{Cond: bpf.JumpLessOrEqual, Val: high, SkipTrue: 1},
-			drop}
-	}
-	var prog []bpf.Instruction
-	if s.protocol == unix.ETH_P_IPV6 {
-		prog = append(prog, require(bpf.LoadAbsolute{Off: 6, Size: 1}, unix.IPPROTO_ICMPV6, unix.IPPROTO_ICMPV6)...)
-		prog = append(prog, require(bpf.LoadAbsolute{Off: ipv6HeaderLen, Size: 1}, icmpSolicitation, icmpAdvertisement)...)
-	}
-	if kind := (bpf.LoadExtension{Num: bpf.ExtType}); s.unicast {
-		prog = append(prog, require(kind, unix.PACKET_HOST, unix.PACKET_HOST)...)
-	} else {
-		prog = append(prog, require(kind, unix.PACKET_BROADCAST, unix.PACKET_MULTICAST)...)
-	}
-	prog = append(prog, acceptSentTo(virtual, accept)...)
-	// The kernel also offers a link's socket what arrives for its VLANs and macvlans.
-	prog = append(prog, require(bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, uint32(s.link), uint32(s.link))...)
-	return append(prog, accept)
 }
 
 // send never waits: with the buffer full, the frame is lost.

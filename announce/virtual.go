@@ -68,7 +68,7 @@ func wholeFrame(to, from election.MAC, protocol uint16, packet []byte) []byte {
 
 // acceptSentTo makes a filter accept the frames for any of the MACs. The last four bytes
 // tell enough: the election drops a frame about an address that is not on the link.
-func acceptSentTo(macs []election.MAC, accept bpf.Instruction) (prog []bpf.Instruction) {
+func acceptSentTo(macs []election.MAC) (prog []bpf.Instruction) {
 	if len(macs) > 0 {
 		prog = append(prog, bpf.LoadAbsolute{Off: linkLayerOff + 2, Size: 4})
 	}
@@ -78,23 +78,10 @@ func acceptSentTo(macs []election.MAC, accept bpf.Instruction) (prog []bpf.Instr
 	return prog
 }
 
-// useVirtualMACs makes p hear the probes that go to the MACs, and able to send from them.
-func (p *port) useVirtualMACs(link int, macs []election.MAC) error {
-	if slices.Equal(p.virtual, macs) {
-		return nil
+// useVirtualMACs makes p able to send from the MACs.
+func (p *port) useVirtualMACs(link int, macs []election.MAC) (err error) {
+	if len(macs) > 0 && p.framer == nil {
+		p.framer, err = openFramer(link)
 	}
-	if p.framer == nil {
-		framer, err := openFramer(link)
-		if err != nil {
-			return err
-		}
-		p.framer = framer
-	}
-	for _, s := range p.sockets[:2] {
-		if err := s.alsoHear(macs); err != nil {
-			return err
-		}
-	}
-	p.virtual = macs
-	return nil
+	return err
 }

@@ -62,8 +62,12 @@ type port struct {
 	sockets  []*socket // ARP and NDP for unicast, then for broadcast, then any on an ipvlan's parent
 	allMulti bool
 	bridge   *bridge // beneath it, if any
+	framer   *socket // sends from virtual MACs; nil until the link has had one
+
+	// What the sockets' filters were made for, if filtered.
+	filtered bool
 	virtual  []election.MAC
-	framer   *socket // sends from those; nil until the link has had one
+	about    election.Set
 }
 
 func (p *port) describe(l election.Link) {
@@ -103,7 +107,7 @@ func (w *Wire) tune(addrs election.Set) error {
 	next := &state{ports: map[int]port{}, addrs: addrs}
 	var errs []error
 	for _, l := range w.wanted {
-		p, err := w.open(l, old.ports[l.Index])
+		p, err := w.open(l, old.ports[l.Index], addrs)
 		if failure, failed := w.failures[l.Index]; failed && err != nil {
 			signal(w.Failed)
 		} else if failed {
@@ -178,12 +182,15 @@ func (w *Wire) publish(next *state) {
 }
 
 // open returns p, with new sockets if it has none that work.
-func (w *Wire) open(l election.LinkView, p port) (port, error) {
+func (w *Wire) open(l election.LinkView, p port, addrs election.Set) (port, error) {
 	if p.sockets == nil || slices.ContainsFunc(p.sockets, (*socket).broken) {
 		var err error
 		if p, err = w.newPort(l.Index); err != nil {
 			return port{}, err
 		}
+	}
+	if err := p.refilter(l.VirtualMACs, addrs); err != nil {
+		return p, err
 	}
 	if l.Families[1] && !p.allMulti {
 		if err := p.sockets[3].hearAllMulticast(); err != nil {
