@@ -5,6 +5,7 @@ package systemd
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"os"
 	"sync"
@@ -104,12 +105,17 @@ func (n *Notifier) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	var feed, retry <-chan time.Time
+	var feed <-chan struct{}
+	var dog *watchdog
 	if n.watchdog > 0 {
-		ticker := time.NewTicker(max(n.watchdog/feedsPerTimeout, time.Millisecond))
-		defer ticker.Stop()
-		feed = ticker.C
+		var err error
+		if dog, err = newWatchdog(n.socket, max(n.watchdog/feedsPerTimeout, time.Millisecond)); err != nil {
+			return fmt.Errorf("prepare to feed systemd's watchdog: %w", err)
+		}
+		defer dog.close()
+		feed = dog.timer.C
 	}
+	var retry <-chan time.Time
 	var told report
 	for {
 		select {
@@ -117,7 +123,8 @@ func (n *Notifier) Run(ctx context.Context) error {
 			n.catchUp(&told)
 			return nil
 		case <-feed:
-			if n.progress.Swap(false) {
+			dog.setTimer()
+			if n.progress.Swap(false) && !dog.feed() {
 				n.send(daemon.SdNotifyWatchdog) // if it is lost, the next feed follows soon
 			}
 			continue

@@ -37,6 +37,21 @@ func Ethernet(link int, protocol uint16, mac [6]byte) (a Address) {
 	return a
 }
 
+// Path returns the address of a Unix socket. A first character of @ makes it abstract.
+// One that is too long gives an address to which nothing can be sent.
+func Path(path string) (a Address) {
+	bytes := (*[unix.SizeofSockaddrUnix]byte)(unsafe.Pointer(&a.raw))
+	const family = 2 // bytes before the path
+	if path == "" || len(path) > len(bytes)-family {
+		return a
+	}
+	a.raw.Addr.Family, a.size = unix.AF_UNIX, uint32(family+copy(bytes[family:], path))
+	if path[0] == '@' {
+		bytes[family] = 0
+	}
+	return a
+}
+
 // AddrPort has no zone. It is not valid unless the address is an IP socket's.
 func (a *Address) AddrPort() netip.AddrPort {
 	switch a.raw.Addr.Family {

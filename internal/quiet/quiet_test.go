@@ -77,3 +77,23 @@ func TestDatagramsArriveWithTheirSender(t *testing.T) {
 		}
 	}
 }
+
+func TestDatagramsReachUnixSockets(t *testing.T) {
+	for _, path := range []string{t.TempDir() + "/s", "@quiet"} {
+		conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Net: "unixgram", Name: path})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		socket, err := conn.SyscallConn()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := quiet.Send(socket, []byte("ping"), quiet.Path(path)); err != nil {
+			t.Fatal(err)
+		}
+		if got, _, err := quiet.NewReceiver(socket, 8).Next(); string(got) != "ping" {
+			t.Errorf("%s got %q (%v)", path, got, err)
+		}
+	}
+}
