@@ -41,6 +41,7 @@ type lister struct {
 	// Only run uses the rest.
 	last  map[netip.Addr]*list // each address with keep has one, and the others unless it is empty
 	young young
+	lull  lull
 	// surveyDue is when the next survey is, and hurriedDue when it may be if young has a gap.
 	surveyDue, hurriedDue time.Time
 }
@@ -140,6 +141,7 @@ func (l *lister) round(now *roles, n needs) {
 // survey makes a new list for each address that this host serves.
 func (l *lister) survey(s *survey) {
 	l.young.restart()
+	s.lull = &l.lull
 	l.failures.note(s.read(func(sockets.Socket) {}, func(flows.Flow) {}))
 	took := time.Since(s.at)
 	l.surveyDue, l.hurriedDue = s.at.Add(max(surveyEvery, usualRest*took)), s.at.Add(hurriedRest*took)

@@ -23,6 +23,7 @@ type survey struct {
 	lists  map[netip.Addr]*list
 
 	isBeyondKeptLink func(netip.Addr) bool
+	lull             *lull // nil if the caller needs every socket
 
 	// Connections of the last lists always fit. room is how many more do.
 	last          map[netip.Addr]*list
@@ -58,7 +59,7 @@ func (s *survey) read(socket func(sockets.Socket), translated func(flows.Flow)) 
 	if !needed {
 		return nil
 	}
-	errs := []error{sockets.Each(func(found sockets.Socket) {
+	errs := []error{s.eachSocket(func(found sockets.Socket) {
 		socket(found)
 		s.addToReset(found.Remote, found.Local)
 	})}
@@ -78,6 +79,13 @@ func (s *survey) read(socket func(sockets.Socket), translated func(flows.Flow)) 
 		}))
 	}
 	return errors.Join(errs...)
+}
+
+func (s *survey) eachSocket(visit func(sockets.Socket)) error {
+	if s.lull == nil {
+		return sockets.Each(visit)
+	}
+	return s.lull.each(func(addr netip.Addr) bool { _, covered := s.role(addr); return covered }, visit)
 }
 
 func isTranslated(f flows.Flow) bool {
