@@ -163,8 +163,9 @@ func (n *Node) Send(e election.Envelope) {
 }
 
 func (n *Node) sendDatagram(to election.HostID, b []byte) {
+	head := slices.Concat(n.transport.header, []byte{sealVersion})
 	// A packet that cannot be sent is lost like any other.
-	_ = n.list.SendToAddress(memberlist.Address{Addr: to.String()}, b)
+	_ = n.transport.send(n.opener.seal(head, slices.Concat([]byte{typeUser}, b)), to)
 }
 
 // sendBurst sends one, and leaves the next for another turn of Run.

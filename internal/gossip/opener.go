@@ -7,7 +7,7 @@ import (
 	"vipd/internal/config"
 )
 
-// opener decrypts datagrams, so that the election's need not pass through memberlist.
+// opener decrypts and encrypts datagrams, so that the election's need not pass through memberlist.
 // That reads its queue newest first, and the election drops a message that a later
 // one has overtaken.
 type opener struct {
@@ -31,4 +31,10 @@ func (o *opener) open(sealed []byte) (plain []byte, ok bool) {
 		}
 	}
 	return nil, false
+}
+
+// seal appends what follows a datagram's label and version, as memberlist would. That
+// sets up its cipher anew for each packet.
+func (o *opener) seal(datagram, plain []byte) []byte {
+	return (*o.keys.Load())[0].Seal(datagram, nil, plain, o.label)
 }

@@ -289,8 +289,12 @@ func (t *transport) WriteTo(b []byte, addr string) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	err = quiet.Send(t.raw, b, quiet.IP(to))
+	err = t.send(b, to)
 	return time.Now(), err
+}
+
+func (t *transport) send(b []byte, to netip.AddrPort) error {
+	return quiet.Send(t.raw, b, quiet.IP(to))
 }
 
 func (t *transport) DialTimeout(addr string, timeout time.Duration) (net.Conn, error) {
