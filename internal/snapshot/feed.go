@@ -88,16 +88,22 @@ func (f *Feed) Follow(ctx context.Context, gap time.Duration, use func(*Snapshot
 				return nil // the loop has ended
 			}
 			use(snap)
-			select {
-			case <-time.After(gap):
-			case <-ctx.Done():
-				return nil
-			}
+			used := time.Now()
 			select {
 			case <-changed:
 			case <-time.After(followEvery - time.Since(f.began)%followEvery): // all at once, for one wake-up
 			case <-ctx.Done():
 				return nil
+			}
+			// The gap is waited out only now, so that it wakes no idle daemon.
+			select {
+			case <-time.After(gap - time.Since(used)):
+			case <-ctx.Done():
+				return nil
+			}
+			select {
+			case <-changed: // the next snapshot has that change too
+			default:
 			}
 		}
 	}
