@@ -31,6 +31,11 @@ type (
 	Received struct{ Message Message }
 	// Heard is a frame from another machine.
 	Heard struct{ Frame Frame }
+	// EchoAnswered says that one of Plan.Echoes has been answered.
+	EchoAnswered struct {
+		From   netip.Addr
+		Serial uint32
+	}
 	// KnockAnswered says that a host's kernel has answered one of Plan.Knocks.
 	KnockAnswered struct{ Host HostID }
 	// KnockNotSent says that the daemon lacked the means to send one.
@@ -117,6 +122,7 @@ func (e Configured) apply(m *Machine) {
 func (e LinksChanged) apply(m *Machine)     { m.segment.SetLinks(e.Links) }
 func (e NeighboursListed) apply(m *Machine) { m.segment.AddNeighbours(e.Link, e.Neighbours) }
 func (e Heard) apply(m *Machine)            { m.segment.Heard(e.Frame) }
+func (e EchoAnswered) apply(m *Machine)     { m.segment.EchoAnswered(e.From, e.Serial) }
 
 func (e KnockAnswered) apply(m *Machine) { m.backends.Answered(e.Host) }
 func (e KnockNotSent) apply(m *Machine)  { m.backends.NotSent(e.Host) }

@@ -100,6 +100,7 @@ type (
 	OnLinkRoute = segment.OnLinkRoute
 	LinkView    = segment.LinkView
 	Neighbour   = segment.Neighbour
+	Echo        = segment.Echo
 	Frame       = segment.Frame
 	FrameKind   = segment.FrameKind
 	Intruder    = segment.Intruder

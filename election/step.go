@@ -11,6 +11,8 @@ type Plan struct {
 	Send   []Envelope
 	Frames []Frame
 	Knocks []Knock
+	// Echoes may be left unsent. Heartbeats then go by gossip.
+	Echoes []Echo
 
 	// Remove, Add and Renew are carried out in that order. Renew must not bring
 	// back an address that the kernel has lost.
@@ -84,7 +86,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	send, wire, orders := m.peers.Flush(), m.segment.Flush(), m.leases.Flush()
 	watch := m.backends.Flush()
 	return Plan{
-		Send: send, Frames: wire.Frames, Knocks: watch.Knocks, ListNeighbours: wire.ListNeighbours,
+		Send: send, Frames: wire.Frames, Echoes: wire.Echoes, Knocks: watch.Knocks, ListNeighbours: wire.ListNeighbours,
 		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
 		Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
 		Changed: changed || wire.Changed || watch.Changed, Done: done, Sleep: m.clock.Sleep(),

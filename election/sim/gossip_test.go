@@ -28,6 +28,9 @@ func (w *world) send(from *node, e election.Envelope) {
 		return
 	}
 	to := w.hostAt(e.To)
+	if e.Message.Ask {
+		to.pings++
+	}
 	w.sendPacket(from, to, func() { w.deliver(to, election.Received{Message: e.Message}) })
 }
 

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 
 // draw is the scenario of a seed.
 func draw(seed uint64) scenario {
-	return withinLimits(withPorts(withMACs(withChecks(withPools(withOrdinaryNetworks(generate(seed)))))))
+	return withinLimits(withEchoFaults(withPorts(withMACs(withChecks(withPools(withOrdinaryNetworks(generate(seed))))))))
 }
 
 // shrink drops every fault that the violation does not need.

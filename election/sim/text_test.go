@@ -88,7 +88,7 @@ func (s *scenario) parseFault(line string) error {
 		options["link"] = &f.link
 	case f.kind == "move-address":
 		options["address"] = &f.address
-	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, []string{"pods"}), f.kind):
+	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, echoKinds, []string{"pods"}), f.kind):
 		return errors.New("no such fault")
 	}
 	err := errors.Join(parseOptions(strings.Fields(line)[faultWords:], options), parseDuration(at, &f.at), parseDuration(lasts, &f.lasts))

@@ -78,6 +78,7 @@ type node struct {
 	seen         []time.Duration // when memberlist last heard each host; 0 once given up
 	furtherChecks
 	backendWatch
+	echoCounts
 }
 
 func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
@@ -249,6 +250,9 @@ func (w *world) deliver(h *node, events ...election.Event) {
 	}
 	for _, f := range plan.Frames {
 		w.transmit(h, f)
+	}
+	for _, e := range plan.Echoes {
+		w.echo(h, e)
 	}
 	w.followBackends(h, &plan)
 	w.order(h, plan)

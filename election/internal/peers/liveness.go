@@ -13,6 +13,7 @@ const maxHints = 16
 // heartbeat is the state of our exchange with one member.
 type heartbeat struct {
 	watched   bool // we are one of its watchers
+	echoes    bool // and its kernel answers our heartbeats
 	ask       bool // ping it now
 	owed      bool // it waits for our reply
 	consulted bool // a decision waits for its reply
@@ -96,7 +97,7 @@ func (t *Table) patrol() {
 	for range n {
 		t.patrolTurn++
 		if p := t.others[(start+t.patrolTurn)%n]; p.Present() {
-			if t.clock.Since(p.confirmed) > timing.PatrolSkip {
+			if !p.Echoes() && t.clock.Since(p.confirmed) > timing.PatrolSkip {
 				p.Ping()
 			}
 			return

@@ -37,6 +37,7 @@ type Member struct {
 	dead           bool // by memberlist's word
 	lost           bool // by a medium's word
 	kernelAnswered timing.Instant
+	echoedAt       timing.Instant
 
 	meter     timing.Meter
 	repliedAt timing.Instant // when its last reply came

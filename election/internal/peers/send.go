@@ -90,6 +90,8 @@ func (t *Table) pingAt(p *Member, away int) timing.Instant {
 		return p.pinged.Add(schedule.CrowdRetry())
 	case p.OwesAnswer():
 		return max(p.awaiting.Add(schedule.FirstRetry()), p.pinged.Add(schedule.Retry()))
+	case p.Echoes():
+		return p.pinged.Add(timing.DaemonPing(p.record.Lease))
 	case p.watched:
 		return p.pinged.Add(schedule.Patience)
 	}

@@ -1,8 +1,9 @@
 // Package segment is the medium for hosts on one Ethernet segment. It has all the
-// rules for ARP and NDP, and none of their encoding. It has seven parts:
+// rules for ARP and NDP, and none of their encoding. It has eight parts:
 //
 //	links      where each address goes, whether that link is connected, and how slow it is
 //	senders    which member a frame is from, and whether its daemon lives
+//	echoes     heartbeats that a holder's kernel answers
 //	watches    asking a silent holder's kernel whether it still has its addresses
 //	probes     asking about an address before this host takes it
 //	announcer  sending clients to this host, at a bounded pace
@@ -11,6 +12,7 @@
 package segment
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -27,6 +29,7 @@ type Segment struct {
 	*shared
 	links     *links
 	senders   *senders
+	echoes    *echoes
 	watches   *watches
 	probes    *probes
 	announcer *announcer
@@ -39,6 +42,7 @@ func New(host medium.Host) *Segment {
 	s := &Segment{shared: sh, senders: newSenders(sh)}
 	s.announcer = &announcer{shared: sh, reminders: &reminders{shared: sh}}
 	s.links = &links{shared: sh, senders: s.senders, announcer: s.announcer, bids: map[string]timing.Instant{}}
+	s.echoes = &echoes{shared: sh, links: s.links}
 	s.watches = &watches{shared: sh, senders: s.senders, links: s.links, byMember: map[*peers.Member][]*watch{}}
 	s.probes = &probes{shared: sh, senders: s.senders, links: s.links, announcer: s.announcer}
 	s.conflicts = &conflicts{shared: sh, links: s.links, senders: s.senders, announcer: s.announcer}
@@ -48,6 +52,7 @@ func New(host medium.Host) *Segment {
 // Output is what a step asks of the daemon. It is valid until the next step.
 type Output struct {
 	Frames         []Frame
+	Echoes         []Echo
 	ListNeighbours []int // links
 	Changed        bool  // Intruders may differ from before
 }
@@ -55,13 +60,14 @@ type Output struct {
 // Flush ends a step, and returns its output.
 func (s *Segment) Flush() Output {
 	out := s.out
-	s.out = Output{Frames: out.Frames[:0]}
+	s.out = Output{Frames: out.Frames[:0], Echoes: out.Echoes[:0]}
 	return out
 }
 
 // Observe looks at the links first, because a watch trusts only a link that is connected.
 func (s *Segment) Observe() {
 	s.links.tick()
+	s.echoes.tick()
 	s.watches.tick()
 	s.conflicts.tick()
 }
@@ -79,6 +85,7 @@ func (s *Segment) Act() {
 func (s *Segment) Stalled(stall time.Duration) {
 	s.probes.stalled(stall)
 	s.links.stalled(stall)
+	s.echoes.stalled(stall)
 }
 
 // Hear passes news of the members to the parts that it concerns.
@@ -151,6 +158,9 @@ func (s *Segment) Heard(f Frame) {
 		s.conflicts.heard(a, f)
 	}
 }
+
+// EchoAnswered takes the answer to one of Output.Echoes.
+func (s *Segment) EchoAnswered(from netip.Addr, serial uint32) { s.echoes.answered(from, serial) }
 
 // harmless reports whether f, about an address that we hold, is only a member's kernel
 // answering our probe. It may have a copy on another link, as kube-proxy makes. If its
@@ -242,7 +252,10 @@ func (s *Segment) Disproved(e *catalog.Entry) bool {
 }
 
 // Watch makes a watch for each member, link and family in the list.
-func (s *Segment) Watch(list medium.Watchlist) { s.watches.replace(list) }
+func (s *Segment) Watch(list medium.Watchlist) {
+	s.watches.replace(list)
+	s.echoes.follow(s.watches)
+}
 
 // Lost reports whether a round of probes to p went unanswered.
 func (s *Segment) Lost(p *peers.Member) bool {

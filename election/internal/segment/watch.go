@@ -143,13 +143,14 @@ func (ws *watches) loss(p *peers.Member, a *address) (medium.Loss, bool) {
 	if w == nil || !w.isLost() {
 		return medium.Loss{}, false
 	}
-	loss := medium.Loss{Cause: record.HolderLost, From: p.Name(), LastSign: max(w.answeredAt, p.Confirmed())}
+	lastWord := max(w.answeredAt, p.Confirmed()) // an echo says nothing about the address
+	loss := medium.Loss{Cause: record.HolderLost, From: p.Name(), LastSign: max(lastWord, p.EchoedAt())}
 	if w.outlived {
 		loss.Cause = record.LeaseEnded
 	}
 	recent := ws.Clock.Since(w.lostAt) < ws.Clock.LossGoodFor()
 	// A host that we cannot gossip with may have been quicker.
-	soughtByAnother := a.soughtAt > loss.LastSign && !w.isTarget(a.soughtBy)
+	soughtByAnother := a.soughtAt > lastWord && !w.isTarget(a.soughtBy)
 	loss.Certain = recent && !w.partial && !soughtByAnother
 	return loss, true
 }

@@ -1,0 +1,28 @@
+package peers
+
+import "vipd/election/internal/timing"
+
+// This file lets a medium send a watcher's heartbeats in its own way, as echoes that the
+// holder's kernel answers. The daemon is then pinged only now and then.
+
+// Echoing says whether echoes stand in for the heartbeats to it.
+func (p *Member) Echoing(on bool) { p.echoes = on }
+
+// Echoes reports what Echoing said.
+func (p *Member) Echoes() bool { return p.echoes && p.watched }
+
+// EchoedAt is when we sent the last echo that its kernel has answered.
+func (p *Member) EchoedAt() timing.Instant { return p.echoedAt }
+
+// EchoAnswered takes the answer to an echo that was sent at the given time.
+func (t *Table) EchoAnswered(p *Member, sent timing.Instant) { p.echoedAt = max(p.echoedAt, sent) }
+
+// EchoMissed counts an echo as a ping that p has not answered since the given time, and
+// repeats it by gossip. So a loss is noticed as soon as with pings.
+func (t *Table) EchoMissed(p *Member, since timing.Instant) {
+	if !p.OwesAnswer() || since < p.AwaitedSince() {
+		p.awaiting, p.stalledFor = since, 0
+	}
+	p.Ping()
+	t.timeSilence(p)
+}
