@@ -21,8 +21,23 @@ func (t *Table) EchoAnswered(p *Member, sent timing.Instant) { p.echoedAt = max(
 // repeats it by gossip. So a loss is noticed as soon as with pings.
 func (t *Table) EchoMissed(p *Member, since timing.Instant) {
 	if !p.OwesAnswer() || since < p.AwaitedSince() {
-		p.awaiting, p.stalledFor = since, 0
+		p.awaiting, p.stalledFor, p.owesEcho = since, 0, true
 	}
 	p.Ping()
 	t.timeSilence(p)
+}
+
+// EchoCameLate takes the answer to a missed echo, and reports whether that ends a silence. It
+// counts as the reply to a ping would, so a queue that is filling gets as much time as with pings.
+// The pings since then are still to be answered.
+func (t *Table) EchoCameLate(p *Member, sent timing.Instant) bool {
+	if !p.owesEcho || p.lost || p.away {
+		return false
+	}
+	if p.meter.Add(t.clock, t.clock.Since(sent)) {
+		t.report(Slow, p)
+	}
+	t.endSilence(p)
+	t.awaitAnswer(p)
+	return true
 }

@@ -20,6 +20,7 @@ type heartbeat struct {
 
 	pinged       timing.Instant
 	awaiting     timing.Instant // the first ping that it has not answered
+	owesEcho     bool           // that one was an echo
 	stalledFor   time.Duration  // how long this process has stalled since that ping
 	silent, away bool
 	told         bool // the others know of this silence
@@ -148,7 +149,7 @@ func (t *Table) endSilence(p *Member) {
 	if p.silent {
 		t.report(SilenceEnded, p)
 	}
-	p.awaiting, p.silent, p.away, p.told = timing.Never, false, false, false
+	p.awaiting, p.owesEcho, p.silent, p.away, p.told = timing.Never, false, false, false, false
 }
 
 // Tell sends a suspicion to the members that it concerns.

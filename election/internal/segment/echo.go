@@ -14,7 +14,8 @@ import (
 //
 // An echo only stands in for a ping. One that is not answered in time counts as an unanswered
 // ping, and its repeats go by gossip. So do the heartbeats after it, until an echo is answered
-// again. No answer to an echo ends a silence, or keeps an address where it is.
+// again. So a false answer cannot keep an address where it is: the daemon is still pinged, and
+// once it is silent, only probes count.
 
 // maxEchoLinks is how many links to one holder get echoes. With more, pings are cheaper.
 const maxEchoLinks = 4
@@ -30,7 +31,8 @@ type Echo struct {
 // echoes keeps a path for each link to each holder that this host is a watcher of.
 type echoes struct {
 	*shared
-	links *links
+	links   *links
+	watches *watches
 
 	holders []*echoedHolder
 	serial  uint32
@@ -47,7 +49,8 @@ type echoPath struct {
 	to   netip.Addr
 
 	sentAt     timing.Instant
-	awaited    uint32        // the serial of the last echo, until it is answered or missed
+	unanswered uint32        // the serial of the last echo, or 0
+	awaited    bool          // that one is neither answered nor missed
 	stalledFor time.Duration // how long this process has stalled since it was sent
 
 	workingSince timing.Instant // or Never, if the last echo was missed
@@ -57,7 +60,7 @@ type echoPath struct {
 func (p *echoPath) works() bool { return p.workingSince != timing.Never }
 
 // follow makes the paths fit the watches. Those that stay keep what they have found.
-func (es *echoes) follow(ws *watches) {
+func (es *echoes) follow() {
 	before := es.holders
 	es.holders = nil
 	for _, h := range before {
@@ -67,7 +70,7 @@ func (es *echoes) follow(ws *watches) {
 		if !member.Watched() {
 			continue
 		}
-		h := &echoedHolder{member: member, paths: es.pathsTo(member, ws.byMember[member])}
+		h := &echoedHolder{member: member, paths: es.pathsTo(member, es.watches.byMember[member])}
 		if i := slices.IndexFunc(before, func(old *echoedHolder) bool { return old.member == member }); i >= 0 {
 			h.keep(before[i].paths)
 		}
@@ -135,7 +138,7 @@ func (h *echoedHolder) tellPeers() { h.member.Echoing(h.allWork()) }
 func (es *echoes) tick() {
 	for _, h := range es.holders {
 		for _, p := range h.paths {
-			if p.awaited != 0 {
+			if p.awaited {
 				es.await(h, p)
 			}
 		}
@@ -143,7 +146,7 @@ func (es *echoes) tick() {
 		pingsAreRare := es.Clock.Heartbeat(true).Patience >= timing.DaemonPing(h.member.Record().Lease)
 		if h.member.Silent() || pingsAreRare {
 			for _, p := range h.paths {
-				p.workingSince, p.awaited = timing.Never, 0
+				p.workingSince, p.awaited = timing.Never, false
 			}
 		} else {
 			es.sendDue(h)
@@ -165,14 +168,14 @@ func (es *echoes) await(h *echoedHolder, p *echoPath) {
 	if p.works() && es.Clock.Since(p.workingSince) > timing.LongestEchoPause {
 		p.pause = 0
 	}
-	p.awaited, p.workingSince, p.pause = 0, timing.Never, timing.EchoPause(p.pause)
+	p.awaited, p.workingSince, p.pause = false, timing.Never, timing.EchoPause(p.pause)
 }
 
 // sendDue sends on all of a holder's paths in one step. After a miss, all of them pause.
 func (es *echoes) sendDue(h *echoedHolder) {
 	var dueAt timing.Instant
 	for _, p := range h.paths {
-		if p.awaited != 0 {
+		if p.awaited {
 			return
 		}
 		wait := es.Clock.Heartbeat(true).Patience
@@ -187,7 +190,7 @@ func (es *echoes) sendDue(h *echoedHolder) {
 	}
 	for _, p := range h.paths {
 		es.serial = max(es.serial+1, 1)
-		p.sentAt, p.awaited, p.stalledFor = es.Clock.Now(), es.serial, 0
+		p.sentAt, p.unanswered, p.awaited, p.stalledFor = es.Clock.Now(), es.serial, true, 0
 		es.out.Echoes = append(es.out.Echoes, Echo{Link: p.link.Index, To: p.to, Serial: es.serial})
 	}
 	es.Clock.WakeAt(es.Clock.After(es.Clock.EchoWithin()))
@@ -197,20 +200,28 @@ func (es *echoes) sendDue(h *echoedHolder) {
 func (es *echoes) answered(from netip.Addr, serial uint32) {
 	for _, h := range es.holders {
 		for _, p := range h.paths {
-			if serial == 0 || p.awaited != serial || p.to != from {
+			if serial == 0 || p.unanswered != serial || p.to != from {
 				continue
 			}
-			if p.awaited = 0; !p.works() {
-				p.workingSince = es.Clock.Now()
-			}
-			if h.allWork() {
-				es.Peers.EchoAnswered(h.member, p.sentAt)
+			if p.unanswered = 0; p.awaited {
+				es.answeredInTime(h, p)
+			} else if silenceEnded := es.Peers.EchoCameLate(h.member, p.sentAt); silenceEnded {
+				es.watches.callOff(h.member)
 			}
 			// Other links have questions of their own, which also measure them.
 			if es.links.provenBy[h.member] == p.link {
 				es.links.prove(p.link, p.sentAt, fromAnchor)
 			}
 		}
+	}
+}
+
+func (es *echoes) answeredInTime(h *echoedHolder, p *echoPath) {
+	if p.awaited = false; !p.works() {
+		p.workingSince = es.Clock.Now()
+	}
+	if h.allWork() {
+		es.Peers.EchoAnswered(h.member, p.sentAt)
 	}
 }
 

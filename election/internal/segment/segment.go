@@ -42,8 +42,8 @@ func New(host medium.Host) *Segment {
 	s := &Segment{shared: sh, senders: newSenders(sh)}
 	s.announcer = &announcer{shared: sh, reminders: &reminders{shared: sh}}
 	s.links = &links{shared: sh, senders: s.senders, announcer: s.announcer, bids: map[string]timing.Instant{}}
-	s.echoes = &echoes{shared: sh, links: s.links}
 	s.watches = &watches{shared: sh, senders: s.senders, links: s.links, byMember: map[*peers.Member][]*watch{}}
+	s.echoes = &echoes{shared: sh, links: s.links, watches: s.watches}
 	s.probes = &probes{shared: sh, senders: s.senders, links: s.links, announcer: s.announcer}
 	s.conflicts = &conflicts{shared: sh, links: s.links, senders: s.senders, announcer: s.announcer}
 	return s
@@ -254,7 +254,7 @@ func (s *Segment) Disproved(e *catalog.Entry) bool {
 // Watch makes a watch for each member, link and family in the list.
 func (s *Segment) Watch(list medium.Watchlist) {
 	s.watches.replace(list)
-	s.echoes.follow(s.watches)
+	s.echoes.follow()
 }
 
 // Lost reports whether a round of probes to p went unanswered.

@@ -252,6 +252,13 @@ func (ws *watches) daemonAnswered(p *peers.Member) {
 	}
 }
 
+// callOff ends the rounds for a member that is no longer silent.
+func (ws *watches) callOff(p *peers.Member) {
+	for _, w := range ws.byMember[p] {
+		ws.endRound(w)
+	}
+}
+
 // suspected probes a member that another member misses.
 func (ws *watches) suspected(p *peers.Member, h record.Hint, by *peers.Member) {
 	for _, w := range ws.byMember[p] {
