@@ -123,6 +123,9 @@ func (p *Member) EchoTook() time.Duration { return p.echoTook }
 // RoundTrip is how long its answers take.
 func (p *Member) RoundTrip() time.Duration { return p.meter.RoundTrip() }
 
+// LastRoundTrip is how long its last reply took.
+func (p *Member) LastRoundTrip() time.Duration { return p.meter.Last() }
+
 // OurTime converts a reading of its clock.
 func (p *Member) OurTime(theirs time.Duration) timing.Instant { return timing.Instant(theirs + p.skew) }
 

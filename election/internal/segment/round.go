@@ -136,7 +136,7 @@ func (ws *watches) runRound(w *watch) {
 // finishRound waits for an answer to the last probe, and then declares the loss.
 func (ws *watches) finishRound(w *watch, gap time.Duration) {
 	r := w.round
-	end := max(r.began.Add(r.window), r.last.Add(gap))
+	end := max(r.began.Add(max(r.window, ws.slowAnswerTakes(w))), r.last.Add(gap))
 	overslept := ws.Clock.Since(end) > max(gap, timing.TimerError)
 	switch {
 	case !ws.Clock.Reached(end):
@@ -150,6 +150,15 @@ func (ws *watches) finishRound(w *watch, gap time.Duration) {
 		ws.awaitLateAnswer(w, r)
 		ws.lose(w)
 	}
+}
+
+// slowAnswerTakes allows for a queue that is filling faster than patience can grow. It is zero
+// unless the member's last reply was slow, and its kernel has not been found quicker.
+func (ws *watches) slowAnswerTakes(w *watch) time.Duration {
+	if w.member == nil || w.link.opinion.findsQuick(ws.Clock) {
+		return 0
+	}
+	return ws.Clock.NextAnswer(w.member.LastRoundTrip())
 }
 
 func (ws *watches) sendProbes(w *watch, gap time.Duration, proven bool) {

@@ -21,6 +21,10 @@ type secondOpinion struct {
 	goodUntil timing.Instant
 }
 
+func (o *secondOpinion) findsQuick(c *timing.Clock) bool {
+	return !o.slowLink && !c.Reached(o.goodUntil)
+}
+
 // gossipIsSlow takes the news that p's answers keep taking long.
 func (ls *links) gossipIsSlow(p *peers.Member) {
 	if ls.outdated {
