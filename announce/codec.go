@@ -14,14 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/qos"
 )
 
 const (
 	ipv6HeaderLen = 40
 	neighbourLen  = 24 // of a solicitation or an advertisement, without options
 	nonceOption   = 14
-	// networkControl is the traffic class CS6 (RFC 4594, 3.2), which queues serve first.
-	networkControl = 0xc0
 )
 
 var (
@@ -180,7 +179,7 @@ func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
 		return nil, f.Peer, err
 	}
 	b := make([]byte, 8, ipv6HeaderLen+len(body))
-	binary.BigEndian.PutUint16(b, 6<<12|networkControl<<4)
+	binary.BigEndian.PutUint16(b, 6<<12|qos.NetworkControl<<4)
 	b[6], b[7] = unix.IPPROTO_ICMPV6, 255
 	binary.BigEndian.PutUint16(b[4:], uint16(len(body)))
 	b = append(append(append(b, src.AsSlice()...), dst.AsSlice()...), body...)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/qos"
 	"vipd/internal/quiet"
 	"vipd/internal/sockbuf"
 )
@@ -20,8 +21,6 @@ const (
 	icmpAdvertisement = 136
 	// bufferSize holds a burst about 4,096 addresses. It is a ceiling, not an allocation.
 	bufferSize = 4 << 20
-	// controlPriority is TC_PRIO_CONTROL. A queue with bands sends such frames first.
-	controlPriority = 7
 )
 
 // socket hears one protocol on one link: either what is sent to our MAC, or what
@@ -59,7 +58,7 @@ func (s *socket) open(kind packet.Type, filter []bpf.RawInstruction) (*socket, e
 	if s.raw, err = conn.SyscallConn(); err == nil {
 		err = s.raw.Control(func(fd uintptr) {
 			sockbuf.GrowBoth(int(fd), bufferSize)
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PRIORITY, controlPriority) // frames go without it too
+			qos.Prioritise(int(fd))
 		})
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ const callLimit = 8
 // loop is the heartbeat path. Nothing in it may block.
 func (s *session) loop(ctx context.Context, timer *alarm) {
 	defer close(s.done)
-	sources := []chan election.Event{s.wire.Unicast, s.gossip.Events, s.events, s.wire.Broadcast}
+	sources := []chan election.Event{s.wire.Unicast, s.gossip.Events, s.events, s.wire.Broadcast, s.echoes.Answers}
 	var batch []election.Event
 	for {
 		var first election.Event
@@ -42,6 +42,7 @@ func (s *session) loop(ctx context.Context, timer *alarm) {
 		case first = <-sources[1]:
 		case first = <-sources[2]:
 		case first = <-sources[3]:
+		case first = <-sources[4]:
 		}
 		if first != nil {
 			batch = append(batch, first)
@@ -133,6 +134,9 @@ func (s *session) carryOut(plan *election.Plan) {
 	s.keeper.Submit(plan)
 	for _, f := range plan.Frames {
 		s.wire.Send(f)
+	}
+	for _, e := range plan.Echoes {
+		s.echoes.Send(e)
 	}
 	for _, e := range plan.Send {
 		s.gossip.Send(e)

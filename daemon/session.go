@@ -16,6 +16,7 @@ import (
 	"vipd/election"
 	"vipd/internal/config"
 	"vipd/internal/connections"
+	"vipd/internal/echo"
 	"vipd/internal/gossip"
 	"vipd/internal/health"
 	"vipd/internal/history"
@@ -51,6 +52,7 @@ type session struct {
 
 	gossip *gossip.Node
 	wire   *announce.Wire
+	echoes *echo.Sockets
 	keeper *hold.Keeper
 	feed   *snapshot.Feed
 
@@ -128,6 +130,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 	defer wire.Close()
 
 	s := d.newSession(from, node, wire)
+	defer s.echoes.Close()
 	s.begin(ctx, tasks, from)
 	d.session.Store(s)
 	// A reload before this point has found no session to give its keys to.
@@ -199,7 +202,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 	s := &session{
 		release: d.opts.Release, log: d.log, notifier: d.notifier, inputs: d.inputs,
 		problems: d.problems, store: d.store, ports: d.ports, journal: d.journal, runner: d.hooks, unjudged: d.unjudged,
-		checks: d.checks, notify: d.notify, gossip: node, wire: wire,
+		checks: d.checks, notify: d.notify, gossip: node, wire: wire, echoes: echo.Open(),
 		events: make(chan election.Event, 256), calls: make(chan func()), done: make(chan struct{}),
 		neighbours: make(chan int, 16), hostChanged: make(chan struct{}, 1),
 		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),

@@ -109,6 +109,7 @@ func TestAPingDoesNotOvertakeASplitMessage(t *testing.T) {
 }
 
 func TestDatagramsHaveThePriorityOfNetworkControl(t *testing.T) {
+	const priorityControl, priorityInteractive = 7, 6
 	want := priorityControl
 	if os.Geteuid() != 0 {
 		want = priorityInteractive

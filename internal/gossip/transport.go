@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/memberlist"
 	"golang.org/x/sys/unix"
 
+	"vipd/internal/qos"
 	"vipd/internal/quiet"
 )
 
@@ -48,13 +49,6 @@ const (
 	sealVersion = 1
 	// streamHead lies between a stream's label and its ciphertext: a type and a length.
 	streamHead = 5
-)
-
-const (
-	// networkControl is DSCP CS6 (RFC 4594, 3.2), in the byte that it shares with ECN.
-	networkControl = 48 << 2
-	// Linux's TC_PRIO_CONTROL, and TC_PRIO_INTERACTIVE, which needs no capability.
-	priorityControl, priorityInteractive = 7, 6
 )
 
 // datagramName, as the name of the host to dial, asks for an exchange by datagrams.
@@ -93,19 +87,9 @@ type transport struct {
 // datagrams, so that queues which heed the mark let them pass other traffic.
 func prepare(network, _ string, c syscall.RawConn) error {
 	return c.Control(func(fd uintptr) {
-		set := func(level, option, value int) error { return unix.SetsockoptInt(int(fd), level, option, value) }
-		_ = set(unix.SOL_IP, unix.IP_FREEBIND, 1)
-		switch network {
-		case "udp4":
-			_ = set(unix.SOL_IP, unix.IP_TOS, networkControl)
-		case "udp6":
-			_ = set(unix.SOL_IPV6, unix.IPV6_TCLASS, networkControl)
-		default:
-			return
-		}
-		// After IP_TOS, which sets a priority of its own.
-		if set(unix.SOL_SOCKET, unix.SO_PRIORITY, priorityControl) != nil {
-			_ = set(unix.SOL_SOCKET, unix.SO_PRIORITY, priorityInteractive)
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1)
+		if network == "udp4" || network == "udp6" {
+			qos.MarkIP(int(fd), network == "udp6")
 		}
 	})
 }

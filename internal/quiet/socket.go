@@ -23,6 +23,23 @@ func Send(socket syscall.RawConn, b []byte, to Address) error {
 	return err
 }
 
+// SendWith is Send with control messages.
+func SendWith(socket syscall.RawConn, b, control []byte, to Address) error {
+	data := unix.Iovec{Base: unsafe.SliceData(b)}
+	data.SetLen(len(b))
+	msg := unix.Msghdr{Name: (*byte)(unsafe.Pointer(&to.raw)), Namelen: to.size, Iov: &data, Control: unsafe.SliceData(control)}
+	msg.SetIovlen(1)
+	msg.SetControllen(len(control))
+	var errno syscall.Errno
+	err := socket.Control(func(fd uintptr) {
+		_, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_DONTWAIT)
+	})
+	if errno != 0 {
+		return errno
+	}
+	return err
+}
+
 // Receiver reads a socket's datagrams. It is for one goroutine.
 type Receiver struct {
 	socket syscall.RawConn

@@ -136,7 +136,7 @@ func (ws *watches) runRound(w *watch) {
 // finishRound waits for an answer to the last probe, and then declares the loss.
 func (ws *watches) finishRound(w *watch, gap time.Duration) {
 	r := w.round
-	end := max(r.began.Add(max(r.window, ws.slowAnswerTakes(w))), r.last.Add(gap))
+	end := max(r.began.Add(max(r.window, ws.slowAnswerTakes(w))), r.last.Add(gap), ws.Clock.SteadyAt())
 	overslept := ws.Clock.Since(end) > max(gap, timing.TimerError)
 	switch {
 	case !ws.Clock.Reached(end):

@@ -46,6 +46,7 @@ type Clock struct {
 	now     Instant
 	wake    Timer
 	resumed Instant // when the last long stall ended
+	grown   Instant // when the failover time in effect last grew
 }
 
 // NewClock starts a clock at a monotonic time.
@@ -84,6 +85,18 @@ func (c *Clock) Reached(t Instant) bool { return t <= c.now }
 // CaughtUpAt is when the members have had time to tell what this process missed
 // in its last long stall.
 func (c *Clock) CaughtUpAt() Instant { return c.resumed.Add(c.catchUp()) }
+
+// Stretch is Table.Stretch, and notes when the failover time grows.
+func (c *Clock) Stretch(failover time.Duration) {
+	if failover > c.failover {
+		c.grown = c.now
+	}
+	c.Table.Stretch(failover)
+}
+
+// SteadyAt is when the failover time has stopped growing for long enough to be trusted.
+// Until then a queue may still be filling, and no silence shows a loss.
+func (c *Clock) SteadyAt() Instant { return c.grown.Add(c.configured) }
 
 // WakeAt asks for a step at t. If t has come, this step is that step.
 func (c *Clock) WakeAt(t Instant) {
