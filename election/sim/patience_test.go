@@ -209,3 +209,37 @@ func TestASlowLinkCountsThoughGossipIsQuick(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowReplyGivesTheNextAnswerMoreTime(t *testing.T) {
+	eachCluster(t, []int{2}, withGateway, func(w *world, holder *node) {
+		w.queueDepth = 130 * time.Millisecond
+		w.begin(fault{kind: "queue", a: holder.index, b: 2})
+		w.wait(200 * time.Millisecond) // for one slow reply, and too little for patience to grow
+		w.begin(fault{kind: "hiccup", a: holder.index, lasts: 170 * time.Millisecond})
+		if moves := w.movesIn(2 * time.Second); moves > 0 {
+			t.Errorf("%d moves", moves)
+		}
+	})
+}
+
+func TestNoHolderIsLostWhilePatienceIsGrowing(t *testing.T) {
+	for after := time.Duration(0); after < 400*time.Millisecond; after += 20 * time.Millisecond {
+		w := story(t, "hosts 3 addresses 1 mode together"+usual, nil)
+		w.wait(6 * time.Second)
+		holder := w.holder(t, vip(0))
+		w.queueDepth = 130 * time.Millisecond
+		w.begin(fault{kind: "queue", a: w.standbyOf(holder).index, b: 2})
+		var grewAt time.Duration
+		w.after(after, func() { w.begin(fault{kind: "power", a: holder.index}) })
+		for before := w.acquisitions; w.acquisitions == before; {
+			was := w.stretched
+			if w.advance(); w.stretched > was {
+				grewAt = w.now
+			}
+		}
+		// A growth in the last moment is still on its way to the successor.
+		if since := w.now - grewAt; 10*time.Millisecond < since && since < w.failover {
+			t.Fatalf("the holder was lost %v after patience grew, in\n%s", since, w.scenario)
+		}
+	}
+}

@@ -48,6 +48,7 @@ const (
 	ARPReply      FrameKind = "ARP reply"
 	Solicitation  FrameKind = "neighbour solicitation"
 	Advertisement FrameKind = "neighbour advertisement"
+	EchoRequest   FrameKind = "ICMP echo request"
 	TCPSegment    FrameKind = "TCP"
 	UDPDatagram   FrameKind = "UDP"
 	OtherFrame    FrameKind = "other"
@@ -162,6 +163,9 @@ func decode(data []byte) Frame {
 		f.Kind, f.Target = Solicitation, toAddr(payload[8:24])
 	case protocol == unix.IPPROTO_ICMPV6 && len(payload) >= 24 && payload[0] == 136:
 		f.Kind, f.Target = Advertisement, toAddr(payload[8:24])
+	case protocol == unix.IPPROTO_ICMP && len(payload) > 0 && payload[0] == 8,
+		protocol == unix.IPPROTO_ICMPV6 && len(payload) > 0 && payload[0] == 128:
+		f.Kind = EchoRequest
 	case (protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_UDP) && len(payload) >= 4:
 		f.SrcPort, f.DstPort = binary.BigEndian.Uint16(payload), binary.BigEndian.Uint16(payload[2:])
 		if f.Kind = TCPSegment; protocol == unix.IPPROTO_UDP {
