@@ -205,8 +205,8 @@ func (es *echoes) answered(from netip.Addr, serial uint32) {
 			}
 			if p.unanswered = 0; p.awaited {
 				es.answeredInTime(h, p)
-			} else if silenceEnded := es.Peers.EchoCameLate(h.member, p.sentAt); silenceEnded {
-				es.watches.callOff(h.member)
+			} else {
+				es.answeredLate(h, p)
 			}
 			// Other links have questions of their own, which also measure them.
 			if es.links.provenBy[h.member] == p.link {
@@ -222,6 +222,14 @@ func (es *echoes) answeredInTime(h *echoedHolder, p *echoPath) {
 	}
 	if h.allWork() {
 		es.Peers.EchoAnswered(h.member, p.sentAt)
+	}
+}
+
+// answeredLate shows that nothing drops echoes on p, so they are soon tried again.
+func (es *echoes) answeredLate(h *echoedHolder, p *echoPath) {
+	p.pause = timing.EchoPause(0)
+	if silenceEnded := es.Peers.EchoCameLate(h.member, p.sentAt); silenceEnded {
+		es.watches.callOff(h.member)
 	}
 }
 
