@@ -81,6 +81,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		e.checkLinks()
 		e.checkSysctls()
 		e.checkVirtualMACs()
+		e.checkBulk()
 		e.checkRoutes()
 		e.checkManagers()
 		e.checkKubeProxy()

@@ -32,6 +32,10 @@ func (k kernel) features() []feature {
 		problem: "Group %s has a virtual MAC, and this kernel lacks the module macvlan.",
 		fix:     installModules + ". Or delete mac from the group.",
 	}, {
+		usedBy: hasBulk(ipv4), missing: lacksBridge,
+		problem: "Group %s has bulk IPv4 addresses, and this kernel lacks the module bridge. They will move more slowly.",
+		fix:     installModules + ". Or delete bulk from the group.",
+	}, {
 		usedBy: hasRules(ipv4), missing: func() bool { return k.lacksRules(ipv4) }, breaks: true,
 		problem: "Group %s has IPv4 rules, and this kernel lacks policy routing, or rules with a protocol.",
 		fix:     "Use Linux 4.18 or later, with the option IP_MULTIPLE_TABLES.",
@@ -75,6 +79,12 @@ func hasIPv6(g config.Group) bool {
 
 func hasVirtualMAC(g config.Group) bool {
 	return slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.MAC != config.MAC{} })
+}
+
+func hasBulk(f family) func(config.Group) bool {
+	return func(g config.Group) bool {
+		return g.Bulk && slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.Addr.Is6() == (f == ipv6) })
+	}
 }
 
 func hasRules(f family) func(config.Group) bool {

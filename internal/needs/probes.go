@@ -62,12 +62,20 @@ func lacksIPv6() bool {
 }
 
 // lacksLinkKind asks for a link without the link beneath it, which the driver refuses with EINVAL.
-func lacksLinkKind(kind string) bool {
+func lacksLinkKind(kind string) bool { return lacksDriver(kind) }
+
+// lacksBridge asks for one whose MAC is too short, since a bridge needs no link beneath it.
+func lacksBridge() bool { return lacksDriver("bridge", nl.NewRtAttr(unix.IFLA_ADDRESS, []byte{0})) }
+
+func lacksDriver(kind string, attrs ...*nl.RtAttr) bool {
 	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
 	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated(kind))
 	request := nl.NewNetlinkRequest(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL|unix.NLM_F_ACK)
 	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
 	request.AddData(info)
+	for _, attr := range attrs {
+		request.AddData(attr)
+	}
 	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
 	return errors.Is(err, unix.EOPNOTSUPP)
 }

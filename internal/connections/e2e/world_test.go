@@ -56,6 +56,7 @@ type world struct {
 	vips   []netip.Addr
 	// slow stretches time limits in the emulated guest.
 	slow int
+	bulk bool
 }
 
 func newWorld(t *testing.T, engine config.Engine) *world {
@@ -65,6 +66,11 @@ func newWorld(t *testing.T, engine config.Engine) *world {
 	if engine == config.EngineIPVS {
 		w.slow = 10
 	}
+	return w
+}
+
+func (w *world) withBulk() *world {
+	w.bulk = true
 	return w
 }
 
@@ -81,6 +87,9 @@ func (w *world) configure(hosts lab.Hosts, keys string, moreAddrs ...netip.Addr)
 		ranks = append(ranks, fmt.Sprintf("%s: %d", h.Name, 100-i))
 	}
 	keys = strings.Join(strings.Fields(strings.NewReplacer(fill...).Replace(keys)), " ")
+	if w.bulk {
+		keys = "bulk: true, " + keys
+	}
 	hosts.Configure(lab.Config{Peers: hosts, Failover: w.ms(300), Body: fmt.Sprintf(
 		"balancer: {engine: %s}\nmetrics: {listen: 9947}\ngroups:\n  web: {addresses: %s, priority: {%s}, %s}\n",
 		w.engine, lab.List(append(moreAddrs, w.vips...)...), strings.Join(ranks, ", "), keys)})
