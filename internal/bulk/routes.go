@@ -15,6 +15,9 @@ import (
 	"vipd/internal/nlbatch"
 )
 
+// tick is how much earlier than ours the kernel's coarse clock may end a lease.
+const tick = 20 * time.Millisecond
+
 // routes keeps the kernel's local routes in step with a set of addresses.
 type routes struct {
 	table    local.Table
@@ -78,7 +81,7 @@ func (r *routes) dropLost() ([]election.Binding, error) {
 // dropExpired forgets the addresses whose leases have ended, and returns them. It must
 // precede each write, which would otherwise bring them back.
 func (r *routes) dropExpired() []election.Binding {
-	now := time.Now()
+	now := time.Now().Add(tick)
 	return r.drop(func(b election.Binding) bool { return !now.Before(r.held[b]) })
 }
 
@@ -210,7 +213,7 @@ func (r *routes) renew(set []election.Binding, lease time.Duration) (failed hold
 
 // extend follows a renewal. One that a stall has made late counts for nothing.
 func (r *routes) extend(set []election.Binding, until time.Time) {
-	now := time.Now()
+	now := time.Now().Add(tick)
 	for _, b := range set {
 		if now.Before(r.held[b]) {
 			r.held[b] = until

@@ -1,0 +1,176 @@
+package bulk
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"vipd/election"
+	"vipd/internal/config"
+	"vipd/internal/hold"
+	"vipd/internal/lab"
+	"vipd/internal/netif"
+	"vipd/internal/problem"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+// rig runs stages on a link of its own, in the namespace that lab.Main has made.
+type rig struct {
+	t       testing.TB
+	mark    netif.Mark
+	set     []election.Binding
+	missing []netip.Addr
+}
+
+var rigs atomic.Uint32
+
+func newRig(t testing.TB, first string, n, step int) *rig {
+	id := uint16(rigs.Add(1))
+	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("rig", id)}, PeerName: fmt.Sprint("peer", id)}
+	r := &rig{t: t, mark: netif.MarkFor(id)}
+	r.must(netlink.LinkAdd(veth))
+	r.must(netlink.LinkSetUp(veth))
+	r.must(netlink.LinkSetUp(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: veth.PeerName}}))
+	r.set = run(first, n, step, veth.Index)
+	t.Cleanup(func() {
+		r.must(netlink.LinkDel(veth))
+		r.must(Sweep(uint32(r.mark)))
+	})
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// start stands for a new process, which adopts what the kernel has.
+func (r *rig) start() *Stage {
+	group := config.Group{Bulk: true}
+	for _, a := range hold.Addrs(r.set) {
+		group.Addresses = append(group.Addresses, config.Address{Addr: a})
+	}
+	cfg := &config.Config{Groups: []config.Group{group}}
+	monitor, err := netif.Subscribe(r.mark)
+	r.must(err)
+	k := netif.Keeping{Monitor: monitor, Log: slog.New(slog.DiscardHandler), Problems: new(problem.Board), Progress: func() {}}
+	missing := func(addrs []netip.Addr) { r.missing = append(r.missing, addrs...) }
+	addresses := netif.NewAddresses(k, missing)
+	s := New(Keeping{
+		Mark: uint32(r.mark), Log: k.Log, Problems: k.Problems, Config: func() *config.Config { return cfg },
+		Progress: k.Progress, Missing: missing, VerifySoon: func() {},
+	}, netif.NewVirtualMACs(k, addresses))
+	r.must(s.Adopt(r.inKernel()))
+	r.t.Cleanup(func() { s.Close(false); addresses.Close() })
+	return s
+}
+
+func (r *rig) inKernel() (set []election.Binding) {
+	_, all, err := netif.List(r.mark)
+	r.must(err)
+	all, err = WithLeases(uint32(r.mark), all)
+	r.must(err)
+	for _, l := range all {
+		set = append(set, l.Binding)
+	}
+	return set
+}
+
+func (r *rig) acquire(s *Stage, lease time.Duration) {
+	var added converted
+	if s.Acquire(r.t.Context(), r.set, lease, &added); len(added) != len(r.set) || len(s.plain) > 0 {
+		r.t.Fatalf("added %d of %d, and %d are ordinary: %v", len(added), len(r.set), len(s.plain), s.Problems.Err(problem.BulkNotUsed))
+	}
+}
+
+// renew is one round.
+func (r *rig) renew(s *Stage, set []election.Binding, lease time.Duration) {
+	for i := 0; i < len(set); i += hold.BatchSize {
+		end := min(i+hold.BatchSize, len(set))
+		r.must(s.Renew(hold.Renewal{Set: set[i:end], Lease: lease, First: i == 0, Last: end == len(set)}).Cause)
+	}
+}
+
+func eachFamily(t *testing.T, v4, v6 string, story func(*testing.T, *rig)) {
+	t.Parallel()
+	for _, first := range []string{v4, v6} {
+		t.Run(first, func(t *testing.T) {
+			t.Parallel()
+			story(t, newRig(t, first, 8, 1))
+		})
+	}
+}
+
+func TestLateOrdersBringNothingBack(t *testing.T) {
+	eachFamily(t, "10.1.0.0", "fd00:1::", func(t *testing.T, r *rig) {
+		s := r.start()
+		r.acquire(s, time.Second)
+		lab.Eventually(t, "the lease to end", func() bool { return len(r.inKernel()) == 0 })
+		r.must(s.Release(r.set[:1]).Cause) // which would split the prefix
+		r.renew(s, r.set[1:], time.Minute)
+		if left := r.inKernel(); len(left) > 0 || !slices.Equal(r.missing, hold.Addrs(r.set[1:])) {
+			t.Errorf("the kernel has %v, and %v are missing", left, r.missing)
+		}
+	})
+}
+
+// The election does not renew a group whose checks never reach a verdict, while the daemon keeps crashing.
+func TestWhatIsNotRenewedExpiresThroughRestarts(t *testing.T) {
+	eachFamily(t, "10.2.0.0", "fd00:2::", func(t *testing.T, r *rig) {
+		s, renewed := r.start(), r.set[:3]
+		r.acquire(s, 3*time.Second)
+		lab.Eventually(t, "only the renewed addresses to be left", func() bool {
+			s.Close(false)
+			s = r.start()
+			r.renew(s, renewed, time.Minute)
+			s.Verify()
+			time.Sleep(250 * time.Millisecond) // the life of this process
+			return slices.Equal(r.inKernel(), renewed)
+		})
+	})
+}
+
+// BenchmarkStage gives processor time, which a busy machine changes little.
+func BenchmarkStage(b *testing.B) {
+	for _, first := range []string{"10.3.0.0", "fd00:3::"} {
+		for step, shape := range map[int]string{1: "block", 2: "scattered"} {
+			b.Run(first+"/"+shape, func(b *testing.B) {
+				r := newRig(b, first, 4096, step)
+				s, spent := r.start(), map[string]time.Duration{}
+				s.answers.Expect(r.set)
+				for last := time.Duration(0); cpuTime()-last > 5*time.Millisecond; time.Sleep(time.Second) {
+					last = cpuTime() // the groups are being joined
+				}
+				timed := func(what string, work func()) {
+					before := cpuTime()
+					work()
+					spent[what] += cpuTime() - before
+				}
+				for b.Loop() {
+					timed("acquire", func() { r.acquire(s, time.Minute) })
+					timed("renew", func() { r.renew(s, r.set, 2*time.Minute) })
+					timed("release", func() { r.must(s.Release(r.set).Cause) })
+				}
+				for what, sum := range spent {
+					b.ReportMetric(sum.Seconds()*1000/float64(b.N), what+"-ms")
+				}
+			})
+		}
+	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
