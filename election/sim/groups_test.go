@@ -54,3 +54,32 @@ func TestAGroupDoesNotWaitForALongTakeover(t *testing.T) {
 		t.Errorf("the first group was held only %v before the last, though it was announced 1.2 s earlier", ahead)
 	}
 }
+
+// The world's steps take no time, so this story steps one machine by itself.
+func TestAHostThatKeepsStallingStillTakesThousandsOfAddresses(t *testing.T) {
+	w := story(t, "hosts 1 addresses 1 mode together failover 20ms lease 10s gateway false preempt false\n", nil)
+	h, group := w.nodes[0], election.Group{Name: "main", Mode: election.Together}
+	for a := vip(2); len(group.Addresses) < 2000; a = a.Next() {
+		group.Addresses = append(group.Addresses, election.Address{Addr: a})
+	}
+	h.file.Groups = []election.Group{group}
+	m := election.New(0, election.Start{Self: h.id(), Instance: 1, Settings: h.file, Links: w.links(h)})
+
+	var events []election.Event
+	now, taken := time.Duration(0), 0
+	for step := 1; taken < len(group.Addresses); step++ {
+		plan := m.Step(now, events...)
+		if events = nil; len(plan.Add) > 0 {
+			taken, events = taken+len(plan.Add), append(events, election.Added{Addrs: addrsOf(plan.Add)})
+		}
+		if len(plan.Renew) > 0 {
+			events = append(events, election.Renewed{Took: kernelLatency})
+		}
+		if now += max(plan.Sleep, time.Millisecond); step%30 == 0 {
+			now += 15 * time.Millisecond
+		}
+		if now > 10*time.Second {
+			t.Fatalf("after %v it has taken %d addresses", now, taken)
+		}
+	}
+}

@@ -70,6 +70,7 @@ func split(set []election.Binding, test func(election.Binding) bool) (yes, no []
 	if !slices.ContainsFunc(set, test) {
 		return nil, set
 	}
+	yes = make([]election.Binding, 0, len(set))
 	for _, b := range set {
 		if test(b) {
 			yes = append(yes, b)

@@ -71,7 +71,7 @@ func (g *group) translates(f flows.Flow) bool {
 func rolesOf(snap *snapshot.Snapshot) *roles {
 	r := &roles{
 		at: snap.At, self: snap.Self().Name, stopping: snap.Self().Phase >= election.Stopping,
-		standbys: map[election.HostID]standby{}, byAddr: map[netip.Addr]role{},
+		standbys: map[election.HostID]standby{}, byAddr: make(map[netip.Addr]role, countAddresses(snap)),
 	}
 	for i, view := range snap.Groups {
 		spec := snap.Config.Groups[i]
@@ -94,6 +94,16 @@ func rolesOf(snap *snapshot.Snapshot) *roles {
 		}
 	}
 	return r
+}
+
+// countAddresses leaves out those that leave their connections alone.
+func countAddresses(snap *snapshot.Snapshot) (n int) {
+	for i, view := range snap.Groups {
+		if snap.Config.Groups[i].Connections != config.Leave {
+			n += len(view.Addresses)
+		}
+	}
+	return n
 }
 
 func roleOf(snap *snapshot.Snapshot, g *group, a election.AddressView) role {

@@ -110,6 +110,9 @@ func (s *Routing) routed(set []election.Binding) (routed, others []election.Bind
 }
 
 func partition(set []election.Binding, test func(election.Binding) bool) (pass, fail []election.Binding) {
+	if !slices.ContainsFunc(set, test) {
+		return nil, set
+	}
 	for _, b := range set {
 		if test(b) {
 			pass = append(pass, b)

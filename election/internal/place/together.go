@@ -17,7 +17,7 @@ func (together) place(g Group, free []netip.Addr, hosts []*Candidate) []Assignme
 	ranked := slices.SortedFunc(slices.Values(hosts), func(a, b *Candidate) int {
 		return cmp.Or(byShare(b, a), byPreference(a, b), byGroups(a, b), byDraw(g.Hash, a, b))
 	})
-	var out []Assignment
+	out := make([]Assignment, 0, len(free))
 	for _, a := range free {
 		if i := slices.IndexFunc(ranked, func(c *Candidate) bool { return c.Accepts(a) }); i >= 0 {
 			if len(ranked[i].Addrs) == 0 {

@@ -17,6 +17,8 @@ const (
 	maxGaveWay = 20 * roundProbes
 	// After so many false answers, the next is believed.
 	maxRefuted = 8
+	// A batch whose probes so many stalls have spoiled may never be free all at once.
+	maxSpoiled = 8
 )
 
 // probes ask the wire about addresses before this host takes them.
@@ -43,6 +45,7 @@ type addressProbe struct {
 	unicasts int        // to the suspect
 	refuted  []record.MAC
 	gaveWay  int
+	spoiled  int // by stalls
 }
 
 func (ps *probes) begin(a *address) {
@@ -74,6 +77,7 @@ func (ps *probes) stalled(stall time.Duration) {
 	ps.tidy()
 	for _, a := range ps.active {
 		a.claim.probe.broadcasts /= 2
+		a.claim.probe.spoiled++
 	}
 }
 
@@ -154,20 +158,18 @@ func (ps *probes) waitForBatches(free []*address, needed int) []*address {
 		}
 		ps.Clock.WakeAt(limit)
 	}
-	var unfinished []uint64
+	unfinished := map[uint64]bool{}
 	for _, a := range ps.active {
 		p := &a.claim.probe
 		if p.broadcasts < needed && p.undisturbed() && a.claim.link.trustedSince(p.began) {
-			if batch := ps.Claims.Counter(a.Entry); !slices.Contains(unfinished, batch) {
-				unfinished = append(unfinished, batch)
-			}
+			unfinished[ps.Claims.Counter(a.Entry)] = true
 		}
 	}
-	return slices.DeleteFunc(free, func(a *address) bool { return slices.Contains(unfinished, ps.Claims.Counter(a.Entry)) })
+	return slices.DeleteFunc(free, func(a *address) bool { return unfinished[ps.Claims.Counter(a.Entry)] })
 }
 
 func (p *addressProbe) undisturbed() bool {
-	return p.suspect.IsZero() && len(p.refuted) == 0 && p.gaveWay == 0
+	return p.suspect.IsZero() && len(p.refuted) == 0 && p.gaveWay == 0 && p.spoiled < maxSpoiled
 }
 
 // heard takes a frame about an address that we are probing for.
