@@ -38,7 +38,8 @@ func AdmitSource(source config.Source) (*config.Config, error) {
 // Inspect works out what a daemon would make of this host, by taking the first
 // step of an election whose plan nobody carries out.
 func Inspect(ctx context.Context, cfg *config.Config) (doctor.Host, error) {
-	links, leases, err := listHost(netif.MarkFor(cfg.Cluster.Port))
+	mark := netif.MarkFor(cfg.Cluster.Port)
+	links, leases, err := listHost(mark, func() ([]election.Link, []election.Lease, error) { return netif.List(mark) })
 	if err != nil {
 		return doctor.Host{}, err
 	}

@@ -44,8 +44,8 @@ type stages struct {
 }
 
 // listHost reads the links, and the cluster's addresses in both forms.
-func listHost(mark netif.Mark) ([]election.Link, []election.Lease, error) {
-	links, leases, err := netif.List(mark)
+func listHost(mark netif.Mark, list func() ([]election.Link, []election.Lease, error)) ([]election.Link, []election.Lease, error) {
+	links, leases, err := list()
 	if err == nil {
 		leases, err = bulk.WithLeases(uint32(mark), leases)
 	}

@@ -164,7 +164,8 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 		peers := gossip.Resolve(ctx, cfg.Cluster.Peers)
 		var choice gossip.Choice
 		var noAddress error
-		links, leases, notListed := listHost(mark)
+		monitor.Need(netif.NeedsOf(cfg, nil))
+		links, leases, notListed := listHost(mark, monitor.List)
 		if notListed == nil { // a listing can fail while a booting host's links keep changing
 			choice, noAddress = gossip.ChooseAddress(cfg, links, peers, netif.RouteTo)
 		}
@@ -236,6 +237,12 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	tasks.Go(s.feed.Follow(ctx, 250*time.Millisecond, stages.bulk.Follow))
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))
 	tasks.Go(func() error { return s.followLinks(ctx, from) })
+	carriers := netif.NewCarriers(from.monitor, from.Self.Addr())
+	tasks.Go(func() error { return carriers.Run(ctx) })
+	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, func(snap *snapshot.Snapshot) {
+		from.monitor.Need(netif.NeedsOf(snap.Config, snap.Links))
+		carriers.Update(snap)
+	}))
 	tasks.Go(func() error { return s.followPeers(ctx, from) })
 	tasks.Go(func() error { return s.listNeighbours(ctx) })
 

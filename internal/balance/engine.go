@@ -121,7 +121,7 @@ func (nftEngine) count(have rules.Set) (map[rules.Target]rules.Count, error) {
 	forwarded := func(f flows.Flow) bool {
 		return f.Server == f.Front && f.Client.Addr() != f.Front.Addr() && slices.Contains(have.Balancers, f.Client.Addr())
 	}
-	return counts, flows.Each(func(f flows.Flow) {
+	return counts, flows.EachTo(fronts.targets(), func(f flows.Flow) {
 		if s := fronts.of(f); s != nil && f.Open && !forwarded(f) {
 			target := rules.Target{Service: s.ID, Backend: f.Server}
 			c := counts[target]
@@ -178,3 +178,14 @@ func byFront(services []rules.Service) frontIndex {
 }
 
 func (index frontIndex) of(f flows.Flow) *rules.Service { return index[front{f.Front, f.Protocol}] }
+
+func (index frontIndex) targets() (all []flows.Target) {
+	for f := range index {
+		all = append(all, flows.Target{Protocol: f.protocol, Addr: f.addr.Addr(), Port: f.addr.Port()})
+	}
+	return all
+}
+
+func tcpTo(front netip.AddrPort) flows.Target {
+	return flows.Target{Protocol: rules.Number(config.TCP), Addr: front.Addr(), Port: front.Port()}
+}

@@ -197,7 +197,11 @@ func (r *resetter) forget() (map[nudge.Pair]bool, error) {
 	if len(ended) > 0 {
 		time.Sleep(ipvsForgets)
 	}
-	_, err := flows.Delete(func(f flows.Flow) bool {
+	var targets []flows.Target
+	for path := range closed {
+		targets = append(targets, tcpTo(path.front))
+	}
+	_, err := flows.Delete(targets, func(f flows.Flow) bool {
 		lost := f.Protocol == unix.IPPROTO_TCP && closed[lostPath{f.Front, f.Server}]
 		if lost && f.CarriesData() {
 			ended[nudge.Pair{Local: f.Front, Remote: f.Client}] = true

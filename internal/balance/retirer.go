@@ -114,10 +114,11 @@ func withoutConnections(retired []rules.Retired) (map[rules.Retired]bool, error)
 		return nil, err
 	}
 	translated := map[netip.AddrPort]bool{}
+	var targets []flows.Target
 	for _, r := range retired {
-		translated[r.Addr] = false
+		translated[r.Addr], targets = false, append(targets, tcpTo(r.Addr))
 	}
-	err = flows.Each(func(f flows.Flow) {
+	err = flows.EachTo(targets, func(f flows.Flow) {
 		needsRules := f.Protocol == unix.IPPROTO_TCP && f.Server != f.Front && !f.Ended
 		if _, ours := translated[f.Front]; ours && needsRules {
 			translated[f.Front] = true

@@ -104,7 +104,9 @@ func (s *sweeper) sweep() int {
 		return 0
 	}
 	local := sync.OnceValue(netif.LocalAddrs)
-	n, err := flows.Delete(func(f flows.Flow) bool {
+	// A flow may face the other way, so its front tells nothing.
+	allUDP := []flows.Target{{Protocol: unix.IPPROTO_UDP, Addr: netip.IPv4Unspecified()}, {Protocol: unix.IPPROTO_UDP, Addr: netip.IPv6Unspecified()}}
+	n, err := flows.Delete(allUDP, func(f flows.Flow) bool {
 		if f.Protocol != unix.IPPROTO_UDP {
 			return false
 		}

@@ -9,7 +9,6 @@ import (
 
 	"vipd/election"
 	"vipd/internal/flows"
-	"vipd/internal/sockets"
 )
 
 // A holder surveys the kernel's tables now and then. That costs about 5 µs for each entry, and
@@ -142,7 +141,7 @@ func (l *lister) round(now *roles, n needs) {
 func (l *lister) survey(s *survey) {
 	l.young.restart()
 	s.lull = &l.lull
-	l.failures.note(s.read(func(sockets.Socket) {}, func(flows.Flow) {}))
+	l.failures.note(s.read(nil, func(flows.Flow) {}))
 	took := time.Since(s.at)
 	l.surveyDue, l.hurriedDue = s.at.Add(max(surveyEvery, usualRest*took)), s.at.Add(hurriedRest*took)
 	l.full.Store(s.leftOut > 0)

@@ -2,44 +2,35 @@ package connections
 
 import (
 	"net/netip"
+	"slices"
 
 	"vipd/internal/sockets"
 )
-
-// maxLocals bounds a lull's memory. A transparent proxy's sockets may each have another address.
-const maxLocals = 256
 
 // lull spares an idle holder the listing of sockets, for which the kernel walks a table of
 // megabytes even if it is empty. An address that had no socket has none until a connection begins.
 type lull struct {
 	opened uint64              // by sockets.Opened, before the last listing
-	locals map[netip.Addr]bool // of that listing's sockets; nil if they are not known
+	unused map[netip.Addr]bool // the addresses at which that listing found none
 }
 
-// each is sockets.Each, but may leave out the sockets whose own address does not matter.
-func (l *lull) each(matters func(netip.Addr) bool, visit func(sockets.Socket)) error {
+// each is sockets.EachAt.
+func (l *lull) each(addrs []netip.Addr, visit func(sockets.Socket)) error {
 	opened, counted := sockets.Opened()
-	if counted && opened == l.opened && l.hadNone(matters) {
+	mayBeUsed := func(addr netip.Addr) bool { return !l.unused[addr] }
+	if counted && opened == l.opened && !slices.ContainsFunc(addrs, mayBeUsed) {
 		return nil
 	}
-	l.opened, l.locals = opened, map[netip.Addr]bool{}
-	err := sockets.Each(func(s sockets.Socket) {
-		if len(l.locals) < maxLocals {
-			l.locals[s.Local.Addr()] = true
-		}
+	l.opened, l.unused = opened, make(map[netip.Addr]bool, len(addrs))
+	for _, addr := range addrs {
+		l.unused[addr] = true
+	}
+	err := sockets.EachAt(addrs, func(s sockets.Socket) {
+		delete(l.unused, s.Local.Addr())
 		visit(s)
 	})
-	if err != nil || !counted || len(l.locals) == maxLocals {
-		l.locals = nil
+	if err != nil || !counted {
+		l.unused = nil
 	}
 	return err
-}
-
-func (l *lull) hadNone(matters func(netip.Addr) bool) bool {
-	for addr := range l.locals {
-		if matters(addr) {
-			return false
-		}
-	}
-	return l.locals != nil
 }

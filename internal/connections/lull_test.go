@@ -18,7 +18,7 @@ func TestSocketsAreListedOnlyIfSomeMayMatter(t *testing.T) {
 		t.Helper()
 		got := 0
 		err := host.Do(func() error {
-			return l.each(func(a netip.Addr) bool { return a.String() == matters }, func(sockets.Socket) { got++ })
+			return l.each([]netip.Addr{netip.MustParseAddr(matters)}, func(sockets.Socket) { got++ })
 		})
 		if err != nil || got != count {
 			t.Errorf("%s: %d sockets were listed (%v), want %d", when, got, err, count)
@@ -38,10 +38,14 @@ func TestSocketsAreListedOnlyIfSomeMayMatter(t *testing.T) {
 		t.Cleanup(func() { client.Close(); server.Close() })
 	}
 	connect("127.0.0.1")
-	want("at first", "::1", 2)
-	want("with nothing new", "::1", 0)
+	want("at first", "::1", 0)
+	// Only a listing could find out that this is untrue.
+	l.unused[netip.MustParseAddr("127.0.0.1")] = true
+	want("with nothing new", "127.0.0.1", 0)
+	delete(l.unused, netip.MustParseAddr("127.0.0.1"))
 	want("when an old socket's address begins to matter", "127.0.0.1", 2)
+	want("for an address with none", "::1", 0)
 	connect("::1")
-	want("after a new connection", "::1", 4)
-	want("while that lasts", "::1", 4)
+	want("after a new connection", "::1", 2)
+	want("while that lasts", "::1", 2)
 }

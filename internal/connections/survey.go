@@ -48,28 +48,36 @@ func (s *survey) role(addr netip.Addr) (role, bool) {
 	return r, ok && s.covers(addr, r)
 }
 
-// read fills the lists. It also shows the caller every socket, and each flow that NAT has changed.
+// read fills the lists. It also shows the caller each flow of the covered addresses that NAT has
+// changed, and perhaps others. socket gets every socket of the host. It is nil if s has a lull.
 func (s *survey) read(socket func(sockets.Socket), translated func(flows.Flow)) error {
-	var needed, direct bool
+	var covered []netip.Addr
+	var keeps, direct bool
 	for addr, r := range s.roles.byAddr {
 		if s.covers(addr, r) {
-			needed, direct = true, direct || r.hasDirectPort()
+			covered, keeps, direct = append(covered, addr), keeps || r.keep, direct || r.hasDirectPort()
 		}
 	}
-	if !needed {
+	if covered == nil {
 		return nil
 	}
-	errs := []error{s.eachSocket(func(found sockets.Socket) {
-		socket(found)
-		s.addToReset(found.Remote, found.Local)
-	})}
-	if flows.Tracked() {
-		errs = append(errs, flows.Each(func(f flows.Flow) {
-			if isTranslated(f) {
-				translated(f)
-				s.addFlow(f)
-			}
-		}))
+	errs := []error{s.readSockets(covered, socket)}
+	visit := func(f flows.Flow) {
+		if isTranslated(f) {
+			translated(f)
+			s.addFlow(f)
+		}
+	}
+	switch {
+	case !flows.Tracked():
+	case keeps || s.roles.keepsAny: // a gateway's flows may go anywhere
+		errs = append(errs, flows.Each(visit))
+	default:
+		targets := make([]flows.Target, len(covered))
+		for i, addr := range covered {
+			targets[i] = flows.Target{Protocol: unix.IPPROTO_TCP, Addr: addr}
+		}
+		errs = append(errs, flows.EachTo(targets, visit))
 	}
 	if direct {
 		errs = append(errs, flows.EachOfIPVS(func(f flows.Flow) {
@@ -81,11 +89,15 @@ func (s *survey) read(socket func(sockets.Socket), translated func(flows.Flow)) 
 	return errors.Join(errs...)
 }
 
-func (s *survey) eachSocket(visit func(sockets.Socket)) error {
-	if s.lull == nil {
-		return sockets.Each(visit)
+func (s *survey) readSockets(covered []netip.Addr, all func(sockets.Socket)) error {
+	add := func(found sockets.Socket) { s.addToReset(found.Remote, found.Local) }
+	if all == nil {
+		return s.lull.each(covered, add)
 	}
-	return s.lull.each(func(addr netip.Addr) bool { _, covered := s.role(addr); return covered }, visit)
+	return sockets.Each(func(found sockets.Socket) {
+		all(found)
+		add(found)
+	})
 }
 
 func isTranslated(f flows.Flow) bool {

@@ -15,6 +15,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"vipd/internal/nldump"
 	"vipd/internal/sysctl"
 )
 
@@ -50,12 +51,17 @@ func Tracked() bool {
 
 // Each calls visit for every flow.
 func Each(visit func(Flow)) error {
-	return dump(func(f Flow, _ []byte) { visit(f) })
+	return dump([]Target{{}}, func(f Flow, _ []byte) { visit(f) })
+}
+
+// EachTo calls visit for every flow to one of the targets, and perhaps for others.
+func EachTo(targets []Target, visit func(Flow)) error {
+	return dump(passesFor(targets), func(f Flow, _ []byte) { visit(f) })
 }
 
 // Delete removes the flows that stale picks, and returns their number. The next
-// packet of such a flow is treated as its first.
-func Delete(stale func(Flow) bool) (int, error) {
+// packet of such a flow is treated as its first. stale sees the flows that EachTo would give.
+func Delete(targets []Target, stale func(Flow) bool) (int, error) {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
 		return 0, fmt.Errorf("open conntrack: %w", err)
@@ -63,7 +69,7 @@ func Delete(stale func(Flow) bool) (int, error) {
 	defer conn.Close()
 	deleted := 0
 	var failure error
-	err = dump(func(f Flow, message []byte) {
+	err = dump(passesFor(targets), func(f Flow, message []byte) {
 		if !stale(f) {
 			return
 		}
@@ -81,44 +87,29 @@ func Delete(stale func(Flow) bool) (int, error) {
 	return deleted, errors.Join(err, failure)
 }
 
-func dump(visit func(Flow, []byte)) error {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
-	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_UNSPEC, Version: nl.NFNETLINK_V0})
-	err := request.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
-		if f, ok := parse(message); ok {
-			visit(f, message)
-		}
-		return true
-	})
-	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) {
-		return fmt.Errorf("list conntrack: %w", err)
-	}
-	return nil
-}
-
 func parse(message []byte) (Flow, bool) {
 	if len(message) < nl.SizeofNfgenmsg {
 		return Flow{}, false
 	}
 	attrs := message[nl.SizeofNfgenmsg:]
-	original := find(attrs, nl.CTA_TUPLE_ORIG)
-	protocol := find(original, nl.CTA_TUPLE_PROTO, nl.CTA_PROTO_NUM)
+	original := nldump.Find(attrs, nl.CTA_TUPLE_ORIG)
+	protocol := nldump.Find(original, nl.CTA_TUPLE_PROTO, nl.CTA_PROTO_NUM)
 	if len(protocol) != 1 {
 		return Flow{}, false
 	}
 	f := Flow{Protocol: protocol[0], Open: true}
 	f.Client, f.Front = ends(original)
-	f.Server, f.ReplyTo = ends(find(attrs, nl.CTA_TUPLE_REPLY))
-	if state := find(attrs, nl.CTA_PROTOINFO, nl.CTA_PROTOINFO_TCP, nl.CTA_PROTOINFO_TCP_STATE); len(state) == 1 {
+	f.Server, f.ReplyTo = ends(nldump.Find(attrs, nl.CTA_TUPLE_REPLY))
+	if state := nldump.Find(attrs, nl.CTA_PROTOINFO, nl.CTA_PROTOINFO_TCP, nl.CTA_PROTOINFO_TCP_STATE); len(state) == 1 {
 		f.Open = state[0] == nl.TCP_CONNTRACK_ESTABLISHED
 		f.halfClosed = state[0] == nl.TCP_CONNTRACK_FIN_WAIT || state[0] == nl.TCP_CONNTRACK_CLOSE_WAIT
 		f.endUnconfirmed = state[0] == nl.TCP_CONNTRACK_LAST_ACK || state[0] == nl.TCP_CONNTRACK_CLOSE
 		f.Ended = state[0] == nl.TCP_CONNTRACK_TIME_WAIT || state[0] == nl.TCP_CONNTRACK_CLOSE
 	}
-	if zone := find(attrs, nl.CTA_ZONE); len(zone) == 2 {
+	if zone := nldump.Find(attrs, nl.CTA_ZONE); len(zone) == 2 {
 		f.Zone = binary.BigEndian.Uint16(zone)
 	}
-	if mark := find(attrs, nl.CTA_MARK); len(mark) == 4 {
+	if mark := nldump.Find(attrs, nl.CTA_MARK); len(mark) == 4 {
 		f.Mark = binary.BigEndian.Uint32(mark)
 	}
 	return f, f.Front.IsValid() && f.Server.IsValid()
@@ -126,35 +117,16 @@ func parse(message []byte) (Flow, bool) {
 
 func ends(tuple []byte) (source, dest netip.AddrPort) {
 	end := func(v4, v6, portAttr uint16) netip.AddrPort {
-		raw := find(tuple, nl.CTA_TUPLE_IP, v4)
+		raw := nldump.Find(tuple, nl.CTA_TUPLE_IP, v4)
 		if raw == nil {
-			raw = find(tuple, nl.CTA_TUPLE_IP, v6)
+			raw = nldump.Find(tuple, nl.CTA_TUPLE_IP, v6)
 		}
 		addr, ok := netip.AddrFromSlice(raw)
-		port := find(tuple, nl.CTA_TUPLE_PROTO, portAttr)
+		port := nldump.Find(tuple, nl.CTA_TUPLE_PROTO, portAttr)
 		if !ok || len(port) != 2 {
 			return netip.AddrPort{}
 		}
 		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(port))
 	}
 	return end(nl.CTA_IP_V4_SRC, nl.CTA_IP_V6_SRC, nl.CTA_PROTO_SRC_PORT), end(nl.CTA_IP_V4_DST, nl.CTA_IP_V6_DST, nl.CTA_PROTO_DST_PORT)
-}
-
-// find follows a path through nested attributes without allocating, and returns
-// nil if there is no such value.
-func find(attrs []byte, path ...uint16) []byte {
-	if len(path) == 0 {
-		return attrs
-	}
-	for len(attrs) >= unix.SizeofNlAttr {
-		size := int(binary.NativeEndian.Uint16(attrs))
-		if size < unix.SizeofNlAttr || size > len(attrs) {
-			break
-		}
-		if binary.NativeEndian.Uint16(attrs[2:])&nl.NLA_TYPE_MASK == path[0] {
-			return find(attrs[unix.SizeofNlAttr:size], path[1:]...)
-		}
-		attrs = attrs[min(len(attrs), (size+3)&^3):]
-	}
-	return nil
 }

@@ -68,6 +68,7 @@ type Lab struct {
 
 	segments       []*Segment
 	hosts, clients int
+	lateCarriers   bool
 	ports          int
 
 	mu        sync.Mutex // guards the fields below, and the faults on links

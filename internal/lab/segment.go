@@ -207,7 +207,7 @@ func (k *Link) Create() {
 	port := k.Segment.newPort()
 	port.PeerName, port.PeerHardwareAddr = k.Name, k.MAC
 	port.PeerNamespace = netlink.NsFd(h.ns.net.Fd())
-	l.must(l.fabric.netlink.LinkAdd(port), "add %s", k)
+	l.must(l.addCable(port, h), "add %s", k)
 	device, err := h.Netlink().LinkByName(k.Name)
 	l.must(err, "find %s", k)
 	k.port, k.plug, k.line, k.Index = port, port, nil, device.Attrs().Index

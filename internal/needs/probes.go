@@ -96,7 +96,7 @@ func lacksConntrack() bool {
 }
 
 func lacksSocketList() bool {
-	err := sockets.Each(func(sockets.Socket) {})
+	err := sockets.TryList()
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EPROTONOSUPPORT)
 }
 

@@ -99,12 +99,31 @@ func dial() (*netlink.Conn, error) {
 	return conn, nil
 }
 
-// listAddresses dumps all addresses, again if they changed meanwhile.
-func listAddresses(conn *netlink.Conn) ([]address, error) {
+// listAddresses dumps all addresses.
+func listAddresses(conn *netlink.Conn) ([]address, error) { return dumpAddresses(conn, 0) }
+
+// listAddressesOn dumps those of some links. It may give others too, as Linux before 4.20 must.
+func listAddressesOn(conn *netlink.Conn, links []int) (all []address, err error) {
+	if len(links) > maxFetched || conn.SetOption(netlink.GetStrictCheck, true) != nil {
+		return listAddresses(conn)
+	}
+	for _, link := range links {
+		some, err := dumpAddresses(conn, link)
+		if err != nil && !errors.Is(err, unix.ENODEV) {
+			return nil, err
+		}
+		all = append(all, some...)
+	}
+	return all, nil
+}
+
+// dumpAddresses dumps those of a link, or with 0 of all, again if they changed meanwhile.
+func dumpAddresses(conn *netlink.Conn, link int) ([]address, error) {
 	request := netlink.Message{
 		Header: netlink.Header{Type: unix.RTM_GETADDR, Flags: netlink.Request | netlink.Dump},
 		Data:   make([]byte, unix.SizeofIfAddrmsg),
 	}
+	binary.NativeEndian.PutUint32(request.Data[4:], uint32(link))
 	for try := range 20 {
 		msgs, err := conn.Execute(request)
 		if err != nil {

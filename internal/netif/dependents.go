@@ -43,7 +43,7 @@ type dependents struct {
 	tooMany    bool // routes, so there are no more reviews
 }
 
-// listed takes all of the kernel's addresses.
+// listed takes all addresses of the links that have one of ours.
 func (d *dependents) listed(all []address) {
 	d.sole = map[int]netip.Addr{}
 	hasOwn := map[int]bool{}
@@ -86,7 +86,7 @@ func (d *dependents) review() {
 	if len(d.sole)+len(d.lost) == 0 || d.tooMany || began.Before(d.restUntil) {
 		return
 	}
-	d.Monitor.holdsMore.Store(true)
+	d.Monitor.holdMore()
 	now, present, err := d.list()
 	d.restUntil = time.Now().Add(listingRest * time.Since(began))
 	if d.tooMany {
@@ -117,11 +117,11 @@ func (d *dependents) list() (routes map[config.Route]netip.Addr, present map[net
 	routes, present = map[config.Route]netip.Addr{}, map[netip.Addr]bool{}
 	ours := []uint8{unix.RTPROT_KERNEL, shadowProtocol, standInProtocol, d.Monitor.mark.protocol()}
 	listed := 0
-	err = eachRoute(unix.AF_INET, func(b []byte) {
+	err = routeQuery{family: unix.AF_INET}.each(func(b routeMessage) bool {
 		d.Progress()
 		if listed++; listed > maxListed {
 			d.tooMany = true
-			return
+			return false
 		}
 		r, _ := parseAnyRoute(b)
 		if b[7] == unix.RTN_LOCAL && r.dst.IsSingleIP() {
@@ -134,6 +134,7 @@ func (d *dependents) list() (routes map[config.Route]netip.Addr, present map[net
 		} else if _, lost := d.lost[key]; lost {
 			routes[key] = netip.Addr{} // it is back, perhaps as one of the file's
 		}
+		return true
 	})
 	return routes, present, err
 }

@@ -34,6 +34,8 @@ const (
 	maxShadows  = 4096
 )
 
+var errTooManyShadows = fmt.Errorf("egress is off, because it would take more than %d routes", maxShadows)
+
 // Source is an address that connections leaving by a link are to come from.
 type Source struct {
 	Addr netip.Addr
@@ -46,6 +48,9 @@ type egressState struct {
 	off error
 	// unwatched says that other tables matter, of which the monitor hears nothing.
 	unwatched bool
+	// interest is nil if there is no source.
+	interest *egressInterest
+	shadows  []route
 }
 
 // setEgress makes the shadows in the kernel those of sources, which has at most
@@ -63,13 +68,13 @@ func setEgress(mark Mark, sources []Source, life time.Duration) (state egressSta
 			return state, err
 		}
 	}
-	tables := map[uint32]bool{unix.RT_TABLE_LOCAL: len(sources) > 0}
+	tables := map[uint32]bool{unix.RT_TABLE_LOCAL: true}
 	for _, rule := range rules {
 		if rule.picksBySource() && rule.table != 0 {
 			tables[rule.table] = true
 		}
 	}
-	all, err := listRoutes(conn, tables)
+	all, interest, err := listForEgress(sources, tables)
 	if err != nil {
 		return state, err
 	}
@@ -81,9 +86,22 @@ func setEgress(mark Mark, sources []Source, life time.Duration) (state egressSta
 	}
 	state.unwatched = slices.ContainsFunc(rules, func(r policyRule) bool { return r.picksTableFor(addrs) })
 	ours, others := sortOut(all, addrs, mark)
-	var want []route
-	want, state.off = shadows(newHostRouting(mark, others, rules, addrs), sources)
-	return state, replaceShadows(conn, ours, want, life)
+	if state.interest = interest; interest != nil && interest.tooMany {
+		state.off = errTooManyShadows
+	} else {
+		state.shadows, state.off = shadows(newHostRouting(mark, others, rules, addrs), sources)
+	}
+	return state, replaceShadows(conn, ours, state.shadows, life)
+}
+
+// renew extends the shadows, and lists nothing.
+func (s egressState) renew(life time.Duration) error {
+	conn, err := dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return replaceShadows(conn, s.shadows, s.shadows, life)
 }
 
 func replaceShadows(conn *netlink.Conn, ours, want []route, life time.Duration) (failure error) {
@@ -139,7 +157,7 @@ func shadows(w *hostRouting, sources []Source) (want []route, off error) {
 		}
 		more, obstacle := shadowsOf(w, dst, sources)
 		if want = append(want, more...); len(want) > maxShadows {
-			return nil, fmt.Errorf("egress is off, because it would take more than %d routes", maxShadows)
+			return nil, errTooManyShadows
 		}
 		if obstacle != "" {
 			count++

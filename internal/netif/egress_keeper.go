@@ -23,6 +23,8 @@ const (
 	// Tables that a rule picks for one of this host's addresses are read this often.
 	// It is less than the shortest lease.
 	egressPoll = time.Second
+	// With no news, a large table is read this often.
+	largeTableEvery = time.Minute
 )
 
 // Egress keeps the held addresses of egress groups the source of outgoing
@@ -55,14 +57,23 @@ func (e *Egress) Run(ctx context.Context, lease func() time.Duration) {
 	if !await(ctx, e.changed) {
 		return
 	}
-	for failures := 0; ; {
+	var state egressState
+	var listedAt time.Time
+	for failures, quiet := 0, false; ; {
 		began, lease, want := time.Now(), lease(), *e.sources.Load()
 		var routes <-chan struct{}
 		var again <-chan time.Time
 		if len(want) > 0 {
 			routes, again = e.monitor.Routes, time.After(lease)
 		}
-		if state, err := setEgress(e.monitor.mark, want, egressLeases*lease); err == nil {
+		var err error
+		if quiet && failures == 0 && state.staysTrue() && began.Sub(listedAt) < largeTableEvery {
+			err = state.renew(egressLeases * lease)
+		} else {
+			state, err = e.set(want, egressLeases*lease, state.interest)
+			listedAt = began
+		}
+		if quiet = false; err == nil {
 			failures = 0
 			e.problems.Set(problem.EgressFailed, state.off)
 			if state.unwatched {
@@ -81,8 +92,27 @@ func (e *Egress) Run(ctx context.Context, lease func() time.Duration) {
 		case <-e.changed:
 		case <-routes:
 		case <-again:
+			quiet = true
 		}
 	}
+}
+
+// staysTrue reports whether the table is too large to list once a lease, and need not be.
+func (s egressState) staysTrue() bool { return s.interest != nil && s.interest.large && !s.unwatched }
+
+// set is setEgress, with the monitor hearing all that bears on it.
+func (e *Egress) set(want []Source, life time.Duration, before *egressInterest) (egressState, error) {
+	if before == nil && len(want) > 0 {
+		e.monitor.watchForEgress(new(egressInterest))
+	}
+	state, err := setEgress(e.monitor.mark, want, life)
+	if state.interest != nil || len(want) == 0 {
+		e.monitor.watchForEgress(state.interest)
+	}
+	if before != nil && before.large && state.interest.needsEveryRoute() && hasMore(state.interest.prefixes, before.prefixes) {
+		notify(e.monitor.Routes) // news of those was ignored during the listing
+	}
+	return state, err
 }
 
 func (e *Egress) report(err error, failures int) {

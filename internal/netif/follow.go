@@ -28,17 +28,15 @@ type LinkFollower struct {
 // Run follows the links from known on, until ctx ends.
 func (f LinkFollower) Run(ctx context.Context, known []election.Link) error {
 	var bareSince time.Time
-	f.Monitor.watchSubnets(known)
 	for await(ctx, f.Monitor.Links) {
 		began := time.Now()
-		links, _, err := List(f.Monitor.mark)
+		links, _, err := f.Monitor.List()
 		f.Problems.Set(problem.LinksNotListed, err)
 		if err != nil {
 			notify(f.Monitor.Links)
 			pause(ctx, time.Second)
 			continue
 		}
-		f.Monitor.watchSubnets(links)
 		f.Listed(links)
 		if !onlyLostAddresses(known, links) {
 			bareSince = time.Time{}

@@ -4,43 +4,29 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
+	"vipd/internal/nldump"
 )
 
-// List reads the links, and the addresses on them that carry the mark. The links that vipd
-// has made for virtual MACs are not listed: what is on one counts as on the link beneath it.
-func List(mark Mark) ([]election.Link, []election.Lease, error) {
-	conn, err := dial()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer conn.Close()
-	addrs, err := listAddresses(conn)
-	if err != nil {
-		return nil, nil, err
-	}
-	all, err := dump(netlink.LinkList)
-	if err != nil {
-		return nil, nil, fmt.Errorf("list links: %w", err)
-	}
-	routes, err := dump(func() (ways, error) { return listWays(mark) })
-	if err != nil {
-		return nil, nil, err
-	}
-
+// describe puts what was read in the election's terms.
+func describe(all []netlink.Link, addrs []address, routes ways, mark Mark) ([]election.Link, []election.Lease) {
+	slices.SortFunc(all, func(a, b netlink.Link) int { return cmp.Compare(a.Attrs().Index, b.Attrs().Index) })
+	gateways := maps.Clone(routes.gateways)
 	virtual := map[int]macOnLink{}
 	all = slices.DeleteFunc(all, func(l netlink.Link) bool {
 		at, ours := virtualMACOf(l, mark)
 		if ours {
 			virtual[l.Attrs().Index] = at
-			routes.gateways[at.parent] = append(routes.gateways[at.parent], routes.gateways[l.Attrs().Index]...)
+			gateways[at.parent] = slices.Concat(gateways[at.parent], gateways[l.Attrs().Index])
 		}
 		return ours || local.IsLeaseLink(l)
 	})
@@ -61,18 +47,16 @@ func List(mark Mark) ([]election.Link, []election.Lease, error) {
 	links, stack := make([]election.Link, len(all)), newStack(all)
 	for i, l := range all {
 		attrs := l.Attrs()
-		const working = unix.IFF_UP | unix.IFF_LOWER_UP
 		links[i] = election.Link{
-			Index: attrs.Index, Name: attrs.Name, Up: attrs.RawFlags&working == working,
+			Index: attrs.Index, Name: attrs.Name, Up: stack.works(l),
 			MACs: stack.macs(l), Addrs: own[attrs.Index], Bridged: stack.bridged(l), VRF: stack.vrf(l),
-			Gateways: routes.gateways[attrs.Index], OnLink: routes.onLink[attrs.Index], OwnTable: routes.ownTable[attrs.Index],
+			Gateways: gateways[attrs.Index], OnLink: routes.onLink[attrs.Index], OwnTable: routes.ownTable[attrs.Index],
 		}
 		if l.Type() == "macvlan" && attrs.NetNsID < 0 {
 			links[i].Parent = attrs.ParentIndex
 		}
 	}
-	slices.SortFunc(links, func(a, b election.Link) int { return cmp.Compare(a.Index, b.Index) })
-	return links, leases, nil
+	return links, leases
 }
 
 // maxStack is the kernel's MAX_NEST_DEV.
@@ -95,15 +79,18 @@ func newStack(all []netlink.Link) stack {
 	return s
 }
 
-// parent is the link that a VLAN or the like rests on, if that is in this namespace.
-func (s stack) parent(l netlink.Link) netlink.Link {
-	switch l.Type() {
-	case "vlan", "macvlan", "macvtap", "ipvlan":
-		if l.Attrs().NetNsID < 0 {
-			return s.byIndex[l.Attrs().ParentIndex]
+func (s stack) parent(l netlink.Link) netlink.Link { return s.byIndex[parentOf(l)] }
+
+// works reports whether l is up and has carrier. A VLAN or the like can lose its own up to a
+// second after the link beneath it.
+func (s stack) works(l netlink.Link) bool {
+	for depth := 0; l != nil && depth < maxStack; depth++ {
+		if l.Attrs().RawFlags&working != working {
+			return false
 		}
+		l = s.parent(l)
 	}
-	return nil
+	return true
 }
 
 // bridged reports whether l is a bridge, or rests on one.
@@ -173,7 +160,17 @@ func (s stack) macs(l netlink.Link) []election.MAC {
 // Neighbours lists up to n machines in a link's neighbour table, those most
 // recently confirmed first.
 func Neighbours(link, n int) ([]election.Neighbour, error) {
-	entries, err := dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(link, netlink.FAMILY_ALL) })
+	onLink := nl.NewRtAttr(unix.NDA_IFINDEX, nl.Uint32Attr(uint32(link))).Serialize()
+	request := nldump.Request{Family: unix.NETLINK_ROUTE, Type: unix.RTM_GETNEIGH, Body: append(make([]byte, unix.SizeofNdMsg), onLink...)}
+	entries, err := dump(func() (entries []netlink.Neigh, err error) {
+		err = nldump.Each(request, func(m nldump.Message) bool {
+			if e, err := netlink.NeighDeserialize(slices.Clone(m.Body)); err == nil && e.LinkIndex == link {
+				entries = append(entries, *e)
+			}
+			return true
+		})
+		return entries, err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("list neighbours: %w", err)
 	}
@@ -213,7 +210,7 @@ func isLocal(a netip.Addr) bool {
 // dump repeats a listing that the kernel changed while it was under way.
 func dump[T any](list func() (T, error)) (out T, err error) {
 	for range 10 {
-		if out, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		if out, err = list(); !errors.Is(err, nldump.ErrInterrupted) {
 			break
 		}
 	}

@@ -17,26 +17,61 @@ type ways struct {
 	gateways map[int][]netip.Addr // the default routes' next hops
 	onLink   map[int][]election.OnLinkRoute
 	ownTable map[int]bool // another table sends by it
+
+	subnets map[netip.Prefix]bool // of onLink
+	links   map[int]bool          // that have such routes, in use or not
+	// large says that there are many routes.
+	large bool
+	// sifted says that many are on-link, so only those around an own address were kept.
+	sifted bool
 }
 
 // listWays reads the routes one at a time, and keeps only the few that it needs.
-func listWays(mark Mark) (ways, error) {
-	w := ways{gateways: map[int][]netip.Addr{}, ownTable: map[int]bool{}}
+func listWays(mark Mark, own map[netip.Addr]int) (ways, error) {
+	w := ways{gateways: map[int][]netip.Addr{}, ownTable: map[int]bool{}, subnets: map[netip.Prefix]bool{}, links: map[int]bool{}}
 	var onLink []route
-	err := eachRoute(unix.AF_UNSPEC, func(b []byte) {
-		if isDefaultRoute(b) {
+	var count int
+	err := routeQuery{}.each(func(b routeMessage) bool {
+		switch count++; {
+		case isDefaultRoute(b):
 			w.noteGateways(0, b[unix.SizeofRtMsg:])
-		} else if isPolicyRoute(b) {
-			w.noteOwnTable(b[unix.SizeofRtMsg:])
-		} else if r, ok := parseRoute(b); ok && r.leadsOntoLink(mark) {
-			onLink = append(onLink, r)
+		case isPolicyRoute(b):
+			// The monitor does not follow these. They matter only once a link is down, and that causes a new listing.
+			w.ownTable[b.link()] = true
+		case b.mayLeadOntoLink() && (!w.sifted || surroundsAny(b.dst(), own)):
+			r, inUse := parseRoute(b)
+			if !r.leadsOntoLink(mark) {
+				break
+			}
+			if w.links[r.link] = true; inUse {
+				onLink = append(onLink, r)
+			}
+			if !w.sifted && len(onLink) > manyRoutes+len(own) {
+				onLink, w.sifted = slices.DeleteFunc(onLink, func(r route) bool { return !surroundsAny(r.dst, own) }), true
+			}
 		}
+		return true
 	})
 	if err != nil {
 		return ways{}, err
 	}
-	w.onLink = rankOnLink(onLink)
+	for _, r := range onLink {
+		w.subnets[r.dst] = true
+	}
+	for link := range w.gateways {
+		w.links[link] = true
+	}
+	w.onLink, w.large = rankOnLink(onLink), count > manyRoutes
 	return w, nil
+}
+
+func surroundsAny(subnet netip.Prefix, addrs map[netip.Addr]int) bool {
+	for a := range addrs {
+		if subnet.Contains(a) {
+			return true
+		}
+	}
+	return false
 }
 
 func isDefaultRoute(b []byte) bool {
@@ -45,17 +80,6 @@ func isDefaultRoute(b []byte) bool {
 
 func isPolicyRoute(b []byte) bool {
 	return len(b) >= unix.SizeofRtMsg && b[4] != unix.RT_TABLE_MAIN && b[4] != unix.RT_TABLE_LOCAL && b[7] == unix.RTN_UNICAST
-}
-
-// noteOwnTable takes the attributes of such a route. The monitor does not follow those. They
-// matter only once a link is down, and that causes a new listing.
-func (w ways) noteOwnTable(attrs []byte) {
-	d, err := netlink.NewAttributeDecoder(attrs)
-	for err == nil && d.Next() {
-		if d.Type() == unix.RTA_OIF {
-			w.ownTable[int(d.Uint32())] = true
-		}
-	}
 }
 
 // noteGateways takes the attributes of a default route, or those of one of its
@@ -85,12 +109,10 @@ func (w ways) noteGateways(link int, attrs []byte) {
 // leadsOntoLink reports whether r says that a subnet is reached with no gateway,
 // and is not a route of vipd's own, or of one of its addresses.
 func (r route) leadsOntoLink(mark Mark) bool {
-	a := r.dst.Addr()
-	subnet := r.dst.Bits() > 0 && !r.dst.IsSingleIP() && !a.IsMulticast() && !a.IsLinkLocalUnicast()
 	ofOurAddress := r.proto == unix.RTPROT_KERNEL && r.metric == uint32(mark)
 	ours := ofOurAddress || r.proto == shadowProtocol || r.proto == standInProtocol || r.proto == mark.protocol()
 	allByOneLink := r.link != 0 && !r.narrow
-	return subnet && !ours && allByOneLink && r.direct()
+	return isSubnet(r.dst) && !ours && allByOneLink && r.direct()
 }
 
 // direct reports whether r's packets go to their destinations as they are.

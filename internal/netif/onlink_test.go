@@ -167,7 +167,10 @@ func TestMonitorHearsOnlyRoutesThatSayWhatIsOnALink(t *testing.T) {
 		lab.Eventually(t, "news of its removal", signalled)
 		h.must(h.Netlink().RouteAdd(onLink))
 		lab.Eventually(t, "news of its return", signalled)
-		m.watchSubnets(h.list())
+		h.must(h.Do(func() error {
+			_, _, err := m.List()
+			return err
+		}))
 		h.must(h.Netlink().RouteReplace(replacement))
 		lab.Eventually(t, "news of its replacement", signalled)
 		h.wantOrder()

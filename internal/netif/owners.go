@@ -1,7 +1,6 @@
 package netif
 
 import (
-	"net"
 	"net/netip"
 
 	"vipd/internal/bulk/local"
@@ -53,12 +52,15 @@ func LocalAddrs() map[netip.Addr]bool {
 
 // LocalPrefixes returns the addresses on all of this host's links, or none if they cannot be listed.
 func LocalPrefixes() []netip.Prefix {
+	conn, err := dial()
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
 	var all []netip.Prefix
-	addrs, _ := net.InterfaceAddrs()
+	addrs, _ := listAddresses(conn)
 	for _, a := range addrs {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			all = append(all, prefix)
-		}
+		all = append(all, a.Prefix)
 	}
 	return all
 }

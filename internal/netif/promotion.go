@@ -2,12 +2,12 @@ package netif
 
 import (
 	"errors"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/mdlayher/netlink"
+	links "github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
@@ -50,11 +50,11 @@ func (s *Addresses) protectSecondaries(all []election.Binding) {
 			continue
 		}
 		done[b.Link] = true
-		link, err := net.InterfaceByIndex(b.Link)
+		link, err := links.LinkByIndex(b.Link)
 		if err != nil {
 			continue // the add will fail, and say so
 		}
-		if err := sysctl.Set(s.log, "ipv4/conf/"+link.Name+"/promote_secondaries", "1"); err != nil {
+		if err := sysctl.Set(s.log, "ipv4/conf/"+link.Attrs().Name+"/promote_secondaries", "1"); err != nil {
 			s.log.Warn("cannot set a sysctl", "error", err)
 		}
 	}

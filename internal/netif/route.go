@@ -2,7 +2,6 @@ package netif
 
 import (
 	"encoding/binary"
-	"fmt"
 	"net/netip"
 	"time"
 
@@ -150,43 +149,6 @@ func (r route) spreadsOver(link int) bool {
 func laterHops(hops []byte) []byte {
 	size := (int(binary.NativeEndian.Uint16(hops)) + 3) &^ 3
 	return hops[min(max(size, unix.SizeofRtNexthop), len(hops)):]
-}
-
-// listRoutes lists those in use in the main table, and in some others.
-func listRoutes(conn *netlink.Conn, tables map[uint32]bool) ([]route, error) {
-	msgs, err := conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.RTM_GETROUTE, Flags: netlink.Request | netlink.Dump},
-		Data:   make([]byte, unix.SizeofRtMsg),
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list routes: %w", err)
-	}
-	var routes []route
-	for _, m := range msgs {
-		if !isIPRoute(m.Data) {
-			continue
-		}
-		if r, ok := parseAnyRoute(m.Data); ok && (r.table == 0 || tables[r.table]) {
-			routes = append(routes, r)
-		}
-	}
-	return routes, nil
-}
-
-// eachRoute reads the routes of a family, or of all, one at a time: a router has millions.
-func eachRoute(family uint8, visit func(message []byte)) error {
-	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
-	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: family}})
-	err := request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(b []byte) bool {
-		if isIPRoute(b) {
-			visit(b)
-		}
-		return true
-	})
-	if err != nil {
-		return fmt.Errorf("list routes: %w", err)
-	}
-	return nil
 }
 
 // send adds or deletes r. Only IPv6 routes can be given a life.

@@ -59,15 +59,14 @@ func (s *Routing) Adopt(set []election.Binding) error {
 	s.add(set)
 	s.lease, s.hasRules = s.file().Cluster.Lease, true
 	want, _ := s.wanted()
-	err := eachRoute(unix.AF_UNSPEC, func(b []byte) {
-		if s.Progress(); b[5] != s.Monitor.mark.protocol() {
-			return
-		}
+	err := routeQuery{protocol: s.Monitor.mark.protocol()}.each(func(b routeMessage) bool {
+		s.Progress()
 		have, _ := parseAnyRoute(b)
 		if i := slices.IndexFunc(want.routes, have.meets); i >= 0 {
 			have = want.routes[i].route
 		}
 		s.routes[have] = true
+		return true
 	})
 	if err != nil {
 		s.Log.Warn("cannot look for the routes of an earlier run", "error", err)
@@ -172,7 +171,7 @@ func (s *Routing) apply() (awaitsAddress bool) {
 		return false
 	}
 	if len(want.routes)+len(want.rules) > 0 {
-		s.Monitor.holdsMore.Store(true)
+		s.Monitor.holdMore()
 	}
 	s.report(cmp.Or(failure, s.removeRoutes(want.routes), s.addRoutes(want.routes), s.setRules(want.rules)))
 	return slices.ContainsFunc(want.routes, func(r wantedRoute) bool { return r.early && !s.routes[r.route] })
@@ -239,11 +238,13 @@ func (s *Routing) addRoute(r wantedRoute) error {
 	}
 	// Some route has the same network and metric.
 	var same bool
-	err := eachRoute(unix.AF_INET6, func(b []byte) {
-		s.Progress()
-		have, _ := parseAnyRoute(b)
-		have.source = r.source // the kernel does not compare these
-		same = same || have.proto != r.proto && have.meets(r)
+	err := routeQuery{family: unix.AF_INET6, table: cmp.Or(r.table, unix.RT_TABLE_MAIN), link: r.link}.each(func(b routeMessage) bool {
+		if s.Progress(); b.dst() == r.dst {
+			have, _ := parseAnyRoute(b)
+			have.source = r.source // the kernel does not compare these
+			same = have.proto != r.proto && have.meets(r)
+		}
+		return !same
 	})
 	if same {
 		return errHostHasIt

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -44,6 +45,7 @@ type Addresses struct {
 
 	conn       *netlink.Conn
 	ours       map[election.Binding]bool
+	unsure     []election.Binding // whose add has failed since the last listing, and may have worked
 	listed     time.Time
 	ahead      []address // in that listing, ours that come before their link's own
 	dependents dependents
@@ -89,11 +91,11 @@ func (s *Addresses) Verify() {
 	}
 }
 
-// reconcile lists the kernel's addresses, and reports those of ours that are gone.
+// reconcile lists the addresses of the links in use, and reports those of ours that are gone.
 // It returns those that are there.
 func (s *Addresses) reconcile() (listing []address, err error) {
 	began := time.Now()
-	all, err := listAddresses(s.conn)
+	all, err := listAddressesOn(s.conn, s.linksInUse())
 	s.progress()
 	if err != nil {
 		return nil, err
@@ -111,12 +113,24 @@ func (s *Addresses) reconcile() (listing []address, err error) {
 			missing = append(missing, b.Prefix.Addr())
 		}
 	}
-	s.ours, s.listed = present, began
+	s.ours, s.listed, s.unsure = present, began, nil
 	if len(missing) > 0 {
 		slices.SortFunc(missing, netip.Addr.Compare)
 		s.missing(missing)
 	}
 	return listing, nil
+}
+
+// linksInUse lists those that may have an address of ours.
+func (s *Addresses) linksInUse() []int {
+	links := map[int]bool{}
+	for b := range s.ours {
+		links[b.Link] = true
+	}
+	for _, b := range s.unsure {
+		links[b.Link] = true
+	}
+	return slices.Sorted(maps.Keys(links))
 }
 
 func (s *Addresses) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) error {
@@ -181,6 +195,7 @@ func (s *Addresses) Acquire(ctx context.Context, set []election.Binding, lease t
 func (s *Addresses) addEach(part []election.Binding, lease time.Duration, next hold.Next) (added []election.Binding) {
 	var refused []election.Binding
 	var cause error
+	s.unsure = append(s.unsure, part...)
 	_, _ = s.reconcile() // without it, those that the batch did add are refused, and so removed
 	for _, b := range part {
 		flags := netlink.Create | netlink.Excl
@@ -194,6 +209,7 @@ func (s *Addresses) addEach(part []election.Binding, lease time.Duration, next h
 		}
 	}
 	if refused != nil {
+		s.unsure = append(s.unsure, refused...)
 		if errors.Is(cause, unix.EACCES) && refused[0].Prefix.Addr().Is6() {
 			cause = errors.New("IPv6 is turned off on the link")
 		}

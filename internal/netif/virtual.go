@@ -119,14 +119,14 @@ func (n translatedNext) Refuse(batch []election.Binding, cause error) {
 
 // Adopt takes over the macvlans of an earlier process, and deletes those with no address left.
 func (s *VirtualMACs) Adopt(set []election.Binding) error {
-	all, err := dump(netlink.LinkList)
+	all, err := listMacvlans(s.Monitor.mark)
 	if err != nil {
-		return fmt.Errorf("list links: %w", err)
+		return err
 	}
 	for _, l := range all {
 		if at, ours := virtualMACOf(l, s.Monitor.mark); ours {
 			s.links[at] = &macvlan{Link: l, held: map[election.Binding]bool{}}
-			s.Monitor.holdsMore.Store(true)
+			s.Monitor.holdMore()
 		}
 	}
 	for _, b := range set {
@@ -146,7 +146,7 @@ func (s *VirtualMACs) Acquire(ctx context.Context, set []election.Binding, lease
 		s.addresses.Acquire(ctx, set, lease, next)
 		return
 	}
-	s.Monitor.holdsMore.Store(true)
+	s.Monitor.holdMore()
 	for part := range slices.Chunk(set, hold.BatchSize) {
 		if ctx.Err() != nil {
 			return
@@ -272,11 +272,12 @@ func (s *VirtualMACs) Verify() {
 // to each new link, and keepalived resets those of the link beneath when it stops. A macvlan
 // that is gone has taken its addresses with it, so it is made again when they are put back.
 func (s *VirtualMACs) restore() error {
-	all, err := dump(netlink.LinkList)
+	all, err := listMacvlans(s.Monitor.mark)
 	if err != nil {
-		return fmt.Errorf("list links: %w", err)
+		return err
 	}
-	now, errs := newStack(all).byIndex, []error{s.deleteUnused()}
+	now := linkSet(newStack(all).byIndex)
+	errs := []error{now.fetchParents(), s.deleteUnused()}
 	for at, v := range s.links {
 		l, parent := now[v.Attrs().Index], now[at.parent]
 		if l == nil || parent == nil || len(v.held) == 0 {

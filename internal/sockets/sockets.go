@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/nlbatch"
+	"vipd/internal/nldump"
 )
 
 // Socket is one end of a connection. Its addresses are never IPv4-mapped.
@@ -38,21 +40,58 @@ const (
 )
 
 // Each calls visit for every connection that is not yet over.
-func Each(visit func(Socket)) error {
+func Each(visit func(Socket)) error { return list(waiting, nil, visit) }
+
+// EachAt is Each for the connections whose local end is one of some addresses, and perhaps others.
+func EachAt(local []netip.Addr, visit func(Socket)) error {
+	const attrFilter, most = 1, 256 // INET_DIAG_REQ_BYTECODE
+	if len(local) == 0 {
+		return nil
+	} else if len(local) > most {
+		return Each(visit)
+	}
+	return list(waiting, nl.NewRtAttr(attrFilter, filterFor(local)).Serialize(), visit)
+}
+
+// TryList lists no socket, to see whether the kernel could.
+func TryList() error { return list(0, nil, func(Socket) {}) }
+
+// filterFor writes a program of inet_diag.h, in which each step says how far to jump if it holds, and
+// if not. A jump to the very end accepts the socket. An IPv4 address also matches its mapped form.
+func filterFor(local []netip.Addr) (program []byte) {
+	const jump, sourceIs, stepSize, anyPort = 1, 7, 4, math.MaxUint32
+	step := func(code uint8, yes, no int) []byte {
+		return binary.NativeEndian.AppendUint16([]byte{code, byte(yes)}, uint16(no))
+	}
+	for _, addr := range local { // from the last step to the first
+		condition := []byte{unix.AF_INET6, byte(addr.BitLen()), 0, 0}
+		if addr.Is4() {
+			condition[0] = unix.AF_INET
+		}
+		condition = append(binary.NativeEndian.AppendUint32(condition, anyPort), addr.AsSlice()...)
+		if program != nil {
+			program = append(step(jump, stepSize, stepSize+len(program)), program...)
+		}
+		size := stepSize + len(condition)
+		program = slices.Concat(step(sourceIs, size, size+stepSize), condition, program)
+	}
+	return program
+}
+
+func list(states uint32, filter []byte, visit func(Socket)) error {
 	// The older form of the request lists both families in one pass over the kernel's table.
 	// An IPv4 connection may be on an IPv6 socket, so both are always needed.
 	const getSockets = 18 // TCPDIAG_GETSOCK
 	body := make([]byte, idOffset+idSize+8)
-	binary.NativeEndian.PutUint32(body[idOffset+idSize:], waiting)
-	request := nl.NewNetlinkRequest(getSockets, unix.NLM_F_DUMP)
-	request.AddRawData(body)
-	err := request.ExecuteIter(unix.NETLINK_SOCK_DIAG, 0, func(message []byte) bool {
-		if len(message) >= idOffset+idSize {
-			visit(parse(message))
+	binary.NativeEndian.PutUint32(body[idOffset+idSize:], states)
+	request := nldump.Request{Family: unix.NETLINK_SOCK_DIAG, Type: getSockets, Body: append(body, filter...)}
+	err := nldump.Each(request, func(m nldump.Message) bool {
+		if len(m.Body) >= idOffset+idSize {
+			visit(parse(m.Body))
 		}
 		return true
 	})
-	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) {
+	if err != nil && !errors.Is(err, nldump.ErrInterrupted) {
 		return fmt.Errorf("list the TCP sockets (module tcp_diag): %w", err)
 	}
 	return nil

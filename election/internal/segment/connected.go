@@ -99,7 +99,7 @@ func (ls *links) prove(l *link, at timing.Instant, by grade) {
 func (ls *links) replied(l *link, f Frame) {
 	member := ls.senders.owner(f.Peer)
 	gateway := slices.Contains(l.gateways, f.Addr)
-	l.learnUplink(f, member != nil, gateway)
+	ls.noteUplink(l, f, member != nil, gateway)
 	sender := Neighbour{Addr: f.Addr, MAC: f.Peer}
 	by := l.side(f.Port)
 	switch outsideGateway := gateway && by == fromMembersSide; {

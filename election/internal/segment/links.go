@@ -44,6 +44,8 @@ type LinkView struct {
 	Families [2]bool // it may carry IPv4, and IPv6, addresses of the file
 	// VirtualMACs are those that the file would put on it. Probes for a holder go to them.
 	VirtualMACs []record.MAC
+	// Uplinks are the ports that lead to the network, if it is on a bridge.
+	Uplinks []int
 }
 
 // links are this host's links. locate.go picks one for each address, and connected.go
@@ -228,7 +230,7 @@ func (ls *links) views() []LinkView {
 	var out []LinkView
 	for _, l := range ls.all {
 		if l.families != [2]bool{} || ls.asksAboutBackends(l) {
-			out = append(out, LinkView{Link: l.Link, Families: l.families, VirtualMACs: l.virtualMACs()})
+			out = append(out, LinkView{Link: l.Link, Families: l.families, VirtualMACs: l.virtualMACs(), Uplinks: l.uplinkPorts()})
 		}
 	}
 	return out

@@ -54,7 +54,7 @@ type Output struct {
 	Frames         []Frame
 	Echoes         []Echo
 	ListNeighbours []int // links
-	Changed        bool  // Intruders may differ from before
+	Changed        bool  // Intruders or uplinks may differ from before
 }
 
 // Flush ends a step, and returns its output.

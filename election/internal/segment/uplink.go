@@ -16,6 +16,9 @@ type uplinks struct {
 	uplinkDown     bool
 	gatewayPort    int
 	uplinkSoughtAt timing.Instant
+	// unlisted are uplinks that no list of links has had yet. A host with many guests lists
+	// a port of their kind only once it is known to be an uplink.
+	unlisted []int
 }
 
 // grade is how much a reply shows. Each includes those before it.
@@ -35,6 +38,29 @@ const (
 	// fromGateway is the latter, where the gateway decides.
 	fromGateway
 )
+
+// noteUplink is learnUplink, and tells the daemon of a new one.
+func (ls *links) noteUplink(l *link, f Frame, member, gateway bool) {
+	isNew := f.Port > 0 && (member || gateway) && !slices.Contains(l.uplinkPorts(), f.Port)
+	l.learnUplink(f, member, gateway)
+	if !isNew {
+		return
+	}
+	ls.out.Changed = true
+	if ls.find(f.Port) == nil {
+		l.unlisted = append(l.unlisted, f.Port)
+	}
+}
+
+// uplinkPorts lists the members' ports and the gateway's, in order.
+func (u *uplinks) uplinkPorts() []int {
+	ports := u.membersSide()
+	if u.gatewayPort != 0 {
+		ports = append(ports, u.gatewayPort)
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
 
 // learnUplink takes a reply, from a member, from the gateway or from neither.
 func (u *uplinks) learnUplink(f Frame, member, gateway bool) {
@@ -76,11 +102,12 @@ func (u *uplinks) membersSide() []int {
 // followUplink takes a new list of links. A bridge keeps its carrier while any guest runs.
 // But when all its uplinks lose theirs, no earlier reply shows anything any more.
 func (ls *links) followUplink(l *link) {
-	ports := l.membersSide()
-	if l.gatewayPort != 0 {
-		ports = append(ports, l.gatewayPort)
+	ports := l.uplinkPorts()
+	l.unlisted = slices.DeleteFunc(l.unlisted, func(index int) bool { return ls.find(index) != nil || !slices.Contains(ports, index) })
+	hasCarrier := func(index int) bool {
+		port := ls.find(index)
+		return port != nil && port.Up || slices.Contains(l.unlisted, index)
 	}
-	hasCarrier := func(index int) bool { port := ls.find(index); return port != nil && port.Up }
 	down := len(ports) > 0 && !slices.ContainsFunc(ports, hasCarrier)
 	if down && !l.uplinkDown {
 		l.forgetReplies()

@@ -193,7 +193,7 @@ func (w *world) forgetUntranslated(h *lab.Host, port uint16) {
 	w.t.Helper()
 	var n int
 	err := h.Do(func() (err error) {
-		n, err = flows.Delete(func(f flows.Flow) bool { return f.Server == f.Front && slices.Contains(w.fronts(port), f.Front) })
+		n, err = flows.Delete([]flows.Target{{Protocol: byte(lab.TCP), Addr: netip.IPv4Unspecified()}, {Protocol: byte(lab.TCP), Addr: netip.IPv6Unspecified()}}, func(f flows.Flow) bool { return f.Server == f.Front && slices.Contains(w.fronts(port), f.Front) })
 		return err
 	})
 	if err != nil || n == 0 {

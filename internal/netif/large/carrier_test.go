@@ -1,0 +1,64 @@
+package large
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"vipd/internal/lab"
+)
+
+// The kernel's news can be a second late.
+const failover = 600 * time.Millisecond
+
+func TestCarrierLossThatIsReportedLate(t *testing.T) {
+	t.Parallel()
+	// They take turns, because all namespaces share the kernel's delay.
+	type site struct {
+		name  string
+		hosts lab.Hosts
+	}
+	var sites []site
+	for _, name := range []string{"a plain link", "the uplink of a bridge with many guests"} {
+		l := lab.New(t, lab.IPv4)
+		l.ReportCarriersLate()
+		l.Gateway()
+		var hosts lab.Hosts
+		if gossip := l.Segment(); len(sites) == 0 {
+			hosts = lab.Hosts{l.Host("a", gossip, l.LAN), l.Host("b", gossip, l.LAN)}
+		} else {
+			hosts, _ = l.Hypervisors(true, "a", "b")
+			host{Host: hosts[0], t: t}.addGuests(20, 0)
+		}
+		hosts.Configure(lab.Config{Peers: hosts, Failover: failover, Body: lab.Group("web", l.Addr(10)) + "    priority: {a: 1}\n"})
+		hosts.Start()
+		sites = append(sites, site{name, hosts})
+	}
+	for _, s := range sites {
+		holder, standby, l := s.hosts[0], s.hosts[1], s.hosts[0].Lab()
+		lab.Eventually(t, "a to hold", func() bool { return standby.Status().Holder(l.Addr(10)) == holder.Name })
+		delayNextNews(t, l.Client())
+		holder.Link(1).Unplug()
+		began := time.Now()
+		lab.Eventually(t, "b to hold", func() bool { return standby.Holds(l.Addr(10)) })
+		took := time.Since(began).Round(time.Millisecond)
+		if t.Logf("%s: %v", s.name, took); took > failover {
+			t.Errorf("%s: the address moved after %v", s.name, took)
+		}
+	}
+}
+
+// delayNextNews returns just after the kernel has reported a lost carrier. It lists all
+// links, since a question about one would hurry the report.
+func delayNextNews(t *testing.T, bystander *lab.Host) {
+	k := bystander.Link(0)
+	k.Unplug()
+	lab.Eventually(t, "news of the bystander's carrier", func() bool {
+		links, _ := bystander.Netlink().LinkList()
+		return slices.ContainsFunc(links, func(l netlink.Link) bool {
+			return l.Attrs().Index == k.Index && l.Attrs().OperState != netlink.OperUp
+		})
+	})
+}

@@ -1,0 +1,136 @@
+package netif
+
+import (
+	"encoding/binary"
+	"reflect"
+	"slices"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// maxFilterSubnets keeps the filter short, and its jumps within their range.
+const maxFilterSubnets = 64
+
+// routeFilter says which of the main table's routes through a gateway wake the monitor. A routing
+// daemon changes thousands a second. Default routes, and those with no gateway, always do.
+type routeFilter struct {
+	all       bool
+	operators bool // those that no routing daemon made
+	// replacing has the first four bytes of each on-link subnet. A route that replaces another
+	// passes if it begins like one.
+	replacing []uint32
+}
+
+// refilter needs the lock.
+func (m *Monitor) refilter() {
+	if m.conn == nil {
+		return // a sweep hears nothing
+	}
+	next := routeFilter{all: m.egress.needsEveryRoute(), operators: m.holdsMore}
+	for subnet := range m.last.ways.subnets {
+		next.replacing = append(next.replacing, binary.BigEndian.Uint32(subnet.Addr().AsSlice()))
+	}
+	slices.Sort(next.replacing)
+	if next.replacing = slices.Compact(next.replacing); len(next.replacing) > maxFilterSubnets {
+		next = routeFilter{all: true}
+	}
+	if reflect.DeepEqual(next, m.filter) {
+		return
+	}
+	if m.filter = next; next.attach(m.conn, m.mark) != nil {
+		_ = m.conn.RemoveBPF() // it then hears too much, which only costs time
+	}
+}
+
+// Netlink is in host order, and BPF loads in network order.
+func loaded16(v uint16) uint32 {
+	return uint32(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, v)))
+}
+
+func loaded32(v uint32) uint32 {
+	return binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, v))
+}
+
+// program is a part of a filter. If it gives no verdict, the next part runs.
+type program = []bpf.Instruction
+
+var (
+	keepMessage = program{bpf.RetConstant{Val: 1 << 16}}
+	dropMessage = program{bpf.RetConstant{}}
+)
+
+// when runs then if the loaded value passes a test.
+func when(test bpf.JumpTest, value uint32, then ...program) program {
+	steps := slices.Concat(then...)
+	return append(program{bpf.JumpIf{Cond: test, Val: value, SkipFalse: uint8(len(steps))}}, steps...)
+}
+
+func loadByte(offset uint32) program {
+	return program{bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr + offset, Size: 1}}
+}
+
+// findAttr loads the offset of an attribute, or 0.
+func findAttr(headerSize, kind uint32) program {
+	return program{
+		bpf.LoadConstant{Dst: bpf.RegA, Val: unix.SizeofNlMsghdr + headerSize},
+		bpf.LoadConstant{Dst: bpf.RegX, Val: kind},
+		bpf.LoadExtension{Num: bpf.ExtNetlinkAttr},
+	}
+}
+
+// loadFound loads the first four bytes of the attribute that findAttr has found.
+var loadFound = program{bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: 4}}
+
+func (f routeFilter) attach(conn *netlink.Conn, mark Mark) error {
+	filter, err := bpf.Assemble(slices.Concat(
+		program{bpf.LoadAbsolute{Off: 4, Size: 2}}, // the message's type
+		when(bpf.JumpEqual, loaded16(unix.RTM_NEWADDR), newAddresses(mark)),
+		when(bpf.JumpNotEqual, loaded16(unix.RTM_NEWROUTE), when(bpf.JumpNotEqual, loaded16(unix.RTM_DELROUTE), keepMessage)),
+		f.routes(mark),
+	))
+	if err != nil {
+		return err
+	}
+	return conn.SetBPF(filter)
+}
+
+// newAddresses drops the echo of our own adds and renewals.
+func newAddresses(mark Mark) program {
+	const flags = 2
+	return slices.Concat(
+		loadByte(flags), when(bpf.JumpBitsSet, unix.IFA_F_PERMANENT, keepMessage),
+		findAttr(unix.SizeofIfAddrmsg, unix.IFA_RT_PRIORITY),
+		when(bpf.JumpNotEqual, 0, loadFound, when(bpf.JumpEqual, loaded32(uint32(mark)), dropMessage)),
+		keepMessage,
+	)
+}
+
+// routes keeps only our own routes of the other tables than the main one.
+func (f routeFilter) routes(mark Mark) program {
+	const length, table, protocol = 1, 4, 5
+	p := slices.Concat(
+		loadByte(protocol), when(bpf.JumpEqual, uint32(mark.protocol()), keepMessage),
+		loadByte(table), when(bpf.JumpNotEqual, unix.RT_TABLE_MAIN, dropMessage),
+	)
+	if f.all {
+		return slices.Concat(p, keepMessage)
+	}
+	if f.operators {
+		p = slices.Concat(p, loadByte(protocol), when(bpf.JumpLessOrEqual, unix.RTPROT_STATIC, keepMessage))
+	}
+	var subnets program
+	for _, start := range f.replacing {
+		subnets = append(subnets, when(bpf.JumpEqual, start, keepMessage)...)
+	}
+	p = slices.Concat(p,
+		loadByte(length), when(bpf.JumpEqual, 0, keepMessage),
+		program{bpf.LoadAbsolute{Off: 6, Size: 2}}, // the message's flags
+		when(bpf.JumpBitsSet, loaded16(unix.NLM_F_REPLACE), findAttr(unix.SizeofRtMsg, unix.RTA_DST), loadFound, subnets),
+	)
+	for _, indirect := range []uint32{unix.RTA_GATEWAY, unix.RTA_VIA, unix.RTA_MULTIPATH} {
+		p = slices.Concat(p, findAttr(unix.SizeofRtMsg, indirect), when(bpf.JumpNotEqual, 0, dropMessage))
+	}
+	return slices.Concat(p, findAttr(unix.SizeofRtMsg, unix.RTA_OIF), when(bpf.JumpEqual, 0, dropMessage), keepMessage)
+}
