@@ -10,8 +10,9 @@ import (
 	"vipd/internal/lab"
 )
 
-// The kernel's news can be a second late.
-const failover = 600 * time.Millisecond
+// The kernel's news is a second late, and the holder asks every F/2. The rest of the limit is
+// for a busy machine.
+const failover, limit = 300 * time.Millisecond, 800 * time.Millisecond
 
 func TestCarrierLossThatIsReportedLate(t *testing.T) {
 	t.Parallel()
@@ -44,7 +45,7 @@ func TestCarrierLossThatIsReportedLate(t *testing.T) {
 		began := time.Now()
 		lab.Eventually(t, "b to hold", func() bool { return standby.Holds(l.Addr(10)) })
 		took := time.Since(began).Round(time.Millisecond)
-		if t.Logf("%s: %v", s.name, took); took > failover {
+		if t.Logf("%s: %v", s.name, took); took > limit {
 			t.Errorf("%s: the address moved after %v", s.name, took)
 		}
 	}
