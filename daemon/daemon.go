@@ -54,6 +54,9 @@ const (
 	hooksAtRestart = 2 * time.Second
 )
 
+// An idle daemon would keep the garbage of a large file for minutes. It is freed this long after the reading.
+const tidyAfter = 3 * time.Second
+
 // daemon is the parts that last as long as the process.
 type daemon struct {
 	opts     Options
@@ -98,7 +101,6 @@ func Run(opts Options) error {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	keepHeapSmall()
 	niced, locked := priority.Raise()
 	server, err := control.Listen(opts.Socket)
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"vipd/internal/heap"
 )
 
 const defaultConfig = "/etc/vipd.yaml"
@@ -20,6 +22,7 @@ const (
 )
 
 func main() {
+	heap.Tune()
 	os.Exit(execute(os.Args[1:], os.Stdout, os.Stderr))
 }
 

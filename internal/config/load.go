@@ -164,6 +164,9 @@ func (r *reader) mergeFiles(sources []File) (root *value, whole bool) {
 			whole = false
 			continue
 		}
+		if r.hopeless() || r.values > maxValuesInAll {
+			return nil, false
+		}
 		tree, ok := r.parseTree(f.Path, data)
 		if whole = whole && ok; tree != nil {
 			r.noteKey(tree)

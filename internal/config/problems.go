@@ -97,10 +97,17 @@ type report struct {
 	err      Error
 	failures int // repeats included
 	warnings []string
+	values   int // of all files so far, with their aliases expanded
 }
 
+// hopeless says that the rest need not be read: wording a problem costs far more than finding it.
+func (r *report) hopeless() bool { return r.failures > 3*maxProblems }
+
 func (r *report) add(at position, cause, hint string) {
-	r.failures++
+	if r.failures++; r.hopeless() {
+		r.err.truncated = true
+		return
+	}
 	p := Problem{File: at.file, Line: at.line, Cause: hideKeys(cause), Hint: hideKeys(hint)}
 	switch {
 	case len(r.err.Problems) == maxProblems:
@@ -119,8 +126,11 @@ func (r *report) warn(v *value, format string, args ...any) {
 }
 
 func (r *report) warnAt(at position, text string) {
+	if len(r.warnings) == maxProblems {
+		return
+	}
 	text = at.String() + ": " + hideKeys(text)
-	if len(r.warnings) < maxProblems && !slices.Contains(r.warnings, text) {
+	if !slices.Contains(r.warnings, text) {
 		r.warnings = append(r.warnings, text)
 	}
 }

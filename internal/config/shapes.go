@@ -163,6 +163,9 @@ func (r *report) fields(v *value, s shape) fields {
 		return f
 	}
 	for _, item := range v.items {
+		if r.hopeless() {
+			break
+		}
 		key := strings.ToLower(item.key)
 		switch {
 		case slices.Contains(s.keys, key):

@@ -116,7 +116,7 @@ func (r *report) tabs(file string, lines []string, stopped int) bool {
 		return false
 	}
 	for i, line := range lines {
-		if tabbed(line) {
+		if tabbed(line) && !r.hopeless() {
 			r.add(position{file, i + 1}, "this line is indented with a tab", "YAML needs spaces")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	utf "golang.org/x/text/encoding/unicode"
@@ -23,6 +24,8 @@ const (
 
 var unmask = strings.NewReplacer(maskOpen, "[", maskClose, "]", maskColon, ":", maskBang, "!")
 
+func isMask(c rune) bool { return c >= 0xFDD0 && c <= 0xFDEF }
+
 // cleanLines undoes what editors, browsers and chat programs do to a file. Lines
 // keep their numbers.
 func (r *report) cleanLines(file string, data []byte) ([]string, bool) {
@@ -30,7 +33,10 @@ func (r *report) cleanLines(file string, data []byte) ([]string, bool) {
 	lines := splitLines(data)
 	for i, line := range lines {
 		if at := strings.IndexFunc(line, forbidden); at >= 0 {
-			c := []rune(line[at:])[0]
+			c, _ := utf8.DecodeRuneInString(line[at:])
+			if r.hopeless() {
+				return nil, false
+			}
 			if c == 0 {
 				r.notText(position{file, i + 1})
 				return nil, false
@@ -103,7 +109,7 @@ func unmarkedEncoding(data []byte) encoding.Encoding {
 }
 
 func forbidden(c rune) bool {
-	return c != '\t' && unicode.IsControl(c) || c >= 0xFDD0 && c <= 0xFDEF || c == 0xFFFE || c == 0xFFFF
+	return c != '\t' && unicode.IsControl(c) || isMask(c) || c == 0xFFFE || c == 0xFFFF
 }
 
 var fence = regexp.MustCompile("^\\s*(```+|~~~+)\\s*[\\w-]*\\s*$")

@@ -11,13 +11,6 @@ import (
 	"go.yaml.in/yaml/v4"
 )
 
-// Anchors may not expand a file beyond these limits.
-const (
-	maxValues   = 500_000
-	maxExpanded = 4 * maxBytes
-	maxDepth    = 32
-)
-
 type kind int
 
 const (
@@ -52,7 +45,13 @@ func (r *report) parseTree(file string, data []byte) (root *value, ok bool) {
 	if !ok {
 		return nil, false
 	}
-	loader, err := yaml.NewLoader(strings.NewReader(strings.Join(lines, "\n") + "\n"))
+	text := strings.Join(lines, "\n") + "\n"
+	outline := outlineOf(text)
+	if outline.values > maxValues {
+		r.add(position{file, outline.line}, fmt.Sprintf("the file passes the limit of %d values", maxValues), "write runs of addresses as ranges")
+		return nil, false
+	}
+	loader, err := yaml.NewLoader(strings.NewReader(outline.forParser(text)))
 	for err == nil {
 		var doc yaml.Node
 		if err = loader.Load(&doc); err != nil || len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
@@ -62,10 +61,10 @@ func (r *report) parseTree(file string, data []byte) (root *value, ok bool) {
 			r.add(position{file, doc.Line}, "a second YAML document starts here", `delete the "---", or move this part to a drop-in`)
 			return nil, false
 		}
-		b := builder{report: r, file: file, lines: lines}
-		if root = b.build(doc.Content[0], "", 0); b.overrun {
+		if !r.withinLimits(file, doc.Content[0]) {
 			return nil, false
 		}
+		root = (&builder{report: r, file: file, lines: lines}).build(doc.Content[0], "")
 	}
 	if !errors.Is(err, io.EOF) {
 		r.syntaxError(file, lines, err)
@@ -84,27 +83,24 @@ func (r *report) parseTree(file string, data []byte) (root *value, ok bool) {
 
 type builder struct {
 	*report
-	file          string
-	lines         []string
-	values, bytes int
-	overrun       bool
+	file    string
+	lines   []string
+	anchors int // around the node that is being built
 }
 
 var standardTags = []string{"", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!map", "!!seq", "!!merge"}
 
-func (b *builder) build(n *yaml.Node, path string, depth int) *value {
-	v := &value{position: position{b.file, n.Line}, path: path, kind: brokenKind}
-	b.values++
-	b.bytes += len(n.Value)
-	if !b.overrun && (b.values > maxValues || b.bytes > maxExpanded || depth > maxDepth) {
-		b.overrun = true
-		b.add(v.position, fmt.Sprintf("with its aliases expanded, the file passes the limit of %d values, %d MiB or %d levels",
-			maxValues, maxExpanded>>20, maxDepth), "look for anchors that repeat one another or contain themselves")
+func (b *builder) build(n *yaml.Node, path string) *value {
+	n = unwrap(n)
+	if n.Anchor != "" {
+		b.anchors++
+		defer func() { b.anchors-- }()
 	}
+	v := &value{position: position{b.file, n.Line}, path: path, kind: brokenKind}
 	switch {
-	case b.overrun:
+	case b.hopeless():
 	case n.Kind == yaml.AliasNode:
-		v = b.build(n.Alias, path, depth+1)
+		v = b.build(n.Alias, path)
 		v.line = n.Line
 	case !slices.Contains(standardTags, n.Tag):
 		tag := quote(n.Tag)
@@ -113,22 +109,33 @@ func (b *builder) build(n *yaml.Node, path string, depth int) *value {
 		}
 		b.fail(v, `put quotes around a value that starts with "!"`, "YAML reads %s as a tag, and vipd has none", tag)
 	case n.Kind == yaml.SequenceNode:
-		v.kind = listKind
-		for _, item := range n.Content {
-			v.items = append(v.items, b.build(item, path, depth+1))
+		v.kind, v.items = listKind, make([]*value, 0, len(n.Content))
+		for i, item := range n.Content {
+			v.items = append(v.items, b.build(item, path))
+			b.release(n.Content[i : i+1])
 		}
 	case n.Kind == yaml.MappingNode:
-		b.buildMap(v, n, depth)
+		b.buildMap(v, n)
 	default:
 		b.buildScalar(v, n)
 	}
 	return v
 }
 
+// release lets the collector have nodes that are built, unless an alias may come back to them.
+func (b *builder) release(nodes []*yaml.Node) {
+	if b.anchors == 0 {
+		clear(nodes)
+	}
+}
+
 var curlyQuoted = regexp.MustCompile(`^[` + curlyQuotes + `]([^` + curlyQuotes + `]*)[` + curlyQuotes + `]$`)
 
 func (b *builder) buildScalar(v *value, n *yaml.Node) {
-	v.text, v.null = unmask.Replace(n.Value), n.Tag == "!!null"
+	v.text, v.null = n.Value, n.Tag == "!!null"
+	if strings.ContainsFunc(v.text, isMask) {
+		v.text = unmask.Replace(v.text)
+	}
 	plain := n.Style == 0
 	if plain && strings.ContainsAny(v.text, curlyQuotes) {
 		v.text = curlyQuoted.ReplaceAllString(v.text, "$1")
@@ -153,13 +160,13 @@ func (b *builder) swallowsEntry(n *yaml.Node) bool {
 		strings.HasPrefix(strings.TrimSpace(b.lines[n.Line]), "- ") && !strings.Contains(b.lines[n.Line-1], n.Value)
 }
 
-func (b *builder) buildMap(v *value, n *yaml.Node, depth int) {
+func (b *builder) buildMap(v *value, n *yaml.Node) {
 	v.kind = mapKind
-	seen := map[string]*value{}
+	seen := make(map[string]*value, len(n.Content)/2)
 	var inherited []*value
 	for pair := range slices.Chunk(n.Content, 2) {
 		if pair[0].Tag == "!!merge" {
-			from := b.build(pair[1], v.path, depth+1)
+			from := b.build(pair[1], v.path)
 			for _, m := range from.entries() {
 				if m.kind == mapKind {
 					inherited = append(inherited, m.items...)
@@ -169,7 +176,7 @@ func (b *builder) buildMap(v *value, n *yaml.Node, depth int) {
 			}
 			continue
 		}
-		key := b.build(pair[0], v.path, depth+1)
+		key := b.build(pair[0], v.path)
 		if key.kind != scalarKind {
 			if key.kind != brokenKind {
 				b.fail(key, hintTemplate, "a list or a map stands where a key should, as in {{ name }}")
@@ -177,8 +184,9 @@ func (b *builder) buildMap(v *value, n *yaml.Node, depth int) {
 			v.kind = brokenKind
 			continue
 		}
-		item := b.build(pair[1], childPath(v.path, key.text), depth+1)
+		item := b.build(pair[1], childPath(v.path, key.text))
 		item.key, item.position = key.text, key.position
+		b.release(pair)
 		if first := seen[v.fold(item.key)]; first != nil {
 			b.fail(item, "keep one, or join the two", "repeated key, first on line %d", first.line)
 			continue
@@ -194,10 +202,10 @@ func (b *builder) buildMap(v *value, n *yaml.Node, depth int) {
 	}
 }
 
-var plainKey = regexp.MustCompile(`^[\w./-]{1,64}$`)
+var plainKey = regexp.MustCompile(`^[\w./-]+$`)
 
 func childPath(parent, key string) string {
-	if !plainKey.MatchString(key) || hideKeys(key) != key {
+	if len(key) > 64 || !plainKey.MatchString(key) || hideKeys(key) != key {
 		key = quote(key)
 	}
 	if parent == "" {

@@ -22,7 +22,7 @@ var kindNames = map[kind]string{scalarKind: "a single value", listKind: "a list"
 // is reports whether v is present and of the wanted kind.
 func (r *report) is(v *value, want kind, hint string) bool {
 	switch {
-	case v == nil || v.kind == brokenKind:
+	case v == nil || v.kind == brokenKind || r.hopeless():
 	case v.null:
 		r.fail(v, "give it one or delete the line, and see whether the file is cut off", "has no value")
 	case v.kind != want:

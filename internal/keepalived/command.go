@@ -2,7 +2,6 @@ package keepalived
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,14 +11,14 @@ import (
 )
 
 var (
-	plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-	escapes   = regexp.MustCompile(`(?s)\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
+	plainWord = pattern(`^[\w@%+=:,./-]+$`)
+	escapes   = pattern(`(?s)\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|.)`)
 	// searchesCommandLines matches a search that would find a shell with the line in its arguments.
-	searchesCommandLines = regexp.MustCompile(`\bp(grep|kill) ([^|;&]* )?(-[a-zA-Z]*f|--full)`)
+	searchesCommandLines = pattern(`\bp(grep|kill) ([^|;&]* )?(-[a-zA-Z]*f|--full)`)
 )
 
 func shellWord(word string) string {
-	if plainWord.MatchString(word) {
+	if plainWord().MatchString(word) {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -42,7 +41,7 @@ func splitCommand(text string) (words []string) {
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '\\' && i+1 < len(text):
-			code := escapes.FindString(text[i:])
+			code := escapes().FindString(text[i:])
 			word, started = append(word, unescape(code[1:])...), true
 			i += len(code) - 1
 		case c == quote && quote != 0:
@@ -66,7 +65,7 @@ func splitCommand(text string) (words []string) {
 // scriptText returns a statement's command. keepalived undoes escapes twice:
 // here, and again as it splits the command. So \"a b\" is one argument.
 func scriptText(n *node) string {
-	return escapes.ReplaceAllStringFunc(n.arg(1), func(code string) string { return unescape(code[1:]) })
+	return escapes().ReplaceAllStringFunc(n.arg(1), func(code string) string { return unescape(code[1:]) })
 }
 
 func unescape(code string) string {
@@ -103,7 +102,7 @@ func (c command) negatedIf(reverse bool) command {
 
 // alone returns the command as a whole line for sh.
 func (c command) alone() string {
-	if c.shell == "sh" && !searchesCommandLines.MatchString(c.line) {
+	if c.shell == "sh" && !searchesCommandLines().MatchString(c.line) {
 		return c.line
 	}
 	return c.call("", c.user)
@@ -112,7 +111,7 @@ func (c command) alone() string {
 // call returns a simple command with more arguments, for a shell that runBy runs.
 // If the command searches command lines, no shell is left that it could find.
 func (c command) call(args string, runBy user) string {
-	line, searches := c.line, searchesCommandLines.MatchString(c.line)
+	line, searches := c.line, searchesCommandLines().MatchString(c.line)
 	if c.shell != "" {
 		if args != "" {
 			line, args = line+` "$@"`, c.shell+" "+args
@@ -183,7 +182,7 @@ func (c *converter) command(text string, n *node, own ownAddress) command {
 // bash, so such a line may need it.
 func (c *converter) shellCommand(line string, at Place) command {
 	cmd := command{line: line, shell: "sh"}
-	if bashOnly.MatchString(unquoted(line)) {
+	if bashOnly().MatchString(unquoted(line)) {
 		cmd.shell = "bash"
 	}
 	if line[0] != '<' { // keepalived gives that to a shell too

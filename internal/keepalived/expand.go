@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,12 +21,12 @@ type expander struct {
 }
 
 var (
-	startsDefinition = regexp.MustCompile(`^(@\S+ +)*\$[A-Za-z_]\w*=`)
-	definition       = regexp.MustCompile(`^\$([A-Za-z_]\w*)=`)
-	includeLine      = regexp.MustCompile(`^include[rmwba]? +(.+)$`)
-	repeatLine       = regexp.MustCompile(`^~(SEQx?|LST) *\(([^)]*)\)`)
-	variable         = regexp.MustCompile(`\$(?:\{(\w+)\}|(\w+)(?: |$)|\{(_RANDOM) ([ \d]*)\})`)
-	tuple            = regexp.MustCompile(`\{([^{}]*)\}`)
+	startsDefinition = pattern(`^(@\S+ +)*\$[A-Za-z_]\w*=`)
+	definition       = pattern(`^\$([A-Za-z_]\w*)=`)
+	includeLine      = pattern(`^include[rmwba]? +(.+)$`)
+	repeatLine       = pattern(`^~(SEQx?|LST) *\(([^)]*)\)`)
+	variable         = pattern(`\$(?:\{(\w+)\}|(\w+)(?: |$)|\{(_RANDOM) ([ \d]*)\})`)
+	tuple            = pattern(`\{([^{}]*)\}`)
 )
 
 // spend charges a step to the import's budget.
@@ -70,7 +69,7 @@ func (e *expander) line(text string, at Place, depth int) error {
 			}
 			continue
 		}
-		if m := definition.FindStringSubmatch(text); m != nil {
+		if m := definition().FindStringSubmatch(text); m != nil {
 			e.vars[m[1]] = strings.TrimLeft(text[len(m[0]):], " ")
 			return nil
 		}
@@ -82,7 +81,7 @@ func (e *expander) line(text string, at Place, depth int) error {
 			}
 			return nil
 		}
-		if m := repeatLine.FindStringSubmatch(text); m != nil {
+		if m := repeatLine().FindStringSubmatch(text); m != nil {
 			rest := text[len(m[0]):]
 			if args, changed := e.substitute(m[2], at); changed {
 				text = "~" + m[1] + "(" + args + ")" + rest
@@ -94,7 +93,7 @@ func (e *expander) line(text string, at Place, depth int) error {
 		if text, changed = e.substitute(text, at); changed {
 			continue
 		}
-		if m := includeLine.FindStringSubmatch(text); m != nil {
+		if m := includeLine().FindStringSubmatch(text); m != nil {
 			return e.include(strings.Trim(m[1], `"'`), at, depth)
 		}
 		e.emit(text, at)
@@ -109,7 +108,7 @@ func (e *expander) substitute(text string, at Place) (string, bool) {
 		return text, false
 	}
 	for from := 0; ; {
-		m := variable.FindStringSubmatch(text[from:])
+		m := variable().FindStringSubmatch(text[from:])
 		if m == nil {
 			return text, false
 		}
@@ -197,7 +196,7 @@ func sequence(fields []string) (start, step, end int64, err error) {
 func (e *expander) list(args string, at Place, body func() error) error {
 	var rows [][]string
 	if strings.HasPrefix(strings.TrimSpace(args), "{") {
-		for _, m := range tuple.FindAllStringSubmatch(args, -1) {
+		for _, m := range tuple().FindAllStringSubmatch(args, -1) {
 			rows = append(rows, commaFields(m[1]))
 		}
 	} else {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -206,14 +205,14 @@ func (im *importer) noteCluster(s *site) {
 func refusal(keys string) string {
 	_, err := config.Parse("", fmt.Appendf(nil, "cluster: {key: %s}\ngroups: {g: {%s}}\n", trialKey, keys))
 	if e, ok := errors.AsType[*config.Error](err); ok && len(e.Problems) > 0 {
-		return trialPath.ReplaceAllString(e.Problems[0].Cause, "")
+		return trialPath().ReplaceAllString(e.Problems[0].Cause, "")
 	}
 	return ""
 }
 
 var (
 	trialKey  = config.NewKey().Base64()
-	trialPath = regexp.MustCompile(`^groups\S*:? `)
+	trialPath = pattern(`^groups\S*:? `)
 )
 
 func validHost(name string) bool {

@@ -40,7 +40,7 @@ func TestEveryKeywordOfTheManualIsCarriedNotedOrHasNoEffect(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	keywords := strings.Fields(comments.ReplaceAllString(string(data), ""))
+	keywords := strings.Fields(comments().ReplaceAllString(string(data), ""))
 	if len(keywords) < 300 {
 		t.Fatalf("only %d keywords", len(keywords))
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/mail"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,9 +15,9 @@ import (
 const maxRecipients = 100 // what every server must take (RFC 5321, 4.5.3.1.8)
 
 var (
-	mailHost = regexp.MustCompile(`^\w[\w.-]{0,252}$`)
+	mailHost = pattern(`^\w[\w.-]{0,252}$`)
 	// bareMailbox is more than net/mail takes, such as root with no domain.
-	bareMailbox = regexp.MustCompile(`^[^\s<>,]+$`)
+	bareMailbox = pattern(`^[^\s<>,]+$`)
 )
 
 // mailing is how keepalived sends its mail.
@@ -89,7 +88,7 @@ func (c *converter) mailboxes(at Place, words []string) (boxes []string) {
 	for _, word := range words {
 		switch word = strings.Trim(word, `,;"`); {
 		case word == "":
-		case bareMailbox.MatchString(word) && printable(word) == word && len(word) <= 254:
+		case bareMailbox().MatchString(word) && printable(word) == word && len(word) <= 254:
 			boxes = append(boxes, word)
 		default:
 			c.notes.add(ToDo, at, word, "Not a mail address, so it is left out. Fix it and import again.")
@@ -103,13 +102,13 @@ func (c *converter) smtpURL(server, helo *node) (url string, ok bool) {
 	host, port := server.arg(1), cmp.Or(server.arg(2), "25")
 	addr, notAddress := netip.ParseAddr(host)
 	number, notNumber := strconv.ParseUint(port, 10, 16)
-	validHost := notAddress == nil && addr.Zone() == "" || mailHost.MatchString(host)
+	validHost := notAddress == nil && addr.Zone() == "" || mailHost().MatchString(host)
 	if !validHost || notNumber != nil || number == 0 {
 		c.notes.add(ToDo, server.at, server.key(), "Not a host with an optional port after it, so mail is left out. Fix it and import again.")
 		return "", false
 	}
 	url = "smtp://" + net.JoinHostPort(host, port) + "/"
-	if mailHost.MatchString(helo.arg(1)) {
+	if mailHost().MatchString(helo.arg(1)) {
 		return shellWord(url + helo.arg(1)), true
 	}
 	if helo != nil {

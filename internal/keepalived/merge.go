@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -187,11 +186,11 @@ func differences(a, b *group) (keys []string) {
 	return keys
 }
 
-var notInName = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+var notInName = pattern(`[^A-Za-z0-9_.-]+`)
 
 // uniqueName makes a valid group name that is not yet taken.
 func uniqueName(name string, taken map[string]bool) string {
-	name = notInName.ReplaceAllString(name, "-")
+	name = notInName().ReplaceAllString(name, "-")
 	name = cmp.Or(strings.Trim(name[:min(len(name), 54)], "-_."), "vip")
 	if _, err := netip.ParseAddr(name); err == nil {
 		name = "vip-" + name

@@ -3,7 +3,6 @@ package keepalived
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -92,20 +91,20 @@ var errUnbalanced = errors.New("the braces do not match")
 
 // token matches a brace, a quoted string or a word. Template markers, such as
 // ${NAME} and {{ name }}, stay within their word.
-var token = regexp.MustCompile(`"(?:\\.|[^"\\])*"?|'[^']*'|(?:\$\{\w*\}|\{\{[^{}]*\}\}|\{%[^{}]*%\}|[^ {}"])+|[{}]`)
+var token = pattern(`"(?:\\.|[^"\\])*"?|'[^']*'|(?:\$\{\w*\}|\{\{[^{}]*\}\}|\{%[^{}]*%\}|[^ {}"])+|[{}]`)
 
 func (p *parser) top() *node { return p.stack[len(p.stack)-1] }
 
 // password matches a line that has only a password, whose braces are not syntax.
-var password = regexp.MustCompile(`^auth_pass +[^ ]+$`)
+var password = pattern(`^auth_pass +[^ ]+$`)
 
 func (p *parser) line(text string, at Place) error {
-	if p.top().key() == "authentication" && password.MatchString(text) {
+	if p.top().key() == "authentication" && password().MatchString(text) {
 		text = "auth_pass"
 	}
 	var current *node
 	inline := false // after a brace, a line may hold several statements
-	for _, word := range token.FindAllString(text, -1) {
+	for _, word := range token().FindAllString(text, -1) {
 		if err := p.spend(at, 0); err != nil {
 			return err
 		}

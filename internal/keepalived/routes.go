@@ -204,7 +204,7 @@ func wellFormed(line *node) bool {
 	for i, word := range line.words {
 		_, err := netip.ParseAddr(line.arg(i + 1))
 		needsAddress := (routeKeys[word] == "via" || word == "src") && !keepalivedOnly[line.arg(i+1)]
-		if !plainWord.MatchString(word) || needsAddress && err != nil {
+		if !plainWord().MatchString(word) || needsAddress && err != nil {
 			return false
 		}
 	}

@@ -19,7 +19,7 @@ type script struct {
 
 // A sandboxNeed is something that vipd.service does not let a command do.
 type sandboxNeed struct {
-	sign       *regexp.Regexp
+	sign       func() *regexp.Regexp
 	what, cure string
 }
 
@@ -30,24 +30,24 @@ const (
 )
 
 var (
-	bashOnly = regexp.MustCompile(`(?m)(?:^|\s)(?:\[\[|source|function|declare|let) |/dev/(?:tcp|udp)/|&>|<<<|[<>]\(|(?:^|\s)(?:\(\(|\$')|\[ [^]]* == `)
-	comments = regexp.MustCompile(`(?m)^\s*#.*`)
+	bashOnly = pattern(`(?m)(?:^|\s)(?:\[\[|source|function|declare|let) |/dev/(?:tcp|udp)/|&>|<<<|[<>]\(|(?:^|\s)(?:\(\(|\$')|\[ [^]]* == `)
+	comments = pattern(`(?m)^\s*#.*`)
 
 	sandboxNeeds = []sandboxNeed{
-		{regexp.MustCompile(wordStart + `(?:u?mount|modprobe|insmod|rmmod|nsenter|unshare|ip netns|drbdadm|drbdsetup|vgchange|lvchange|chown) `),
+		{pattern(wordStart + `(?:u?mount|modprobe|insmod|rmmod|nsenter|unshare|ip netns|drbdadm|drbdsetup|vgchange|lvchange|chown) `),
 			"use mounts, modules, devices, namespaces or chown", outsideCmd},
-		{regexp.MustCompile(`> *` + readOnly + `|` + wordStart + `(?:sed -i|cp|mv|ln|rm|touch|tee|mkdir)(?: [^\n;&|]*)? ` + readOnly + `\S* *(?:$|[;&|])`),
+		{pattern(`> *` + readOnly + `|` + wordStart + `(?:sed -i|cp|mv|ln|rm|touch|tee|mkdir)(?: [^\n;&|]*)? ` + readOnly + `\S* *(?:$|[;&|])`),
 			"write under /etc, /usr or a home folder", "Run `systemctl edit vipd`, and name the folder in ReadWritePaths=."},
-		{regexp.MustCompile(wordStart + `(?:sudo|su) `),
+		{pattern(wordStart + `(?:sudo|su) `),
 			"gain rights with sudo or su", "Set `user` to the user that it needs, and delete the sudo or su."},
-		{regexp.MustCompile(wordStart + `(?:nohup|setsid|start-stop-daemon) `),
+		{pattern(wordStart + `(?:nohup|setsid|start-stop-daemon) `),
 			"leave a process running after vipd restarts", "Make that process a unit, and start it with systemctl."},
 	}
 )
 
 func needsOf(text string) (needs []sandboxNeed) {
 	for _, need := range sandboxNeeds {
-		if need.sign.MatchString(text) {
+		if need.sign().MatchString(text) {
 			needs = append(needs, need)
 		}
 	}
@@ -69,8 +69,8 @@ func (im *importer) inspect(program string) script {
 	case err != nil:
 		s.unread = !systemFolders[path.Dir(program)]
 	case !strings.Contains(text, "\x00"): // not a binary
-		code := comments.ReplaceAllString(text, "")
-		s = script{noShebang: !strings.HasPrefix(text, "#!"), needsBash: bashOnly.MatchString(code), needs: needsOf(code)}
+		code := comments().ReplaceAllString(text, "")
+		s = script{noShebang: !strings.HasPrefix(text, "#!"), needsBash: bashOnly().MatchString(code), needs: needsOf(code)}
 	}
 	im.scripts[program] = s
 	return s

@@ -1,7 +1,6 @@
 package keepalived
 
 import (
-	"regexp"
 	"strings"
 )
 
@@ -12,33 +11,33 @@ const (
 )
 
 var (
-	quoted       = regexp.MustCompile(quotedPart)
+	quoted       = pattern(quotedPart)
 	substitution = "`[^`]*`|" + `\$` + strings.Repeat(`\((?:[^()]|`, maxBrackets) + strings.Repeat(`)*\)`, maxBrackets)
 	// rawWord matches a word with its quotes. A substitution may hold spaces.
-	rawWord = regexp.MustCompile(`(?:` + substitution + `|` + quotedPart + `|[^ ])+`)
+	rawWord = pattern(`(?:` + substitution + `|` + quotedPart + `|[^ ])+`)
 	// shellSyntax matches the words that people write only for a shell.
-	shellSyntax = regexp.MustCompile(`^(?:\|[|&]?|&&?|;;?|<<<|(?:` + redirection + `)+[&)]?|(?:` + substitution + `)[^|&;<>]*)$`)
+	shellSyntax = pattern(`^(?:\|[|&]?|&&?|;;?|<<<|(?:` + redirection + `)+[&)]?|(?:` + substitution + `)[^|&;<>]*)$`)
 	// operator matches what a shell would act on in any other word.
-	operator = regexp.MustCompile("[|&;<>`]|\\$\\(")
+	operator = pattern("[|&;<>`]|\\$\\(")
 )
 
 // unquoted returns text with a letter in place of each quoted part.
-func unquoted(text string) string { return quoted.ReplaceAllString(text, "x") }
+func unquoted(text string) string { return quoted().ReplaceAllString(text, "x") }
 
 // asShell reports whether a script's text was written for a shell, and returns
 // the line for one. An operator within a word, as in a password or a URL, is
 // text: it does not count, and the line has that word in quotes.
 func asShell(text string) (line string, isShell bool) {
 	var words []string
-	raw := rawWord.FindAllString(strings.TrimSpace(text), -1)
+	raw := rawWord().FindAllString(strings.TrimSpace(text), -1)
 	for i, word := range raw {
 		end := ""
 		if bare := unquoted(word); i < len(raw)-1 && strings.HasSuffix(bare, ";") && bare != ";;" {
 			word, end, isShell = strings.TrimSuffix(word, ";"), ";", true
 		}
-		if bare := unquoted(word); shellSyntax.MatchString(bare) || i == 0 && bare == "[[" {
+		if bare := unquoted(word); shellSyntax().MatchString(bare) || i == 0 && bare == "[[" {
 			isShell = true
-		} else if operator.MatchString(bare) {
+		} else if operator().MatchString(bare) {
 			word = shellLine(splitCommand(word))
 		}
 		words = append(words, word+end)
@@ -57,14 +56,14 @@ type ownAddress struct {
 const backendVariable = `"$VIPD_BACKEND_ADDRESS"`
 
 var (
-	addressLike     = regexp.MustCompile(`[0-9A-Fa-f:.]+`)
-	quotedOrAddress = regexp.MustCompile(quotedPart + "|" + addressLike.String())
+	addressLike     = pattern(addressText)
+	quotedOrAddress = pattern(quotedPart + "|" + addressText)
 )
 
 // split returns the parts of text around the address.
 func (a ownAddress) split(text string) (parts []string) {
 	from := 0
-	for _, span := range addressLike.FindAllStringIndex(text, -1) {
+	for _, span := range addressLike().FindAllStringIndex(text, -1) {
 		rest, found := strings.CutPrefix(text[span[0]:span[1]], a.text)
 		if endsThere := rest == "" || rest[0] == ':' && a.is4; found && endsThere {
 			parts, from = append(parts, text[from:span[0]]), span[0]+len(a.text)
@@ -86,7 +85,7 @@ func (a ownAddress) quote(word string) string {
 
 // inShell puts the variable into a line that has its quotes already.
 func (a ownAddress) inShell(line string) string {
-	return quotedOrAddress.ReplaceAllStringFunc(line, func(part string) string {
+	return quotedOrAddress().ReplaceAllStringFunc(line, func(part string) string {
 		variable := backendVariable
 		if mark := part[:1]; mark == "'" || mark == `"` {
 			variable = mark + variable + mark
@@ -94,3 +93,5 @@ func (a ownAddress) inShell(line string) string {
 		return strings.Join(a.split(part), variable)
 	})
 }
+
+const addressText = `[0-9A-Fa-f:.]+`

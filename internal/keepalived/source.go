@@ -88,7 +88,7 @@ func (e *expander) file(f File, depth int) error {
 			if text == "" {
 				continue
 			}
-			at, defining = Place{f.Name, number}, continued && startsDefinition.MatchString(text)
+			at, defining = Place{f.Name, number}, continued && startsDefinition().MatchString(text)
 		}
 		if parts = append(parts, text); continued && (defining || !commented) {
 			continue

@@ -172,7 +172,7 @@ func (c *converter) linkCheck(g *group, name string, weight int, reverse bool, a
 }
 
 // bashConnect matches bash's way to open a TCP connection.
-var bashConnect = regexp.MustCompile(`^< */dev/tcp/([\w.:-]+)/(\d+)$`)
+var bashConnect = pattern(`^< */dev/tcp/([\w.:-]+)/(\d+)$`)
 
 // scriptCheck is an exec check where it is to be reversed.
 func (c *converter) scriptCheck(def *node, reverse bool) check {
@@ -180,7 +180,7 @@ func (c *converter) scriptCheck(def *node, reverse bool) check {
 	k.interval = max(10*time.Millisecond, cmp.Or(c.seconds(def.last("interval"), 0), time.Second))
 	k.timeout = cmp.Or(c.seconds(def.last("timeout"), 0), k.interval)
 	cmd, named := c.wholeCommand(cmp.Or(def.last("script"), def), "script", ownAddress{}), def.last("user")
-	if m := bashConnect.FindStringSubmatch(cmd.line); m != nil && !reverse {
+	if m := bashConnect().FindStringSubmatch(cmd.line); m != nil && !reverse {
 		if target := net.JoinHostPort(m[1], m[2]); refusal("mode: host, checks: [{tcp: "+scalar(target)+"}]") == "" {
 			k.kind, k.target = "tcp", target
 			return k

@@ -3,7 +3,6 @@ package keepalived
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,14 +15,14 @@ import (
 // between one line and a block by width.
 
 var (
-	plainScalar = regexp.MustCompile(`^[\w/][\w ./:@=+-]*$`)
+	plainScalar = pattern(`^[\w/][\w ./:@=+-]*$`)
 	otherType   = set("null true false yes no on off")
 )
 
 // scalar quotes a string where YAML needs it.
 func scalar(text string) string {
 	switch {
-	case plainScalar.MatchString(text) && !strings.Contains(text+" ", ": ") && !strings.HasSuffix(text, " ") && !otherType[strings.ToLower(text)]:
+	case plainScalar().MatchString(text) && !strings.Contains(text+" ", ": ") && !strings.HasSuffix(text, " ") && !otherType[strings.ToLower(text)]:
 		return text
 	case printable(text) != text || strings.Contains(text, "'") && !strings.ContainsAny(text, `"\`):
 		return strconv.Quote(strings.ToValidUTF8(text, "?"))
