@@ -209,27 +209,27 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 	if !ok {
 		return f, false
 	}
-	msg, err := ndp.ParseMessage(body)
-	if err != nil {
+	// ndp.ParseMessage would bring the tables of international host names into the binary.
+	if f.Addr = netip.AddrFrom16([16]byte(body[8:neighbourLen])); f.Addr.Is4In6() {
 		return f, false
 	}
-	switch msg := msg.(type) {
-	case *ndp.NeighborSolicitation:
-		f.Kind, f.Addr, f.Asker = election.Query, msg.TargetAddress, netip.AddrFrom16([16]byte(b[8:24]))
+	switch body[0] {
+	case icmpSolicitation:
+		f.Kind, f.Asker = election.Query, netip.AddrFrom16([16]byte(b[8:24]))
 		if bytes.HasSuffix(body[neighbourLen:], probeNonce) {
 			f.Kind, f.Asker = election.Probe, netip.Addr{}
 			f.Bid = bytes.HasSuffix(body[neighbourLen:len(body)-8], bidMark[:])
 		}
-	case *ndp.NeighborAdvertisement:
-		f.Addr = msg.TargetAddress
-		hasMAC := slices.ContainsFunc(msg.Options, func(o ndp.Option) bool {
-			a, ok := o.(*ndp.LinkLayerAddress)
-			return ok && a.Direction == ndp.Target
-		})
+	case icmpAdvertisement:
+		solicited, override := body[4]&0x40 != 0, body[4]&0x20 != 0 // RFC 4861, 4.4
+		hasMAC := false
+		for option := range slices.Chunk(body[neighbourLen:], 8) {
+			hasMAC = hasMAC || option[0] == byte(ndp.Target)
+		}
 		switch {
-		case hasMAC && !msg.Override:
+		case hasMAC && !override:
 			return f, false // a proxy, which the owner overrides (RFC 4861, 7.2.8)
-		case msg.Solicited && unicast:
+		case solicited && unicast:
 			f.Kind = election.Answer
 		case unicast:
 			f.Kind = election.Defence
@@ -244,7 +244,7 @@ func decodeNDP(b []byte, from election.MAC, unicast bool) (election.Frame, bool)
 func isNeighbourType(t byte) bool { return t == icmpSolicitation || t == icmpAdvertisement }
 
 // withKnownOptions leaves out the options that we have no use for, which must be
-// ignored (RFC 4861, 4.6), so that none of them reaches the library's parser.
+// ignored (RFC 4861, 4.6). Those that are left have 8 bytes each.
 func withKnownOptions(message []byte) ([]byte, bool) {
 	known := slices.Clone(message[:neighbourLen])
 	for b := message[neighbourLen:]; len(b) > 0; b = b[8*int(b[1]):] {

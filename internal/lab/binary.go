@@ -31,7 +31,7 @@ var binaryPath = sync.OnceValues(func() (string, error) {
 		return filepath.Abs(path)
 	}
 	path := filepath.Join(os.TempDir(), "vipd")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, mainPackage)
+	build := exec.Command("go", "build", "-buildvcs=false", "-tags", "nethttpomithttp2", "-ldflags", "-funcalign 16", "-o", path, mainPackage)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build vipd (or set %s): %w\n%s", envBinary, err, out)

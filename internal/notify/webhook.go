@@ -35,7 +35,9 @@ func post(ctx context.Context, t config.Target, body []byte) error {
 	// A connection that is kept could have left from an address that has since moved.
 	transport := &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxAnswer,
+		Protocols: new(http.Protocols),
 	}
+	transport.Protocols.SetHTTP1(true) // the shipped binary has no other
 	// This also ends a dial or handshake that the request has given up on.
 	defer transport.CloseIdleConnections()
 	client := http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}

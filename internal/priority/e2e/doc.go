@@ -1,2 +1,2 @@
-// Package e2e tests the daemon's priority and locked memory, and what its commands inherit.
+// Package e2e tests the daemon's priority and memory, and what its commands inherit.
 package e2e
