@@ -23,6 +23,7 @@ type routes struct {
 	table    local.Table
 	progress func()
 	held     leases
+	merged   []span // held, as of the last write
 	inKernel map[local.Route]bool
 	leased   bool // the lease link may have its address
 }
@@ -75,19 +76,19 @@ func (r *routes) dropLost() ([]election.Binding, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.drop(func(b election.Binding) bool { return serving[b].IsZero() }), nil
+	return r.drop(func(b election.Binding, _ time.Time) bool { return serving[b].IsZero() }), nil
 }
 
 // dropExpired forgets the addresses whose leases have ended, and returns them. It must
 // precede each write, which would otherwise bring them back.
 func (r *routes) dropExpired() []election.Binding {
 	now := time.Now().Add(tick)
-	return r.drop(func(b election.Binding) bool { return !now.Before(r.held[b]) })
+	return r.drop(func(_ election.Binding, until time.Time) bool { return !now.Before(until) })
 }
 
-func (r *routes) drop(test func(election.Binding) bool) (dropped []election.Binding) {
-	for b := range r.held {
-		if test(b) {
+func (r *routes) drop(test func(election.Binding, time.Time) bool) (dropped []election.Binding) {
+	for b, until := range r.held {
+		if test(b, until) {
 			dropped = append(dropped, b)
 			delete(r.held, b)
 		}
@@ -104,7 +105,8 @@ func (r *routes) write(rewrite func(election.Binding) bool) (failed hold.Failure
 	stale := maps.Clone(r.inKernel)
 	var v4, v6 []span
 	var until4 time.Time
-	for _, s := range merge(r.held) {
+	r.merged = merge(r.held)
+	for _, s := range r.merged {
 		due := !r.inKernel[s.Route] || rewrite != nil && slices.ContainsFunc(bindings(s.Route), rewrite)
 		delete(stale, s.Route)
 		is4 := s.Prefix.Addr().Is4()
@@ -184,41 +186,44 @@ func (r *routes) renew(set []election.Binding, lease time.Duration) (failed hold
 	v4, v6 := split(set, isIPv4)
 	if len(v4) > 0 {
 		if err := r.send([]nlbatch.Request{r.table.Lease(lease)})[0]; err != nil {
-			failed.Set, failed.Cause = slices.Clone(v4), err
-			v4 = nil
+			failed.Join(hold.Failure{Set: v4, Cause: err})
 		}
 	}
-	r.extend(v4, until)
-	if len(v6) == 0 {
-		return failed
-	}
-	renewed := maps.Clone(r.held)
-	for _, b := range v6 {
-		renewed[b] = until
-	}
-	spans := slices.DeleteFunc(merge(renewed), func(s span) bool { return s.Prefix.Addr().Is4() })
-	requests := make([]nlbatch.Request, len(spans))
-	for i, s := range spans {
-		requests[i] = r.table.Renew(s.Route, time.Until(s.until))
-	}
-	done := make([]election.Binding, 0, len(v6))
-	for i, err := range r.send(requests) {
-		if noteRoute(&failed, spans[i].Route, err); err == nil {
-			done = append(done, bindings(spans[i].Route)...)
+	if len(v6) > 0 {
+		spans := r.renewedIPv6(set, until)
+		requests, now := make([]nlbatch.Request, len(spans)), time.Now()
+		for i, s := range spans {
+			requests[i] = r.table.Renew(s.Route, s.until.Sub(now))
+		}
+		for i, err := range r.send(requests) {
+			noteRoute(&failed, spans[i].Route, err)
 		}
 	}
-	r.extend(slices.DeleteFunc(done, func(b election.Binding) bool { return !renewed[b].Equal(until) }), until)
-	return failed
-}
-
-// extend follows a renewal. One that a stall has made late counts for nothing.
-func (r *routes) extend(set []election.Binding, until time.Time) {
-	now := time.Now().Add(tick)
+	// A renewal that a stall has made late counts for nothing.
+	now, didFail := time.Now().Add(tick), in(failed.Set)
 	for _, b := range set {
-		if now.Before(r.held[b]) {
+		if now.Before(r.held[b]) && !didFail(b) {
 			r.held[b] = until
 		}
 	}
+	return failed
+}
+
+// renewedIPv6 returns the IPv6 routes as they are to be once a set lasts until then.
+func (r *routes) renewedIPv6(set []election.Binding, until time.Time) (spans []span) {
+	if len(set) == len(r.held) { // the usual case, which needs no sorting
+		spans = make([]span, 0, len(r.merged))
+		for _, s := range r.merged {
+			spans = append(spans, span{s.Route, until})
+		}
+	} else {
+		renewed := maps.Clone(r.held)
+		for _, b := range set {
+			renewed[b] = until
+		}
+		spans = merge(renewed)
+	}
+	return slices.DeleteFunc(spans, func(s span) bool { return s.Prefix.Addr().Is4() })
 }
 
 // send returns an error, or nil, for each request.

@@ -213,7 +213,7 @@ func (s *Stage) removeRoutes(set []election.Binding) hold.Failure {
 		_, v6 := split(set, isIPv4)
 		failure = hold.Failure{Set: slices.Clone(v6), Cause: err}
 	}
-	if len(s.routes.inKernel) > 0 {
+	if len(s.routes.inKernel)+len(s.routes.merged) > 0 {
 		s.lose(s.routes.dropExpired())
 		failure.Join(s.routes.write(nil))
 	}
@@ -274,16 +274,18 @@ func (s *Stage) renewRoutes(lease time.Duration) hold.Failure {
 		delete(s.unrenewed, b)
 	}
 	failed := s.routes.renew(set, lease)
+	before := len(s.routes.held)
 	if len(failed.Set) > 0 {
 		_ = s.check() // those that are gone are missing instead
 	}
-	s.expire()
-	set, _ = split(set, s.routes.holds)
+	if s.expire(); len(s.routes.held) < before {
+		set, _ = split(set, s.routes.holds)
+	}
 	if err := s.answers.Renew(set, lease); err != nil {
 		_, v6 := split(set, isIPv4)
 		failed.Join(hold.Failure{Set: v6, Cause: err})
 	}
-	failed.Set, _ = split(set, in(failed.Set))
+	failed.Set, _ = split(failed.Set, s.routes.holds)
 	return failed
 }
 
