@@ -17,6 +17,7 @@ import (
 func TestThousandsOfAddresses(t *testing.T) {
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
 		t.Run(string(family), func(t *testing.T) {
+			t.Parallel()
 			l := lab.NewWide(t, family)
 			s := &site{Lab: l, t: t, hosts: l.Hosts("a", "b"), client: l.Client(), addrs: l.Addrs(4096, 4096)}
 			s.configure(s.hosts, true, "    mode: spread")
@@ -24,6 +25,7 @@ func TestThousandsOfAddresses(t *testing.T) {
 			s.WaitPlacement(s.addrs...)
 			a, b := s.hosts[0], s.hosts[1]
 
+			time.Sleep(15*time.Second) //TMP
 			const period = 7 * time.Second // two rounds of renewal
 			held, before := len(a.Held()), cpuTime(t, a)
 			time.Sleep(period)
