@@ -6,23 +6,27 @@ import (
 	"iter"
 	"net/netip"
 	"strconv"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
 	"vipd/internal/config"
+	"vipd/internal/settings"
 	"vipd/internal/sysctl"
 )
 
 // choice decides which addresses are held as routes.
 type choice struct {
 	Keeping
-	table *local.Table
+	table   *local.Table
+	ordered sync.Once
 
 	cfg      *config.Config
 	inFile   map[netip.Addr]bool // those of groups with bulk: true
 	families local.Families      // of those
+	listed   func() election.Set // those of all groups
 
 	obstacles map[site]error // since the last refresh
 	failures  map[site]error // of the kernel's, since the last round of renewals
@@ -44,6 +48,7 @@ func (c *choice) refresh() {
 		return
 	}
 	c.cfg, c.inFile, c.families = cfg, map[netip.Addr]bool{}, local.Families{}
+	c.listed = sync.OnceValue(func() election.Set { return settings.Addresses(cfg) })
 	for _, g := range cfg.Groups {
 		if !g.Bulk {
 			continue
@@ -57,6 +62,11 @@ func (c *choice) refresh() {
 
 func (c *choice) wantsRoute(b election.Binding) bool {
 	return c.inFile[b.Prefix.Addr()] && c.obstacle(b) == nil
+}
+
+// wantsPlain is false for an address that has left the file, since that is about to be released.
+func (c *choice) wantsPlain(b election.Binding) bool {
+	return !c.wantsRoute(b) && c.listed().Contains(b.Prefix.Addr())
 }
 
 var errOwnSubnet = errors.New("its link has no address of its own on that subnet")
@@ -97,10 +107,14 @@ func (c *choice) ready(at site) error {
 	if err := CheckARP(l.Attrs().Name); err != nil {
 		return err
 	}
-	return c.leaseLink()
+	return c.readyIPv4()
 }
 
-func (c *choice) leaseLink() error { return c.table.MakeLeaseLink() }
+// readyIPv4 sets up what IPv4 routes need on any link.
+func (c *choice) readyIPv4() error {
+	c.ordered.Do(local.PutLocalTableFirst)
+	return c.table.MakeLeaseLink()
+}
 
 // CheckARP returns an error if the kernel would answer no ARP for bulk addresses on a link.
 func CheckARP(link string) error {
@@ -136,6 +150,9 @@ func (c *choice) retry() { c.failures = nil }
 
 // trouble describes those of the ordinary addresses that should be routes, and cannot.
 func (c *choice) trouble(plain iter.Seq[election.Binding]) error {
+	if len(c.inFile) == 0 {
+		return nil
+	}
 	var addrs []netip.Addr
 	var first netip.Addr
 	var cause error

@@ -347,7 +347,7 @@ func (s *Stage) lose(set []election.Binding) {
 // prepare makes the lease link ahead of a failover, or deletes it if the file no longer needs it.
 func (s *Stage) prepare() {
 	if s.choice.refresh(); s.choice.families.V4 {
-		_ = s.choice.leaseLink() // a holder reports the error
+		_ = s.choice.readyIPv4() // a holder reports the error
 	} else if !s.routes.families().V4 {
 		s.deleteLeaseLink()
 	}

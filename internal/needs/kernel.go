@@ -36,6 +36,10 @@ func (k kernel) features() []feature {
 		problem: "Group %s has bulk IPv4 addresses, and this kernel lacks the module bridge. They will move more slowly.",
 		fix:     installModules + ". Or delete bulk from the group.",
 	}, {
+		usedBy: hasBulk(ipv6), missing: func() bool { return lacksNetdevExpression("dup") },
+		problem: "Group %s has bulk IPv6 addresses, and this kernel lacks nftables for links, or the module nft_dup_netdev. They will move more slowly.",
+		fix:     installModules + ". Or delete bulk from the group.",
+	}, {
 		usedBy: hasRules(ipv4), missing: func() bool { return k.lacksRules(ipv4) }, breaks: true,
 		problem: "Group %s has IPv4 rules, and this kernel lacks policy routing, or rules with a protocol.",
 		fix:     "Use Linux 4.18 or later, with the option IP_MULTIPLE_TABLES.",

@@ -111,6 +111,8 @@ func TestTheLeaseStretchesToFifteenRoundsInWholeSteps(t *testing.T) {
 		{"rounds of 30ms", Count{V4: 1000}, 0, 9 * second},
 		{"rounds of 1.6s by estimate", Count{V6: 2000}, 0, 27 * second},
 		{"rounds of 1s by measure", Count{V6: 1000}, second, 18 * second},
+		{"bulk addresses", Count{Bulk6: 4096}, 30 * ms, 9 * second},
+		{"bulk addresses that the kernel has as ordinary ones", Count{Bulk6: 2000}, second, 18 * second},
 		{"a busy machine with few addresses", Count{V4: 5}, 5 * second, 9 * second},
 	} {
 		h := holding()

@@ -158,6 +158,24 @@ func TestAddressesThatNoRouteMayServe(t *testing.T) {
 	}
 }
 
+func TestALongerPrefixInTheMainTableTakesNothing(t *testing.T) {
+	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
+		s := newSite(t, l)
+		for _, h := range s.hosts {
+			must(t, h.Netlink().RouteAdd(&netlink.Route{Dst: netlink.NewIPNet(s.addrs[5].AsSlice()), Gw: l.Addr(1).AsSlice()}))
+		}
+		rules := func(h *lab.Host) int {
+			all, err := h.Netlink().RuleList(netlink.FAMILY_V4)
+			must(t, err)
+			return len(all)
+		}
+		holder, _ := s.start()
+		if !looksLocal(holder, s.addrs[5]) || rules(holder) != rules(s.client) {
+			t.Errorf("%s is not local on the holder, or that has a rule left", s.addrs[5])
+		}
+	})
+}
+
 // As for ordinary addresses, Linux answers ARP on each link, and NDP only on the address's own.
 func TestOtherLinks(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {

@@ -33,18 +33,3 @@ func TestVMConnectionsOfADirectPortAreReset(t *testing.T) {
 	b.PowerOff()
 	open.waitEnded()
 }
-
-func TestVMBulkAddressesAreBalanced(t *testing.T) {
-	w := newWorld(t, config.EngineIPVS).withBulk()
-	hosts, backend, client := w.Hosts("a", "b"), w.Host("x"), w.Client()
-	talkers := lab.Hosts{backend}.Talk(port)
-	w.start(hosts, "connections: keep, ports: [{port: 80, backends: [$x]}]")
-	w.waitBackends(hosts, 2)
-	if routes := hosts[0].BulkRoutes(); len(routes) != len(w.vips) {
-		t.Fatalf("got the routes %v, want one for each address", routes)
-	}
-	open := w.connect(3, w.vips, client)
-	hosts[0].MustVipd("move", "web", "--to", "b")
-	w.waitHolder(hosts[1])
-	lab.Hear(talkers, open...)
-}

@@ -184,7 +184,11 @@ func whatCannotBeKeptIsReset(w *world) {
 	kept.ask()
 
 	lost, _ = open(b, c)
-	w.waitKnown(6+6+6+6, c) // the holder's own clients are on no list
+	known := 6 + 6 + 6 + 6 // the holder's own clients are on no list
+	if w.bulk {
+		known += 3 // except in IPv6, where they come from its own address
+	}
+	w.waitKnown(known, c)
 	b.PowerOff()
 	slices.Concat(lost[:2], lost[4:]).waitEnded()
 	for _, crowd := range kept {
