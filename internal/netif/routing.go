@@ -85,11 +85,11 @@ func (s *Routing) add(set []election.Binding) {
 // Acquire keeps back the addresses of groups with routes or rules. A route may need any of them.
 func (s *Routing) Acquire(_ context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.add(set)
-	if s.lease = lease; len(s.waiting) == 0 {
-		s.waitUntil = time.Now().Add(min(s.file().Cluster.Failover/2, groupArrives))
-	}
+	s.lease = lease
 	routed, others := s.routed(set)
-	s.waiting = append(s.waiting, routed...)
+	if len(routed) > 0 {
+		s.waiting, s.waitUntil = append(s.waiting, routed...), time.Time{}
+	}
 	next.Ready(others)
 }
 
@@ -130,6 +130,9 @@ func (s *Routing) Finish() (ready []election.Binding, again time.Duration) {
 		return nil, 0
 	}
 	awaitsAddress := s.apply()
+	if s.waitUntil.IsZero() { // from now, or a slow kernel would use it up while the next order is queued
+		s.waitUntil = time.Now().Add(min(s.file().Cluster.Failover/2, groupArrives))
+	}
 	if left := time.Until(s.waitUntil); awaitsAddress && left > 0 {
 		return nil, left
 	}
