@@ -22,9 +22,11 @@ type Member struct {
 
 	instance, retired uint64         // the run of its daemon, and the one before
 	record            *record.Record // nil until it has sent one
-	version           uint64         // of record
-	outdatedAt        timing.Instant // when it first spoke of a newer one
-	renamed           map[*catalog.Group]*record.GroupRecord
+	// lastLinks are from its last record that had any. A host that loses its address uses no link.
+	lastLinks  []record.LinkRecord
+	version    uint64         // of record
+	outdatedAt timing.Instant // when it first spoke of a newer one
+	renamed    map[*catalog.Group]*record.GroupRecord
 
 	stamp        time.Duration // its newest
 	requestStamp time.Duration // that of its last request
@@ -200,7 +202,7 @@ func (p *Member) Request(t record.Transfer) { p.transfers = append(p.transfers, 
 
 // sameMachine reports whether two members with records are one host on two gossip addresses.
 func sameMachine(p, q *Member) bool {
-	return p.record.Name == q.record.Name && slices.ContainsFunc(p.record.Links, func(l record.LinkRecord) bool {
+	return p.record.Name == q.record.Name && slices.ContainsFunc(p.lastLinks, func(l record.LinkRecord) bool {
 		return slices.ContainsFunc(l.MACs, q.record.HasMAC)
 	})
 }

@@ -101,6 +101,9 @@ func (t *Table) learn(p *Member, r *record.Record, version uint64) {
 	old, hadLeft := p.record, p.Left()
 	p.record, p.version, p.renamed, p.outdatedAt = r, version, nil, timing.Never
 	p.name, p.hash = r.Name, record.HashName(r.Name)
+	if len(r.Links) > 0 {
+		p.lastLinks = r.Links
+	}
 	p.owed = true
 	if p.Left() {
 		p.heartbeat = heartbeat{owed: true, have: p.have}

@@ -316,3 +316,16 @@ func TestAMachineOnANewAddressReplacesItsFormerSelfButANamesakeDoesNot(t *testin
 		want(t, "members", len(a.Others()), members)
 	}
 }
+
+func TestAFormerSelfIsKnownEvenIfItsLastRecordHadNoLink(t *testing.T) {
+	machine := &record.Record{Name: "b", Links: []record.LinkRecord{{MACs: []record.MAC{{2}}}}}
+	n, a, b := pair(t)
+	for _, r := range []*record.Record{machine, {Name: "b"}} {
+		b.Publish(r)
+		n.run(time.Second)
+	}
+	b.paused = true
+	n.start(3, machine).Discover(a.id)
+	n.run(4 * time.Second)
+	want(t, "members", len(a.Others()), 1)
+}
