@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"vipd/internal/lab"
 )
@@ -32,7 +33,8 @@ func TestHooksHearOfAStandbyARestoredAddressAndBothHosts(t *testing.T) {
 		l.Gateway()
 		for _, h := range hosts {
 			check, turn := switchedCheck(t, h)
-			h.Configure(lab.Config{Peers: hosts, Body: lab.Group("web", vip) + "    priority: {a: 1}\n" + check + tellingHooks(h)})
+			// After a stall of F/3 an address is rightly not put back, and a busy machine stalls for 100 ms.
+			h.Configure(lab.Config{Peers: hosts, Failover: 1500 * time.Millisecond, Body: lab.Group("web", vip) + "    priority: {a: 1}\n" + check + tellingHooks(h)})
 			if h == c {
 				turn(false)
 			}
