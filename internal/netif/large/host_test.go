@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -74,6 +75,13 @@ func (h host) cost() (c cost) {
 	return c
 }
 
+func (h host) peakMemory() string {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.Daemon().PID()))
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	figure, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(figure)
+}
+
 func (h host) costOf(work func()) cost {
 	h.t.Helper()
 	before := h.cost()
@@ -93,7 +101,7 @@ func (h host) settle() {
 func (h host) wantCheap(what string, read, allocated int, work func()) {
 	h.t.Helper()
 	c := h.costOf(work)
-	h.t.Logf("%s: read %d KiB, allocated %d KiB, CPU %v", what, c.read>>10, c.allocated>>10, c.cpu.Round(time.Millisecond))
+	h.t.Logf("%s: read %d KiB, allocated %d KiB, CPU %v, peak memory %s", what, c.read>>10, c.allocated>>10, c.cpu.Round(time.Millisecond), h.peakMemory())
 	if c.read > read || c.allocated > allocated {
 		h.t.Errorf("%s may read %d KiB and allocate %d KiB", what, read>>10, allocated>>10)
 	}
