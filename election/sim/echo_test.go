@@ -70,7 +70,7 @@ func (w *world) askedIn(h *node, d time.Duration) (echoes, pings float64) {
 
 func (w *world) wantQuickFailover(t *testing.T, holder *node) {
 	t.Helper()
-	if outage := w.outageAfter(fault{kind: "cut", a: holder.index}); outage > w.failover {
+	if outage := w.outageAfter(fault{kind: "cut", a: holder.index}); outage > w.failover*5/6+15*time.Millisecond {
 		t.Errorf("an outage of %v", outage)
 	}
 }
