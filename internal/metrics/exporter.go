@@ -119,7 +119,7 @@ func (e *exporter) startCauses(g Group) {
 		e.moves[election.Cause(election.NoEndpoint)] += 0
 	}
 	if g.Weighted {
-		e.moves[election.Cause(election.Outranked)] += 0
+		e.moves[election.Outranked] += 0
 	}
 	if g.OnTrial {
 		e.moves[election.Cause(election.BackingOff)] += 0

@@ -1,6 +1,7 @@
 package priority
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -42,25 +43,31 @@ func onSpareThread(run func() error) error {
 	return <-done
 }
 
-// dropLockCapability keeps CAP_IPC_LOCK, which the unit gives only for the daemon's sake, from this thread's children.
-// It does so under NoNewPrivileges=. Elsewhere a program of root gets every capability anew, as it always does.
+// dropLockCapability keeps CAP_IPC_LOCK from this thread's children. The thread itself must
+// keep it in effect: the Go runtime may map memory there, and ends the process if that fails.
 func dropLockCapability() error {
-	const lock = 1 << unix.CAP_IPC_LOCK
+	const lock, setPCap = 1 << unix.CAP_IPC_LOCK, 1 << unix.CAP_SETPCAP
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&header, &sets[0]); err != nil {
 		return err
 	}
-	before := sets[0]
-	sets[0].Inheritable &^= lock
-	if noNewPrivileges, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); noNewPrivileges == 1 {
-		sets[0].Permitted &^= lock
-		sets[0].Effective &^= lock
+	if sets[0].Inheritable&lock != 0 {
+		sets[0].Inheritable &^= lock
+		if err := unix.Capset(&header, &sets[0]); err != nil {
+			return err
+		}
 	}
-	if sets[0] == before {
+	// A program of root gets the whole bounding set. The unit has these two there only for the
+	// daemon's sake. Outside a sandbox they are root's ordinary rights, and stay.
+	sandboxed, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	if hasBoth := sets[0].Effective&(lock|setPCap) == lock|setPCap; sandboxed != 1 || !hasBoth {
 		return nil
 	}
-	return unix.Capset(&header, &sets[0])
+	return errors.Join(
+		unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_IPC_LOCK, 0, 0, 0),
+		unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SETPCAP, 0, 0, 0),
+	)
 }
 
 const oomScoreFile = "/proc/self/oom_score_adj"
