@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/quiet"
 	"vipd/internal/snapshot"
 )
 
@@ -63,27 +64,40 @@ func holdsOn(snap *snapshot.Snapshot, link int) bool {
 
 // Run has the links listed again whenever one has lost its carrier, until ctx ends.
 func (c *Carriers) Run(ctx context.Context) error {
+	for await(ctx, c.changed) {
+		if watch := c.watch.Load(); len(watch.links) > 0 && c.ask(ctx) != nil {
+			// Descriptors are short. Meanwhile the kernel's own news still comes.
+			pause(ctx, time.Second)
+			notify(c.changed)
+		}
+	}
+	return nil
+}
+
+// ask goes on for as long as there is a link to watch.
+func (c *Carriers) ask(ctx context.Context) error {
 	conn, err := dial()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	for {
-		watch := c.watch.Load()
+	timer, err := quiet.NewTimer()
+	if err != nil {
+		return err
+	}
+	defer timer.Close()
+	for watch := c.watch.Load(); len(watch.links) > 0 && ctx.Err() == nil; watch = c.watch.Load() {
+		timer.Set(time.Now().Add(watch.every))
 		if slices.ContainsFunc(c.monitor.workingBeneath(watch.links), func(link int) bool { return lacksCarrier(conn, link) }) {
 			notify(c.monitor.Links)
 		}
-		var again <-chan time.Time
-		if len(watch.links) > 0 {
-			again = time.After(watch.every)
-		}
 		select {
 		case <-ctx.Done():
-			return nil
 		case <-c.changed:
-		case <-again:
+		case <-timer.C:
 		}
 	}
+	return nil
 }
 
 // lacksCarrier is false in doubt. The kernel's own news still comes.

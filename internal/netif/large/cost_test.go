@@ -49,6 +49,7 @@ func TestEgressFollowsItsOwnLinkInALargeTable(t *testing.T) {
 			}
 		}
 		lab.Eventually(t, "egress", usesVIP(l.Addr(1)))
+		h.settle()
 		lab.Eventually(t, "a lease in which others' routes change, and none is listed", func() bool {
 			return h.costOf(func() {
 				h.learnRoutes(2, 2)

@@ -93,6 +93,10 @@ func (h host) costOf(work func()) cost {
 // settle waits until the daemon has done the listings of its start.
 func (h host) settle() {
 	h.t.Helper()
+	lab.Eventually(h.t, "the metrics", func() bool {
+		conn, err := h.DialContext(h.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", metricsPort))
+		return err == nil && conn.Close() == nil
+	})
 	lab.Eventually(h.t, "the daemon to be quiet", func() bool {
 		return h.costOf(func() { time.Sleep(500 * time.Millisecond) }).read < 20_000
 	})
