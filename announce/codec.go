@@ -142,6 +142,13 @@ func decodeARP(b []byte, unicast bool) (election.Frame, bool) {
 
 // encodeNDP returns an IPv6 packet and the MAC to send it to.
 func encodeNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
+	if f.Kind == election.Announcement && f.Virtual.IsZero() && f.Peer.IsZero() {
+		return plainAdvertisement(f.Addr, from), allNodesMAC, nil
+	}
+	return encodeAnyNDP(f, from)
+}
+
+func encodeAnyNDP(f election.Frame, from station) ([]byte, election.MAC, error) {
 	var msg ndp.Message
 	var src, dst netip.Addr
 	served := cmp.Or(f.Virtual, from.mac)

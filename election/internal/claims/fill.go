@@ -100,6 +100,7 @@ func (c *Claims) fillGroup(g *group, free []*slot, all loads) {
 
 	agreed := len(passedOver) == 0 && c.candidatesAgree(g)
 	bs, assignees := c.newBatches(), make(map[*slot]*peers.Member, len(placed))
+	c.Leases.Expect(len(placed))
 	for _, a := range placed {
 		s, to := c.find(a.Addr), c.member(a.To.ID)
 		if assignees[s] = to; to == c.Peers.Self() {

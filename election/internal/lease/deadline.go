@@ -22,6 +22,7 @@ const (
 // progress follows the orders that the kernel has not answered.
 type progress struct {
 	unanswered map[netip.Addr]Order // the last order for each address
+	expected   int                  // how many it should have room for
 	since      timing.Instant       // the last sign, or the first order after a rest; Never at rest
 	stuck      bool                 // it has missed a deadline, and not caught up since
 
@@ -31,10 +32,14 @@ type progress struct {
 
 func (p *progress) await(o Order, a netip.Addr) {
 	if p.unanswered == nil {
-		p.unanswered = map[netip.Addr]Order{}
+		p.unanswered = make(map[netip.Addr]Order, p.expected)
+		p.expected = 0
 	}
 	p.unanswered[a] = o
 }
+
+// Expect says that about n orders are to follow.
+func (b *Book) Expect(n int) { b.progress.expected = n }
 
 // Answered says that the kernel has carried out or refused an order for these addresses.
 func (b *Book) Answered(o Order, addrs []netip.Addr) {

@@ -50,7 +50,7 @@ func idleRow(b *bench) error {
 		for _, c := range []contender{rival, vipd{}, rival, vipd{}} {
 			sites = append(sites, newSite(t, c, lab.IPv4, hosts, 1))
 		}
-		chatter(sites[2:], pick(b, 8*time.Second, time.Second)) // both repeat their announcements at first
+		chatter(sites[2:], pick(b, 8*time.Second, 5*time.Second)) // both repeat their announcements at first
 		var meters []func() rest
 		for _, s := range sites {
 			holder, all := s.meter(lab.Hosts{s.holder()}), s.meter(s.hosts)

@@ -17,10 +17,11 @@ func init() {
 
 var inBulk = vipd{failover: fastestFailover, bulk: true}
 
-// failovers loses the holder of the first address, n times for each contender.
-func failovers(contenders []contender, n int, family lab.Family, hosts, addresses int) (map[string][]time.Duration, error) {
+// failovers loses the holder of the first address, n times for each contender. Each site first rests for the given time.
+func failovers(contenders []contender, n int, family lab.Family, hosts, addresses int, pause time.Duration) (map[string][]time.Duration, error) {
 	return race(contenders, n, 1, func(t lab.T, c contender) time.Duration {
 		s := newSite(t, c, family, hosts, addresses)
+		time.Sleep(pause)
 		return s.timeToReplies(s.holder())
 	})
 }
@@ -29,7 +30,7 @@ func failovers(contenders []contender, n int, family lab.Family, hosts, addresse
 // addresses, so a third would time out on the new master and join in.
 func thousandRow(b *bench) error {
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
-		samples, err := failovers(append([]contender{inBulk}, atFastest...), pick(b, 11, 1), family, 2, 1000)
+		samples, err := failovers(append([]contender{inBulk}, atFastest...), pick(b, 11, 1), family, 2, 1000, 0)
 		if err != nil {
 			return err
 		}
@@ -46,12 +47,16 @@ func thousandRow(b *bench) error {
 	return nil
 }
 
-const bulkAddresses = 4096
+const (
+	bulkAddresses = 4096
+	// startEnds is how long a new site still repeats its announcements, and runs its hooks.
+	startEnds = 2500 * time.Millisecond
+)
 
 func bulkRow(b *bench) error {
 	families := []lab.Family{lab.IPv4, lab.IPv6}
 	for _, family := range families {
-		samples, err := failovers([]contender{inBulk}, pick(b, 5, 1), family, 2, bulkAddresses)
+		samples, err := failovers([]contender{inBulk}, pick(b, 5, 1), family, 2, bulkAddresses, startEnds)
 		if err != nil {
 			return err
 		}
@@ -72,7 +77,7 @@ func reportRenewals(b *bench, t lab.T, families []lab.Family) {
 	for _, family := range families {
 		many, one = append(many, newSite(t, inBulk, family, 2, bulkAddresses)), append(one, newSite(t, inBulk, family, 2, 1))
 	}
-	time.Sleep(pick(b, 5*time.Second, time.Second)) // the first announcements are repeated
+	time.Sleep(2 * startEnds)
 	var extra []func() (more, all float64)
 	for i := range families {
 		ofMany, ofOne := many[i].meter(lab.Hosts{many[i].holder()}), one[i].meter(lab.Hosts{one[i].holder()})
@@ -90,12 +95,25 @@ func reportRenewals(b *bench, t lab.T, families []lab.Family) {
 		})
 	}
 	for i, family := range families {
-		left := leaseLeft(many[i].holder(), many[i].vips[0])
+		left := longestLease(many[i].holder())
 		b.report(result{
 			Measure: fmt.Sprintf("  lease left, %s", family), Vipd: left.String(),
 			Target: fmt.Sprint("at most the file's ", defaultLease), Pass: left > 0 && left <= defaultLease,
 		})
 	}
+}
+
+// longestLease is that of a host's bulk routes. In IPv4 they last as long as one leased address.
+func longestLease(h *lab.Host) (left time.Duration) {
+	for _, r := range h.BulkRoutes() {
+		left = max(left, r.Left)
+		for _, a := range h.KernelAddrs() {
+			if r.Prefix.Addr().Is4() && a.LinkIndex == r.Link && a.IP.To4() != nil {
+				left = max(left, time.Duration(a.ValidLft)*time.Second)
+			}
+		}
+	}
+	return left
 }
 
 // manyGroups is vipd at its defaults, with a check and hooks for each group. With
@@ -124,7 +142,6 @@ func (m manyGroups) deploy(_ lab.T, hosts lab.Hosts, vips []netip.Addr) deployme
 	hosts.Configure(lab.Config{Peers: hosts, Body: body.String()})
 	hosts.Start()
 	hosts.WaitJoined()
-	time.Sleep(2 * time.Second) // for the hooks of the start
 	return vipd{}
 }
 
@@ -133,7 +150,7 @@ const groupsAllowance = 1.25
 
 func groupsRow(b *bench) error {
 	apart, joined := manyGroups{apart: true}, manyGroups{}
-	samples, err := failovers([]contender{joined, apart}, pick(b, 7, 1), lab.IPv4, 3, 1024)
+	samples, err := failovers([]contender{joined, apart}, pick(b, 7, 1), lab.IPv4, 3, 1024, startEnds)
 	if err != nil {
 		return err
 	}
