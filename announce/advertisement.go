@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/qos"
 )
 
 var allNodesMAC = election.MAC{0x33, 0x33, 0, 0, 0, 1}
@@ -24,7 +25,7 @@ func plainAdvertisement(addr netip.Addr, from station) []byte {
 		flags |= routerFlag
 	}
 	target, allNodes := addr.As16(), netip.IPv6LinkLocalAllNodes().As16()
-	b := binary.BigEndian.AppendUint16(make([]byte, 0, ipv6HeaderLen+bodyLen), 6<<12|networkControl<<4)
+	b := binary.BigEndian.AppendUint16(make([]byte, 0, ipv6HeaderLen+bodyLen), 6<<12|qos.NetworkControl<<4)
 	b = append(b, 0, 0, 0, bodyLen, unix.IPPROTO_ICMPV6, 255)
 	b = append(append(b, target[:]...), allNodes[:]...)
 	b = append(append(b, icmpAdvertisement, 0, 0, 0, flags, 0, 0, 0), target[:]...)
