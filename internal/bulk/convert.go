@@ -5,10 +5,14 @@ import (
 	"time"
 
 	"vipd/election"
+	"vipd/internal/bulk/local"
 )
 
 // convertBatch is how many addresses change their form before orders and renewals get a turn.
 const convertBatch = 128
+
+// ownRouteWait is how long a batch waits for the kernel before orders get a turn.
+const ownRouteWait = 250 * time.Millisecond
 
 // misshapen returns up to a batch of the addresses whose form should change, each way.
 func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
@@ -66,12 +70,34 @@ func (s *Stage) makePlain(set []election.Binding) int {
 	if len(done) == 0 {
 		return 0
 	}
+	if !awaitOwnRoutes(done) {
+		for _, b := range done {
+			delete(s.plain, b) // they are still routes, and are added again
+		}
+		s.VerifySoon()
+		return 0
+	}
 	leftOut, _ := split(done, s.leftOut)
 	s.removeRoutes(done) // the next check removes what stays
 	for _, b := range leftOut {
 		s.unrenewed[b] = true
 	}
 	return len(done)
+}
+
+// awaitOwnRoutes reports whether new addresses can do without our routes. IPv6 leaves an
+// address's local route to a work queue, which can lag on a busy host.
+func awaitOwnRoutes(set []election.Binding) bool {
+	deadline := time.Now().Add(ownRouteWait)
+	for _, b := range set {
+		for !isIPv4(b) && local.Serves(b.Prefix.Addr()) {
+			if time.Now().After(deadline) {
+				return false
+			}
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return true
 }
 
 // converted collects the addresses that the ordinary stage has added. The rest stay routes.

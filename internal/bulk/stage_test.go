@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"vipd/election"
+	"vipd/internal/bulk/local"
 	"vipd/internal/config"
 	"vipd/internal/hold"
 	"vipd/internal/lab"
@@ -138,6 +139,18 @@ func TestWhatIsNotRenewedExpiresThroughRestarts(t *testing.T) {
 			return slices.Equal(r.inKernel(), renewed)
 		})
 	})
+}
+
+func TestARouteServesUntilItsAddressHasItsOwn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "fd00:4::", 1, 1)
+	s, addr := r.start(), r.set[0].Prefix.Addr()
+	r.acquire(s, time.Minute)
+	if awaitOwnRoutes(r.set) {
+		t.Error("the route was taken for the address's own")
+	}
+	s.makePlain(r.set)
+	lab.Eventually(t, "the address's own route", func() bool { return !local.Serves(addr) })
 }
 
 // BenchmarkStage gives processor time, which a busy machine changes little.

@@ -1,10 +1,19 @@
 package local
 
 import (
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/nlbatch"
 )
+
+// Serves reports whether a packet for a would take one of our routes, or if that is not known.
+func Serves(a netip.Addr) bool {
+	routes, err := netlink.RouteGetWithOptions(a.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+	return err != nil || len(routes) == 0 || routes[0].Protocol == Protocol
+}
 
 // PutLocalTableFirst makes IPv4's local routes win over all routes of the main table, as
 // ordinary addresses do. Until a host has had a policy rule, Linux searches both tables as
