@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"vipd/election"
@@ -15,8 +16,13 @@ import (
 	"vipd/internal/snapshot"
 )
 
-// keeperWait is how long the end of a session waits for the keeper.
-const keeperWait = 500 * time.Millisecond
+const (
+	// keeperWait is how long the end of a session waits for the keeper.
+	keeperWait = 500 * time.Millisecond
+	// cleanUpWait is how long a stop then waits for the stages to close. Leaving thousands
+	// of multicast groups takes a while on a busy host, and they would never expire.
+	cleanUpWait = 10 * time.Second
+)
 
 // newKeeper puts the stages of holding in their order.
 func (s *session) newKeeper(ctx context.Context, from origin) stages {
@@ -79,9 +85,11 @@ func (s *session) keep(ctx context.Context, from origin, open stages) error {
 		}
 	}()
 	ended := make(chan error, 1)
+	var cleaningUp atomic.Bool
 	go func() {
 		err := s.keeper.Run(ctx, from.Leases, from.monitor.Ours)
-		open.bulk.Close(s.inputs.wanted() == stopping)
+		cleaningUp.Store(s.inputs.wanted() == stopping)
+		open.bulk.Close(cleaningUp.Load())
 		open.addresses.Close()
 		ended <- err
 	}()
@@ -90,13 +98,18 @@ func (s *session) keep(ctx context.Context, from origin, open stages) error {
 		return err
 	case <-ctx.Done():
 	}
-	select {
-	case err := <-ended:
-		return err
-	case <-time.After(keeperWait):
-		s.log.Warn("not waiting for the kernel any longer")
-		return nil
+	for _, wait := range []time.Duration{keeperWait, cleanUpWait} {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(wait):
+		}
+		if !cleaningUp.Load() {
+			break
+		}
 	}
+	s.log.Warn("not waiting for the kernel any longer")
+	return nil
 }
 
 var errKernelStuck = errors.New("the kernel does not answer orders to add, renew or remove addresses")

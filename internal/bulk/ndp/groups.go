@@ -91,7 +91,11 @@ func (g *groups) samples() []target {
 }
 
 func (g *groups) send(kind, flags uint16, entries map[target]bool, stop <-chan struct{}) (first error) {
-	for some := range slices.Chunk(slices.Collect(maps.Keys(entries)), groupsAtOnce) {
+	order := slices.SortedFunc(maps.Keys(entries), func(a, b target) int { return a.addr.Compare(b.addr) })
+	if kind == unix.RTM_DELNEIGH {
+		slices.Reverse(order) // the kernel searches its lists from the newest
+	}
+	for some := range slices.Chunk(order, groupsAtOnce) {
 		select {
 		case <-stop:
 			return first
