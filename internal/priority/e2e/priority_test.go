@@ -117,7 +117,7 @@ func TestTheDaemonIsFavouredAndItsCommandsAreNot(t *testing.T) {
 	if locked := kibibytes(pid, "VmLck:") > 0; locked != mayLock(t) {
 		t.Errorf("memory is locked: %v", locked)
 	}
-	capabilities, _ := strconv.ParseUint(field(read("/proc/self/status"), "CapBnd:"), 16, 64)
+	capabilities, _ := strconv.ParseUint(field(read("/proc/thread-self/status"), "CapBnd:"), 16, 64)
 	wantInCommands(t, h, map[string]string{
 		"nice:": strconv.Itoa(ownNice()), "VmLck:": "0 kB", "CapPrm:": fmt.Sprintf("%016x", capabilities&^(1<<unix.CAP_IPC_LOCK|1<<unix.CAP_SETPCAP)),
 		"Max locked memory": field(read("/proc/self/limits"), "Max locked memory"),
