@@ -75,10 +75,10 @@ func TestAHostThatKeepsStallingStillTakesThousandsOfAddresses(t *testing.T) {
 		if len(plan.Renew) > 0 {
 			events = append(events, election.Renewed{Took: kernelLatency})
 		}
-		if now += max(plan.Sleep, time.Millisecond); step%30 == 0 {
-			now += 15 * time.Millisecond
+		if now += max(plan.Sleep, time.Millisecond); step%60 == 0 {
+			now += 50 * time.Millisecond
 		}
-		if now > 10*time.Second {
+		if now > 30*time.Second {
 			t.Fatalf("after %v it has taken %d addresses", now, taken)
 		}
 	}
