@@ -144,6 +144,9 @@ func (s *session) carryOut(plan *election.Plan) {
 	for _, k := range plan.Knocks {
 		go s.knock(k)
 	}
+	if plan.CheckCarriers {
+		s.carriers.Check()
+	}
 	for _, link := range plan.ListNeighbours {
 		select {
 		case s.neighbours <- link:

@@ -58,6 +58,7 @@ type session struct {
 
 	connections *connections.Tracker
 	sharer      *history.Sharer
+	carriers    *netif.Carriers
 
 	events      chan election.Event // from tasks that can wait
 	calls       chan func()
@@ -209,6 +210,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),
 	}
 	s.links.Store(&from.Links)
+	s.carriers = netif.NewCarriers(from.monitor, from.Self.Addr())
 	s.connections = connections.New(d.log, connections.Streams{Dial: node.DialPrivate, Accepted: node.Private})
 	s.sharer = history.NewSharer(d.history, history.Streams{Dial: node.DialHistory, Accepted: node.History})
 	s.feed = snapshot.NewFeed(func() *snapshot.Snapshot { return snapshot.Of(s.machine, s.applied, *s.told) }, s.call)
@@ -237,11 +239,10 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	tasks.Go(s.feed.Follow(ctx, 250*time.Millisecond, stages.bulk.Follow))
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))
 	tasks.Go(func() error { return s.followLinks(ctx, from) })
-	carriers := netif.NewCarriers(from.monitor, from.Self.Addr())
-	tasks.Go(func() error { return carriers.Run(ctx) })
+	tasks.Go(func() error { return s.carriers.Run(ctx) })
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, func(snap *snapshot.Snapshot) {
 		from.monitor.Need(netif.NeedsOf(snap.Config, snap.Links))
-		carriers.Update(snap)
+		s.carriers.Update(snap)
 	}))
 	tasks.Go(func() error { return s.followPeers(ctx, from) })
 	tasks.Go(func() error { return s.listNeighbours(ctx) })

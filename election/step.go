@@ -19,6 +19,10 @@ type Plan struct {
 	Remove, Add, Renew []Binding
 	Lease              time.Duration
 
+	// CheckCarriers says that a watcher may be missing this host on some link. If Linux has
+	// yet to report a lost carrier, it should be asked.
+	CheckCarriers bool
+
 	ListNeighbours []int // links
 	Moves          []Move
 	// Trials names the groups whose checks with when: holding are to run. Under a new
@@ -88,7 +92,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	return Plan{
 		Send: send, Frames: wire.Frames, Echoes: wire.Echoes, Knocks: watch.Knocks, ListNeighbours: wire.ListNeighbours,
 		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
-		Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
+		CheckCarriers: m.peers.FlushHurried(), Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
 		Changed: changed || wire.Changed || watch.Changed, Done: done, Sleep: m.clock.Sleep(),
 	}
 }

@@ -19,6 +19,7 @@ var echoKinds = []string{
 // echoCounts is what a host has been asked.
 type echoCounts struct {
 	echoes, pings int
+	carrierChecks int
 	nextEchoAt    time.Duration // under few-echoes
 }
 
@@ -146,5 +147,18 @@ func TestAMoveCountsFromTheLastEcho(t *testing.T) {
 	eachCluster(t, []int{2}, withGateway, func(w *world, holder *node) {
 		w.outageAfter(fault{kind: "power", a: holder.index})
 		wantAbout(t, "the time", w.standbyOf(holder).lastMove(t, election.Acquired).Took, 250*time.Millisecond)
+	})
+}
+
+func TestAHolderChecksItsCarriersOnlyWhenItsWatchersMissIt(t *testing.T) {
+	eachCluster(t, []int{2, 3, 5}, withGateway+" second main", func(w *world, holder *node) {
+		holder.carrierChecks = 0
+		if w.wait(10 * time.Second); holder.carrierChecks > 0 {
+			t.Errorf("%d checks at rest", holder.carrierChecks)
+		}
+		w.begin(fault{kind: "cut", a: holder.index, link: 2})
+		if w.wait(w.failover * 2 / 3); holder.carrierChecks == 0 {
+			t.Error("no check in time for a handover")
+		}
 	})
 }

@@ -251,6 +251,9 @@ func (w *world) deliver(h *node, events ...election.Event) {
 	for _, f := range plan.Frames {
 		w.transmit(h, f)
 	}
+	if plan.CheckCarriers {
+		h.carrierChecks++
+	}
 	for _, e := range plan.Echoes {
 		w.echo(h, e)
 	}

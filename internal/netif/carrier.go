@@ -11,45 +11,50 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
-	"vipd/internal/quiet"
 	"vipd/internal/snapshot"
 )
 
 // Carriers asks the kernel about the links that hold addresses and carry no gossip. Linux
 // holds back the news of a lost carrier until a second after the last news of any link, but
-// answers a question truly at once. On the gossip link, the heartbeats stop instead.
+// answers a question truly at once. On the gossip link, the heartbeats stop instead. It asks only
+// when told to, so it costs an idle holder nothing.
 type Carriers struct {
 	monitor *Monitor
 	gossip  netip.Addr
 
-	watch   atomic.Pointer[carrierWatch]
-	changed chan struct{}
+	watch  atomic.Pointer[carrierWatch]
+	wanted chan struct{}
 }
 
 type carrierWatch struct {
 	links []int
-	every time.Duration
+	gap   time.Duration // between questions
 }
 
-// NewCarriers returns a Carriers that asks nothing until Update gives it a reason.
+// NewCarriers returns a Carriers that knows no link until Update.
 func NewCarriers(monitor *Monitor, gossip netip.Addr) *Carriers {
-	c := &Carriers{monitor: monitor, gossip: gossip, changed: make(chan struct{}, 1)}
+	c := &Carriers{monitor: monitor, gossip: gossip, wanted: make(chan struct{}, 1)}
 	c.watch.Store(new(carrierWatch))
 	return c
 }
 
 // Update hands over the latest snapshot. It never blocks.
 func (c *Carriers) Update(snap *snapshot.Snapshot) {
-	// The other half is for the handover.
-	next := &carrierWatch{every: snap.Config.Cluster.Failover / 2}
+	// The rest of that time is for the next heartbeat, and for the handover.
+	next := &carrierWatch{gap: snap.Config.Cluster.Failover / 3}
 	for _, l := range snap.Links {
 		carriesGossip := slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == c.gossip })
-		if !carriesGossip && len(snap.Members) > 1 && holdsOn(snap, l.Index) {
+		if !carriesGossip && holdsOn(snap, l.Index) {
 			next.links = append(append(next.links, l.Index), l.Uplinks...)
 		}
 	}
-	if old := c.watch.Swap(next); old.every != next.every || !slices.Equal(old.links, next.links) {
-		notify(c.changed)
+	c.watch.Store(next)
+}
+
+// Check has the kernel asked soon. It never blocks.
+func (c *Carriers) Check() {
+	if len(c.watch.Load().links) > 0 {
+		notify(c.wanted)
 	}
 }
 
@@ -64,40 +69,23 @@ func holdsOn(snap *snapshot.Snapshot, link int) bool {
 
 // Run has the links listed again whenever one has lost its carrier, until ctx ends.
 func (c *Carriers) Run(ctx context.Context) error {
-	for await(ctx, c.changed) {
-		if watch := c.watch.Load(); len(watch.links) > 0 && c.ask(ctx) != nil {
-			// Descriptors are short. Meanwhile the kernel's own news still comes.
-			pause(ctx, time.Second)
-			notify(c.changed)
+	for await(ctx, c.wanted) {
+		watch := c.watch.Load()
+		if c.anyLost(watch.links) {
+			notify(c.monitor.Links)
 		}
+		pause(ctx, watch.gap)
 	}
 	return nil
 }
 
-// ask goes on for as long as there is a link to watch.
-func (c *Carriers) ask(ctx context.Context) error {
+func (c *Carriers) anyLost(links []int) bool {
 	conn, err := dial()
 	if err != nil {
-		return err
+		return false // descriptors are short
 	}
 	defer conn.Close()
-	timer, err := quiet.NewTimer()
-	if err != nil {
-		return err
-	}
-	defer timer.Close()
-	for watch := c.watch.Load(); len(watch.links) > 0 && ctx.Err() == nil; watch = c.watch.Load() {
-		timer.Set(time.Now().Add(watch.every))
-		if slices.ContainsFunc(c.monitor.workingBeneath(watch.links), func(link int) bool { return lacksCarrier(conn, link) }) {
-			notify(c.monitor.Links)
-		}
-		select {
-		case <-ctx.Done():
-		case <-c.changed:
-		case <-timer.C:
-		}
-	}
-	return nil
+	return slices.ContainsFunc(c.monitor.workingBeneath(links), func(link int) bool { return lacksCarrier(conn, link) })
 }
 
 // lacksCarrier is false in doubt. The kernel's own news still comes.

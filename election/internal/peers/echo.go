@@ -41,3 +41,16 @@ func (t *Table) EchoCameLate(p *Member, sent timing.Instant) bool {
 	t.awaitAnswer(p)
 	return true
 }
+
+// notePing takes a ping from p. The routine ones come about a DaemonPing apart, or further.
+func (t *Table) notePing(p *Member) {
+	t.hurried = t.hurried || t.clock.Since(p.askedAt) < timing.DaemonPing(t.self.record.Lease)*3/4
+	p.askedAt = t.clock.Now()
+}
+
+// FlushHurried ends a step. It reports whether a member has pinged sooner than is routine,
+// as a watcher does whose echoes are not answered.
+func (t *Table) FlushHurried() (hurried bool) {
+	hurried, t.hurried = t.hurried, false
+	return hurried
+}

@@ -40,6 +40,7 @@ type Member struct {
 	lost           bool // by a medium's word
 	kernelAnswered timing.Instant
 	echoedAt       timing.Instant
+	askedAt        timing.Instant // when its last ping came
 
 	meter     timing.Meter
 	repliedAt timing.Instant // when its last reply came

@@ -33,7 +33,10 @@ func (t *Table) Receive(msg *record.Message) (current bool) {
 		return request
 	}
 	p.stamp, p.skew = msg.Stamp, t.clock.Since(timing.Instant(msg.Stamp))
-	p.owed = p.owed || msg.Ask
+	if msg.Ask {
+		p.owed = true
+		t.notePing(p)
+	}
 	if msg.Version > p.version && p.outdatedAt == timing.Never {
 		p.outdatedAt = t.clock.Now()
 	}

@@ -37,6 +37,7 @@ type Table struct {
 	patrolTurn int
 	outbox     []Envelope
 	stale      uint64
+	hurried    bool // see FlushHurried
 
 	forgetting
 }

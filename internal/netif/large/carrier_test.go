@@ -10,7 +10,7 @@ import (
 	"vipd/internal/lab"
 )
 
-// The kernel's news is a second late, and the holder asks every F/2. The rest of the limit is
+// The kernel's news is a second late, and the holder asks within 2F/3. The rest of the limit is
 // for a busy machine.
 const failover, limit = 300 * time.Millisecond, 800 * time.Millisecond
 
