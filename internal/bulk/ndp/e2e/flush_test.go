@@ -38,6 +38,8 @@ func TestAFlushDuringAStallEndsWithOneHolder(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 64, 0)
 	s.holder.Freeze()
+	// The signal takes a moment, in which the daemon could still put the table back.
+	s.standby.WaitStatus("a silent holder", func(st lab.Status) bool { return st.Member(s.holder.Name).State == "silent" })
 	s.holder.Nftables((*nftables.Conn).FlushRuleset)
 	holdsAll := func() bool { return len(s.standby.Held()) == len(s.addrs) }
 	lab.Eventually(t, "the standby to take over", holdsAll)
