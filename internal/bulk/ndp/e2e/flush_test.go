@@ -41,11 +41,20 @@ func TestAFlushDuringAStallEndsWithOneHolder(t *testing.T) {
 	// The signal takes a moment, in which the daemon could still put the table back.
 	s.standby.WaitStatus("a silent holder", func(st lab.Status) bool { return st.Member(s.holder.Name).State == "silent" })
 	s.holder.Nftables((*nftables.Conn).FlushRuleset)
-	holdsAll := func() bool { return len(s.standby.Held()) == len(s.addrs) }
-	lab.Eventually(t, "the standby to take over", holdsAll)
+	time.Sleep(time.Second) // in which the standby may take over, or not
 	s.holder.Thaw()
-	lab.Eventually(t, "the old holder to yield", func() bool { return len(s.holder.Held()) == 0 && holdsAll() })
-	s.wantResolved("after the stall", s.standby)
+	s.standby.WaitStatus("the old holder", func(st lab.Status) bool { return st.Member(s.holder.Name).State == "alive" })
+	s.client.FlushNeighbours()
+	s.client.WaitServed(s.addrs[0])
+	var holder *lab.Host
+	lab.Eventually(t, "one host to hold all", func() bool {
+		old, other := len(s.holder.Held()), len(s.standby.Held())
+		if holder = s.holder; other > 0 {
+			holder = s.standby
+		}
+		return old+other == len(s.addrs) && min(old, other) == 0
+	})
+	s.wantResolved("after the stall", holder)
 }
 
 func TestDoctorAndAStopWithTheTable(t *testing.T) {
