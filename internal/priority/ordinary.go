@@ -14,10 +14,12 @@ import (
 // Ordinary calls start, which starts a process, so that the process inherits none of the daemon's
 // favours. start has a thread of its own, which ends afterwards, so it may change that thread too.
 func Ordinary(start func() error) error {
+	starts.begin()
+	defer starts.end()
 	defer oomShield.lift()()
 	return onSpareThread(func() error {
 		if raised.Load() {
-			if err := unix.Setpriority(unix.PRIO_PROCESS, 0, 0); err != nil {
+			if err := lowerChildren(); err != nil {
 				return fmt.Errorf("lower the priority: %w", err)
 			}
 		}
@@ -26,6 +28,18 @@ func Ordinary(start func() error) error {
 		}
 		return start()
 	})
+}
+
+// lowerChildren gives this thread's children the ordinary priority. If it can, the thread keeps
+// its own: it holds locks of the Go runtime, for which the rest of the daemon may wait.
+func lowerChildren() error {
+	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL && attr.Nice < 0 {
+		keep := unix.SchedAttr{Nice: attr.Nice, Flags: unix.SCHED_FLAG_RESET_ON_FORK}
+		if unix.SchedSetAttr(0, &keep, 0) == nil {
+			return nil
+		}
+	}
+	return unix.Setpriority(unix.PRIO_PROCESS, 0, 0)
 }
 
 func onSpareThread(run func() error) error {
