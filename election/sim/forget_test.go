@@ -335,3 +335,29 @@ func TestASearchFindsWhatAnyMemberHears(t *testing.T) {
 		}
 	}
 }
+
+// Without its address a host uses no link, so the last record of its former self names no MAC.
+func TestARenumberedHostReplacesItsFormerSelf(t *testing.T) {
+	w := settledCluster(t)
+	h := w.nodes[4]
+	former, bare := h.id(), w.links(h)
+	for i := range bare {
+		bare[i].Addrs = nil
+	}
+	w.deliver(h, election.LinksChanged{Links: bare})
+	w.wait(100 * time.Millisecond)
+
+	w.schedule(&fault{kind: "crash", a: h.index, lasts: time.Second})
+	w.wait(100 * time.Millisecond)
+	h.addr = netip.AddrFrom4([4]byte{192, 0, 2, former.Addr().As4()[3] + renumbering})
+	w.wait(15 * time.Second)
+	w.wantMember(t, h, election.Alive)
+	for _, other := range w.hostNodes() {
+		if m, known := memberOf(other, former); known {
+			t.Errorf("h%d still has the former self as %q", other.index, m.State)
+		}
+	}
+	if w.violation != "" {
+		t.Error(w.violation)
+	}
+}

@@ -20,7 +20,12 @@ type transport struct {
 	record, padded *election.Record // the last that was sent, without and with its bulk
 }
 
-func (w *world) hostAt(id election.HostID) *node { return w.nodes[id.Addr().As4()[3]-1] }
+// renumbering is what a story adds to a host's address.
+const renumbering = 128
+
+func (w *world) hostAt(id election.HostID) *node {
+	return w.nodes[id.Addr().As4()[3]%renumbering-1]
+}
 
 func (w *world) send(from *node, e election.Envelope) {
 	if w.encodes() {
@@ -28,6 +33,9 @@ func (w *world) send(from *node, e election.Envelope) {
 		return
 	}
 	to := w.hostAt(e.To)
+	if to.id() != e.To {
+		return
+	}
 	if e.Message.Ask {
 		to.pings++
 	}
