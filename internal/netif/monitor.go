@@ -24,8 +24,9 @@ type Monitor struct {
 	// the loss of something that vipd holds; Routes about the rules and routes that egress copies.
 	Links, Ours, Routes chan struct{}
 
-	conn *netlink.Conn
-	mark Mark
+	conn       *netlink.Conn
+	mark       Mark
+	overflowed bool // and has not been empty since; only Run uses it
 
 	mu    sync.Mutex // never held while waiting for the kernel
 	last  *listing
@@ -70,28 +71,36 @@ func (m *Monitor) Run(ctx context.Context) error {
 		err = raw.Control(func(fd uintptr) { sockbuf.GrowReceive(int(fd), newsBuffer) })
 	}
 	buffer := make([]byte, nldump.BufferSize)
-	var size int
 	var notRead error
 	read := func(fd uintptr) bool {
-		size, notRead = unix.Read(int(fd), buffer)
+		notRead = m.readNews(fd, buffer)
 		return !errors.Is(notRead, unix.EAGAIN)
 	}
 	for err == nil {
-		switch err = raw.Read(read); {
-		case err != nil:
-		case errors.Is(notRead, unix.ENOBUFS):
-			m.lostNews()
-			notify(m.Links, m.Ours, m.Routes)
-		case notRead != nil:
+		if err = raw.Read(read); err == nil {
 			err = notRead
-		default:
-			m.hear(buffer[:size])
 		}
 	}
 	if ctx.Err() != nil {
 		return nil
 	}
 	return fmt.Errorf("follow link changes: %w", err)
+}
+
+// readNews reads once. After an overflow the kernel drops all news, with no further error,
+// until the socket is empty. So a listing that began before then may be outdated too.
+func (m *Monitor) readNews(fd uintptr, buffer []byte) error {
+	size, err := unix.Read(int(fd), buffer)
+	switch overflow := errors.Is(err, unix.ENOBUFS); {
+	case err == nil:
+		m.hear(buffer[:size])
+	case overflow || m.overflowed && errors.Is(err, unix.EAGAIN):
+		m.overflowed = overflow
+		m.lostNews()
+		notify(m.Links, m.Ours, m.Routes)
+		return nil
+	}
+	return err
 }
 
 // Need says which links must be listed from now on.
