@@ -60,6 +60,9 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 		d.problems.Set(problem.RestartNeeded, fmt.Errorf("a restart is needed to apply %s", prose.List(waiting)))
 	}
 	d.journal.Reloaded(changes)
+	if s := d.session.Load(); s != nil {
+		s.awaitLinks(next)
+	}
 	d.use(next)
 	d.log.Info("reloaded", "changes", len(changes))
 	if s := d.session.Load(); s != nil {

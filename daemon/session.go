@@ -58,6 +58,7 @@ type session struct {
 
 	connections *connections.Tracker
 	sharer      *history.Sharer
+	monitor     *netif.Monitor
 	carriers    *netif.Carriers
 
 	events      chan election.Event // from tasks that can wait
@@ -210,7 +211,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),
 	}
 	s.links.Store(&from.Links)
-	s.carriers = netif.NewCarriers(from.monitor, from.Self.Addr())
+	s.monitor, s.carriers = from.monitor, netif.NewCarriers(from.monitor, from.Self.Addr())
 	s.connections = connections.New(d.log, connections.Streams{Dial: node.DialPrivate, Accepted: node.Private})
 	s.sharer = history.NewSharer(d.history, history.Streams{Dial: node.DialHistory, Accepted: node.History})
 	s.feed = snapshot.NewFeed(func() *snapshot.Snapshot { return snapshot.Of(s.machine, s.applied, *s.told) }, s.call)

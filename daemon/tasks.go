@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,11 +34,26 @@ func (s *session) followLinks(ctx context.Context, from origin) error {
 		Patience: func() time.Duration { return s.inputs.cfg.Load().Cluster.Failover / 3 },
 		Listed:   s.wire.Describe,
 		Changed: func(links []election.Link) {
-			s.links.Store(&links)
 			s.Emit(election.LinksChanged{Links: links})
+			s.links.Store(&links) // after that, for awaitLinks
 			signal(s.hostChanged)
 		},
 	}.Run(ctx, from.Links)
+}
+
+// linksWait is the longest that a reload waits for links to be listed.
+const linksWait = time.Second
+
+// awaitLinks waits until the election has been told of the links that a new file names. A crowded
+// host may have left them out, and would give up a group whose link seems to be missing.
+func (s *session) awaitLinks(cfg *config.Config) {
+	deadline := time.Now().Add(linksWait)
+	for _, index := range s.monitor.Include(netif.NeedsOf(cfg, nil).Names) {
+		isIt := func(l election.Link) bool { return l.Index == index }
+		for !slices.ContainsFunc(*s.links.Load(), isIt) && time.Now().Before(deadline) {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
 }
 
 // followPeers ends the session if the host gets a better gossip address.

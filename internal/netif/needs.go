@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/vishvananda/netlink"
+
 	"vipd/election"
 	"vipd/internal/config"
 )
@@ -31,4 +33,33 @@ func NeedsOf(cfg *config.Config, inUse []election.LinkView) Needs {
 		needs.Indexes = append(needs.Indexes, l.Uplinks...)
 	}
 	return needs
+}
+
+// Include has the named links listed soon. It returns the indexes of those that were left out.
+func (m *Monitor) Include(names []string) (indexes []int) {
+	m.mu.Lock()
+	last := m.last
+	m.mu.Unlock()
+	if !last.crowded {
+		return nil
+	}
+	listed := map[string]bool{}
+	for _, l := range last.links {
+		listed[l.Attrs().Name] = true
+	}
+	for _, name := range names {
+		if listed[name] {
+			continue
+		}
+		if l, err := netlink.LinkByName(name); err == nil {
+			indexes = append(indexes, l.Attrs().Index)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, index := range indexes {
+		m.follow(index)
+		notify(m.Links)
+	}
+	return indexes
 }
