@@ -13,14 +13,14 @@ include internal/lab/lab.mk
 # vipd speaks only HTTP/1.1. The tag and the alignment make it smaller, on disk and in memory.
 # The packages and the lab use them too.
 build: ## Build bin/vipd, a static binary
-	CGO_ENABLED=0 go build -trimpath -tags nethttpomithttp2 -ldflags "-s -w -funcalign 16 -X main.version=$(VERSION)" -o bin/vipd ./cmd/vipd
+	packaging/compile.sh bin/vipd '$(VERSION)'
 
 build-kube: ## Build bin/vipd-kube, the companion for Kubernetes
 	$(SHARED_FLAGS) go build -C cmd/vipd-kube -ldflags "-s -w -X main.version=$(VERSION)" -o ../../bin/vipd-kube
 
 # Lab tests mostly wait, so many run at once. They share one binary, which each package would otherwise link.
 test: ## Run the unit and lab tests
-	CGO_ENABLED=0 go build -buildvcs=false -tags nethttpomithttp2 -ldflags "-funcalign 16" -o bin/lab/vipd ./cmd/vipd
+	packaging/compile.sh bin/lab/vipd devel -buildvcs=false
 	VIPD_BINARY=$${VIPD_BINARY:-$$PWD/bin/lab/vipd} go test -count=1 -p 3 -parallel 12 -timeout 10m ./...
 
 # Of the simulator's tests, only TestSeeds has more than one goroutine. In the others

@@ -49,12 +49,18 @@ tarball() {
 		--mtime="@$SOURCE_DATE_EPOCH" -cf - "$name" | gzip -n >"$out/$name.tar.gz"
 }
 
-# As in make build. Kubernetes's client needs HTTP/2.
-tags=
-[ "$package" != vipd ] || tags=nethttpomithttp2
+# compile ARCH FILE
+compile() (
+	export GOOS=linux GOARCH=$1 GOAMD64=v1 GOARM64=v8.0
+	if [ "$package" = vipd ]; then
+		packaging/compile.sh "$2" "$version" -buildvcs=false
+	else
+		CGO_ENABLED=0 go build -C "cmd/$package" -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$version" -o "$2"
+	fi
+)
+
 for arch; do
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch GOAMD64=v1 GOARM64=v8.0 go build -C "cmd/$package" -trimpath -buildvcs=false \
-		-tags "$tags" -ldflags "-s -w -funcalign 16 -X main.version=$version" -o "$tmp/$arch/$package"
+	compile "$arch" "$tmp/$arch/$package"
 	packages "$arch" "$tmp/$arch"
 	tarball "$arch" "$tmp/$arch"
 done

@@ -31,8 +31,11 @@ var binaryPath = sync.OnceValues(func() (string, error) {
 		return filepath.Abs(path)
 	}
 	path := filepath.Join(os.TempDir(), "vipd")
-	build := exec.Command("go", "build", "-buildvcs=false", "-tags", "nethttpomithttp2", "-ldflags", "-funcalign 16", "-o", path, mainPackage)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	top, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	build := exec.Command(filepath.Join(top, "packaging/compile.sh"), path, "devel", "-buildvcs=false")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build vipd (or set %s): %w\n%s", envBinary, err, out)
 	}

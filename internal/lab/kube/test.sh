@@ -27,7 +27,7 @@ CGO_ENABLED=0 go build -C cmd/vipd-kube -trimpath -o "$build/vipd-kube"
 # The lab could build this one, but would do so on the first tests' time.
 if [ -z "${VIPD_BINARY:-}" ]; then
 	export VIPD_BINARY=$build/vipd
-	CGO_ENABLED=0 go build -trimpath -o "$VIPD_BINARY" ./cmd/vipd
+	packaging/compile.sh "$VIPD_BINARY" devel -buildvcs=false
 fi
 
 # Each test has its own API server, whose start keeps a core busy for seconds.

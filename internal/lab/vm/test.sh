@@ -59,7 +59,7 @@ run_package() {
 }
 
 dirs=$(go_for_guest list -e -tags vm -f '{{.Dir}}' "${packages[@]}")
-go_for_guest build -ldflags '-s -w' -o "$tmp/vipd" ./cmd/vipd
+GOOS=linux GOARCH=amd64 packaging/compile.sh "$tmp/vipd" devel -buildvcs=false
 : >"$tmp/output"
 status=0
 while read -r dir; do
