@@ -49,7 +49,11 @@ type address struct {
 	scope  uint8
 	metric uint32
 	valid  time.Duration
+	born   stamp
 }
+
+// stamp is when the kernel created an address. A renewal does not change it.
+type stamp uint32
 
 // ours is false for an address that an operator has made permanent since, and for the
 // lease of bulk addresses.
@@ -79,8 +83,9 @@ func parseAddress(b []byte) (address, bool) {
 		case unix.IFA_RT_PRIORITY:
 			a.metric = d.Uint32()
 		case unix.IFA_CACHEINFO:
-			if info := d.Bytes(); len(info) >= 8 {
+			if info := d.Bytes(); len(info) >= unix.SizeofIfaCacheinfo {
 				a.valid = time.Duration(binary.NativeEndian.Uint32(info[4:])) * time.Second
+				a.born = stamp(binary.NativeEndian.Uint32(info[8:]))
 			}
 		}
 	}

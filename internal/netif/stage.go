@@ -20,7 +20,8 @@ import (
 
 const (
 	// A renewal recreates an address that is gone, perhaps after another host took
-	// it. So it follows only a listing that is this fresh.
+	// it. So it follows only a listing that is this fresh, and the next listing
+	// reports what it has recreated all the same.
 	listingGood = 250 * time.Millisecond
 	// Something that keeps removing addresses gets no more of our time than this allows.
 	checkPause = 10 * time.Millisecond
@@ -45,7 +46,8 @@ type Addresses struct {
 
 	conn       *netlink.Conn
 	ours       map[election.Binding]bool
-	unsure     []election.Binding // whose add has failed since the last listing, and may have worked
+	born       map[election.Binding]stamp // in the last listing, unless we have added it since
+	unsure     []election.Binding         // whose add has failed since the last listing, and may have worked
 	listed     time.Time
 	ahead      []address // in that listing, ours that come before their link's own
 	dependents dependents
@@ -57,6 +59,7 @@ func NewAddresses(k Keeping, missing func([]netip.Addr)) *Addresses {
 	return &Addresses{
 		mark: k.Monitor.mark, log: k.Log, missing: missing, progress: k.Progress,
 		ours: map[election.Binding]bool{}, dependents: dependents{Keeping: k},
+		born: map[election.Binding]stamp{},
 	}
 }
 
@@ -91,8 +94,8 @@ func (s *Addresses) Verify() {
 	}
 }
 
-// reconcile lists the addresses of the links in use, and reports those of ours that are gone.
-// It returns those that are there.
+// reconcile lists the addresses of the links in use, and reports those of ours that are gone,
+// or were gone until a renewal recreated them. It returns those that are there.
 func (s *Addresses) reconcile() (listing []address, err error) {
 	began := time.Now()
 	all, err := listAddressesOn(s.conn, s.linksInUse())
@@ -104,10 +107,14 @@ func (s *Addresses) reconcile() (listing []address, err error) {
 	s.dependents.listed(all)
 	listing = slices.DeleteFunc(all, func(a address) bool { return !a.ours(s.mark) })
 	present := make(map[election.Binding]bool, len(listing))
-	for _, a := range listing {
-		present[a.Binding] = true
-	}
 	var missing []netip.Addr
+	for _, a := range listing {
+		if was, known := s.born[a.Binding]; known && was != a.born && s.ours[a.Binding] {
+			missing = append(missing, a.Prefix.Addr())
+		}
+		present[a.Binding], s.born[a.Binding] = true, a.born
+	}
+	maps.DeleteFunc(s.born, func(b election.Binding, _ stamp) bool { return !present[b] })
 	for b := range s.ours {
 		if !present[b] {
 			missing = append(missing, b.Prefix.Addr())
@@ -133,8 +140,16 @@ func (s *Addresses) linksInUse() []int {
 	return slices.Sorted(maps.Keys(links))
 }
 
+// message builds a request. After any but a renewal, b is expected to have a new stamp.
+func (s *Addresses) message(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) (netlink.Message, error) {
+	if flags&netlink.Replace == 0 {
+		delete(s.born, b)
+	}
+	return addressRequest(kind, flags, b, s.mark, lease, 0)
+}
+
 func (s *Addresses) request(kind netlink.HeaderType, flags netlink.HeaderFlags, b election.Binding, lease time.Duration) error {
-	msg, err := addressRequest(kind, flags, b, s.mark, lease, 0)
+	msg, err := s.message(kind, flags, b, lease)
 	if err == nil {
 		_, err = s.conn.Execute(msg)
 		s.progress()
@@ -147,7 +162,7 @@ func (s *Addresses) request(kind netlink.HeaderType, flags netlink.HeaderFlags, 
 func (s *Addresses) requestAll(kind netlink.HeaderType, flags netlink.HeaderFlags, part []election.Binding, lease time.Duration) (first error) {
 	msgs := make([]netlink.Message, len(part), len(part)+1)
 	for i, b := range part {
-		if msgs[i], first = addressRequest(kind, flags, b, s.mark, lease, 0); first != nil {
+		if msgs[i], first = s.message(kind, flags, b, lease); first != nil {
 			return first
 		}
 		msgs[i].Header.Flags &^= netlink.Acknowledge
