@@ -132,7 +132,7 @@ func CheckARP(link string) error {
 	return nil
 }
 
-// routeFailed keeps a set's sites from having routes until retry is called.
+// routeFailed keeps a set's sites from having routes until the next round has ended.
 func (c *choice) routeFailed(set []election.Binding, what string, cause error) {
 	if len(set) == 0 {
 		return
@@ -145,8 +145,6 @@ func (c *choice) routeFailed(set []election.Binding, what string, cause error) {
 		c.failures[siteOf(b)] = cause
 	}
 }
-
-func (c *choice) retry() { c.failures = nil }
 
 // trouble describes those of the ordinary addresses that should be routes, and cannot.
 func (c *choice) trouble(plain iter.Seq[election.Binding]) error {

@@ -2,6 +2,7 @@ package bulk
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"vipd/election"
@@ -19,22 +20,39 @@ func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
 	s.choice.refresh()
 	now := time.Now()
 	for b, until := range s.plain {
-		if len(toRoutes) < convertBatch && !s.leftOut(b) && s.choice.wantsRoute(b) && s.ordinary.Holds(b) && now.Before(until) {
+		if len(toRoutes) < convertBatch && !s.leftOut[b] && s.choice.wantsRoute(b) && s.ordinary.Holds(b) && now.Before(until) {
 			toRoutes = append(toRoutes, b)
 		}
 	}
 	for b, until := range s.routes.held {
-		if len(toPlain) < convertBatch && (s.leftOut(b) || s.choice.wantsPlain(b)) && now.Before(until) {
+		if len(toPlain) < convertBatch && (s.leftOut[b] || s.choice.wantsPlain(b)) && now.Before(until) {
 			toPlain = append(toPlain, b)
 		}
 	}
 	return toRoutes, toPlain
 }
 
-// leftOut reports whether the election has adopted b, and does not renew it. Routes share
-// their leases, so b needs one of its own. Otherwise a daemon that keeps crashing would
-// keep it alive along with the rest.
-func (s *Stage) leftOut(b election.Binding) bool { return s.roundSeen && s.unrenewed[b] }
+// noteLeftOut ends a round. It finds the routes that the election holds and does not renew,
+// as when their checks have no verdict. Routes share their leases, so each of those becomes
+// an ordinary address. Otherwise it would last as long as the rest in IPv4, and take the
+// rest of its prefix with it in IPv6. A fresh route may just have come too late for the round.
+func (s *Stage) noteLeftOut() {
+	if renewed, _ := split(s.round, s.routes.holds); len(renewed) == len(s.routes.held) {
+		return
+	}
+	accountedFor := in(slices.Concat(s.round, s.fresh))
+	for b := range s.routes.held {
+		if !accountedFor(b) {
+			s.leftOut[b] = true
+		}
+	}
+}
+
+func (s *Stage) forgetLeftOut(set []election.Binding) {
+	for _, b := range set {
+		delete(s.leftOut, b)
+	}
+}
 
 // convert changes the form of a batch. Each address keeps its lease, and has its new form
 // before it loses the old one. It must follow a look at the kernel.
@@ -57,12 +75,18 @@ func (s *Stage) convert() {
 
 // makePlain returns how many of the set it has made ordinary addresses.
 func (s *Stage) makePlain(set []election.Binding) int {
+	if len(set) == 0 {
+		return 0
+	}
 	byLease := map[time.Duration][]election.Binding{}
 	for _, b := range set {
 		if left := time.Until(s.routes.held[b]).Round(time.Second); left > 0 {
 			byLease[left] = append(byLease[left], b)
+		} else if s.leftOut[b] {
+			s.routes.held[b] = time.Time{} // too little is left for a lease of its own
 		}
 	}
+	s.expire()
 	var done converted
 	for lease, part := range byLease {
 		s.ordinary.Acquire(context.Background(), part, lease, notingNext{&done, s.plain, lease})
@@ -77,11 +101,7 @@ func (s *Stage) makePlain(set []election.Binding) int {
 		s.VerifySoon()
 		return 0
 	}
-	leftOut, _ := split(done, s.leftOut)
 	s.removeRoutes(done) // the next check removes what stays
-	for _, b := range leftOut {
-		s.unrenewed[b] = true
-	}
 	return len(done)
 }
 

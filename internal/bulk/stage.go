@@ -59,11 +59,12 @@ type Stage struct {
 	choice   choice
 	removals io.Closer // nil until there are routes to watch
 
-	plain     leases                    // the ordinary addresses, once their leases are known
-	unrenewed map[election.Binding]bool // adopted routes that no round has had yet
-	roundSeen bool
-	round     []election.Binding // the routes' part of the round under way
-	checked   time.Time
+	plain   leases                    // the ordinary addresses, once their leases are known
+	round   []election.Binding        // the routes' part of the round under way
+	fresh   []election.Binding        // routes added since the last round ended
+	leftOut map[election.Binding]bool // see noteLeftOut
+	retry   bool                      // a round has ended since the kernel refused a route
+	checked time.Time
 }
 
 // New returns a stage that has not yet touched the kernel.
@@ -71,7 +72,7 @@ func New(k Keeping, ordinary Ordinary) *Stage {
 	routes := newRoutes(k.Mark, k.Progress)
 	s := &Stage{
 		Keeping: k, ordinary: ordinary, routes: routes, choice: choice{Keeping: k, table: &routes.table},
-		plain: leases{}, unrenewed: map[election.Binding]bool{},
+		plain: leases{}, leftOut: map[election.Binding]bool{},
 	}
 	s.answers = ndp.New(ndp.Options{
 		Port: routes.table.Port(), Log: k.Log, Gone: s.unanswered,
@@ -107,7 +108,7 @@ func (s *Stage) Adopt(set []election.Binding) error {
 		return err
 	}
 	for _, b := range routed {
-		s.routes.held[b], s.unrenewed[b] = serving[b], true
+		s.routes.held[b] = serving[b]
 	}
 	s.answers.Adopt(s.routes.held.remaining())
 	if len(routed) > 0 {
@@ -145,6 +146,7 @@ func (s *Stage) Close(stop bool) {
 // Acquire adds all routes at once, and then the ordinary addresses.
 func (s *Stage) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.choice.refresh()
+	s.forgetLeftOut(set)
 	routed, plain := split(set, func(b election.Binding) bool {
 		return s.routes.holds(b) || !s.ordinary.Holds(b) && s.choice.wantsRoute(b)
 	})
@@ -179,7 +181,6 @@ func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) t
 	s.lose(s.routes.dropExpired())
 	var longest time.Time
 	for _, b := range set {
-		delete(s.unrenewed, b)
 		if s.routes.held[b] = until(b); until(b).After(longest) {
 			longest = until(b)
 		}
@@ -199,6 +200,7 @@ func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) t
 	if len(failed) > 0 {
 		s.removeRoutes(failed)
 	}
+	s.fresh = append(s.fresh, added...)
 	return added, failed
 }
 
@@ -206,7 +208,9 @@ func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) t
 func (s *Stage) removeRoutes(set []election.Binding) hold.Failure {
 	for _, b := range set {
 		delete(s.routes.held, b)
-		delete(s.unrenewed, b)
+	}
+	if len(s.routes.held) == 0 {
+		s.fresh = nil
 	}
 	var failure hold.Failure
 	if err := s.answers.Release(set); err != nil {
@@ -227,8 +231,8 @@ func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
 	failed = s.removeRoutes(set)
 	for _, b := range plain {
 		delete(s.plain, b)
-		delete(s.unrenewed, b)
 	}
+	s.forgetLeftOut(set)
 	if len(plain) > 0 {
 		failed.Join(s.ordinary.Release(plain))
 	}
@@ -238,6 +242,7 @@ func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
 
 // Renew renews ordinary addresses a batch at a time, and all routes at the end of the round.
 func (s *Stage) Renew(r hold.Renewal) (failed hold.Failure) {
+	s.forgetLeftOut(r.Set)
 	var routed []election.Binding
 	routed, r.Set = split(r.Set, s.routes.holds)
 	s.round = append(s.round, routed...)
@@ -247,15 +252,14 @@ func (s *Stage) Renew(r hold.Renewal) (failed hold.Failure) {
 		for _, b := range r.Set {
 			if s.ordinary.Holds(b) && !slices.Contains(failed.Set, b) {
 				s.plain[b] = until
-				delete(s.unrenewed, b)
 			}
 		}
 	}
 	if r.Last {
 		failed.Join(s.renewRoutes(r.Lease))
-		s.round, s.roundSeen = nil, true
-		s.choice.retry()
-		if toRoutes, toPlain := s.misshapen(); len(toRoutes)+len(toPlain) > 0 {
+		s.noteLeftOut()
+		s.round, s.fresh, s.retry = nil, nil, len(s.choice.failures) > 0
+		if toRoutes, toPlain := s.misshapen(); s.retry || len(toRoutes)+len(toPlain) > 0 {
 			s.VerifySoon()
 		}
 		s.report()
@@ -270,9 +274,6 @@ func (s *Stage) renewRoutes(lease time.Duration) hold.Failure {
 	}
 	s.expire()
 	set, _ := split(s.round, s.routes.holds)
-	for _, b := range set {
-		delete(s.unrenewed, b)
-	}
 	failed := s.routes.renew(set, lease)
 	before := len(s.routes.held)
 	if len(failed.Set) > 0 {
@@ -317,6 +318,9 @@ func (s *Stage) Verify() {
 			s.Log.Warn("cannot check the bulk addresses", "error", err)
 		}
 	}
+	if s.retry { // only now, so that status keeps its warning until the new try has a result
+		s.retry, s.choice.failures = false, nil
+	}
 	s.convert()
 	s.prepare()
 	s.report()
@@ -337,9 +341,6 @@ func (s *Stage) check() error {
 func (s *Stage) lose(set []election.Binding) {
 	if len(set) == 0 {
 		return
-	}
-	for _, b := range set {
-		delete(s.unrenewed, b)
 	}
 	s.Missing(slices.SortedFunc(slices.Values(hold.Addrs(set)), netip.Addr.Compare))
 }

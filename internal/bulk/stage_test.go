@@ -5,12 +5,15 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
@@ -18,6 +21,7 @@ import (
 	"vipd/internal/hold"
 	"vipd/internal/lab"
 	"vipd/internal/netif"
+	"vipd/internal/nftconn"
 	"vipd/internal/problem"
 )
 
@@ -137,6 +141,85 @@ func TestWhatIsNotRenewedExpiresThroughRestarts(t *testing.T) {
 			s.Verify()
 			time.Sleep(250 * time.Millisecond) // the life of this process
 			return slices.Equal(r.inKernel(), renewed)
+		})
+	})
+}
+
+// Nor does it renew a primary's address while its checks have no verdict, as after a reload.
+func TestWhatIsLeftOutOfABlockExpiresAlone(t *testing.T) {
+	eachFamily(t, "10.5.0.0", "fd00:5::", func(t *testing.T, r *rig) {
+		s, renewed := r.start(), r.set[1:]
+		r.acquire(s, 3*time.Second)
+		r.renew(s, renewed[:1], 3*time.Second) // ordered before the rest were added
+		if s.Verify(); len(s.plain) > 0 {
+			t.Errorf("new addresses were taken for left out: %v", s.plain)
+		}
+		r.renew(s, renewed, time.Minute)
+		lab.Eventually(t, "a lease of its own", func() bool {
+			s.Verify()
+			return s.ordinary.Holds(r.set[0]) && !s.routes.holds(r.set[0])
+		})
+		s.Close(false) // from now on, only the kernel acts
+		lab.Eventually(t, "only the renewed addresses to be left", func() bool { return slices.Equal(r.inKernel(), renewed) })
+	})
+}
+
+// refuse has the kernel refuse what routes need, as one that lacks a module does, until undo is called.
+func (r *rig) refuse() (undo func()) {
+	table := local.Table{Mark: uint32(r.mark)}
+	if isIPv4(r.set[0]) {
+		namesake := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: table.LinkName()}}
+		r.must(netlink.LinkAdd(namesake))
+		return func() { r.must(netlink.LinkDel(namesake)) }
+	}
+	const owned = 2 // NFT_TABLE_F_OWNER: no other socket may change it
+	owner, err := nftconn.Dial()
+	r.must(err)
+	b := nftconn.Batch{Table: &nftables.Table{Name: fmt.Sprint("vipd-ndp-", table.Port()), Family: nftables.TableFamilyNetdev}}
+	b.Add(unix.NFT_MSG_NEWTABLE, unix.NLM_F_CREATE, func(a nftconn.Attrs) { a.Uint32(unix.NFTA_TABLE_FLAGS, owned) })
+	r.must(b.Send(owner))
+	return func() { r.must(owner.Close()) }
+}
+
+func TestAKernelThatRefusesRoutesGetsOrdinaryAddresses(t *testing.T) {
+	eachFamily(t, "10.6.0.0", "fd00:6::", func(t *testing.T, r *rig) {
+		undo := sync.OnceFunc(r.refuse())
+		defer undo()
+		s := r.start()
+		s.answers.Expect(r.set)
+		wantOrdinary := func(when string) {
+			t.Helper()
+			_, onLink, err := netif.List(r.mark)
+			r.must(err)
+			routed, err := WithLeases(uint32(r.mark), nil)
+			r.must(err)
+			if warning := s.Problems.Err(problem.BulkNotUsed); len(onLink) != len(r.set) || len(routed) > 0 || warning == nil {
+				t.Errorf("%s: %d are ordinary and %d are routes, and status says %v", when, len(onLink), len(routed), warning)
+			}
+		}
+		s.Acquire(t.Context(), r.set, time.Minute, new(converted))
+		wantOrdinary("at first")
+		r.renew(s, r.set, time.Minute)
+		wantOrdinary("after a round")
+		s.Verify()
+		wantOrdinary("after another try")
+
+		// The next process finds the multicast groups, and so expects a table too.
+		lab.Eventually(t, "the groups", func() bool {
+			entries, _ := netlink.NeighProxyList(r.set[0].Link, unix.AF_INET6)
+			return isIPv4(r.set[0]) || slices.ContainsFunc(entries, func(e netlink.Neigh) bool { return e.LinkIndex == r.set[0].Link })
+		})
+		s.Close(false)
+		s = r.start()
+		s.answers.Expect(r.set)
+		lab.Consistently(t, 200*time.Millisecond, "a release to work", func() bool { return s.Release(r.set[:1]).Cause == nil })
+		r.set = r.set[1:]
+
+		undo()
+		lab.Eventually(t, "routes, once the kernel takes them", func() bool {
+			r.renew(s, r.set, time.Minute)
+			s.Verify()
+			return len(s.routes.held) == len(r.set) && s.Problems.Err(problem.BulkNotUsed) == nil
 		})
 	})
 }

@@ -70,12 +70,13 @@ type Responder struct {
 	mu       sync.Mutex // held across a transaction
 	table    table
 	held     map[target]time.Time // until when
+	owed     map[target]bool      // released, and perhaps still in the kernel's table
 	leaseEnd time.Time            // of the element in the kernel; zero if there is none
 }
 
 // New returns a responder that has not touched the kernel yet.
 func New(o Options) *Responder {
-	r := &Responder{Options: o, held: map[target]time.Time{}, upkeep: newUpkeep()}
+	r := &Responder{Options: o, held: map[target]time.Time{}, owed: map[target]bool{}, upkeep: newUpkeep()}
 	r.table = table{name: fmt.Sprint("vipd-ndp-", o.Port), tampered: r.mend.poke}
 	return r
 }
@@ -182,8 +183,11 @@ func (r *Responder) Release(set []election.Binding) error {
 	released = slices.DeleteFunc(released, func(t target) bool {
 		_, held := r.held[t]
 		delete(r.held, t)
-		return !held
+		return !held && !r.owed[t]
 	})
+	if len(released) == 0 {
+		return nil // a table that cannot be written must not keep ordinary addresses from moving
+	}
 	defer r.noteUnexpected(released)
 	var b batch
 	if r.table.intact() {
@@ -203,7 +207,13 @@ func (r *Responder) Release(set []election.Binding) error {
 	if !r.table.mayExist {
 		return nil
 	}
-	return r.rewrite()
+	err := r.rewrite()
+	if err != nil {
+		for _, t := range released {
+			r.owed[t] = true
+		}
+	}
+	return err
 }
 
 // change commits what fill queues. fill returns the end of the lease after that. If the kernel
@@ -301,6 +311,7 @@ func (r *Responder) rewrite() error {
 			return err
 		}
 		r.leaseEnd = end
+		clear(r.owed)
 		// The kernel counts from the commit, so a stall just before it has lengthened the lease.
 		if stalled := time.Since(now) > longestRewrite; !stalled || end.IsZero() {
 			return nil
