@@ -165,12 +165,15 @@ func ownAddresses(all []address, mark Mark) map[netip.Addr]int {
 // readWays gives now its ways.
 func (m *Monitor) readWays(now *listing, news news, last *listing) (err error) {
 	changed, failed := news.ways || news.lost || !maps.Equal(now.own, last.own), false
+	var hasStandIn bool // another link on the subnet may serve for a failed one, which only fresh routes can tell
 	for index := range last.ways.links {
 		was, is := last.links.flags(index), now.links.flags(index)
-		changed, failed = changed || was != is, failed || was == working && is != working
+		if changed = changed || was != is; was == working && is != working {
+			failed, hasStandIn = true, hasStandIn || last.ways.sharesSubnet(index)
+		}
 	}
 	switch {
-	case last.ways.large && failed: // a handover must not wait for a million routes
+	case last.ways.large && failed && !hasStandIn: // a handover must not wait for a million routes
 		now.ways = last.ways
 		m.waysChanged()
 	case last.ways.large && !changed:

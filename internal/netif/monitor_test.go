@@ -3,6 +3,7 @@ package netif
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 
@@ -30,13 +31,6 @@ func TestALinkThatComesWhileTheMonitorCatchesUpIsListed(t *testing.T) {
 		h.must(raw.Control(func(fd uintptr) { err = m.readNews(fd, buffer) }))
 		return err
 	}
-	list := func() (links []election.Link) {
-		h.must(h.Do(func() (err error) {
-			links, _, err = m.List()
-			return err
-		}))
-		return links
-	}
 
 	for i := range maxGuests {
 		guest := netlink.NewVeth(netlink.NewLinkAttrs())
@@ -44,7 +38,7 @@ func TestALinkThatComesWhileTheMonitorCatchesUpIsListed(t *testing.T) {
 		h.must(h.Netlink().LinkAdd(guest))
 	}
 	h.must(read())
-	if list(); !m.overflowed || !m.last.crowded {
+	if h.listBy(m); !m.overflowed || !m.last.crowded {
 		t.Fatalf("overflowed: %t, crowded: %t", m.overflowed, m.last.crowded)
 	}
 	h.must(h.Netlink().LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "late"}}))
@@ -54,7 +48,33 @@ func TestALinkThatComesWhileTheMonitorCatchesUpIsListed(t *testing.T) {
 	if !errors.Is(err, unix.EAGAIN) {
 		t.Fatal(err)
 	}
-	if !slices.ContainsFunc(list(), func(l election.Link) bool { return l.Name == "late" }) {
+	if !slices.ContainsFunc(h.listBy(m), func(l election.Link) bool { return l.Name == "late" }) {
 		t.Error("the link is not listed")
 	}
+}
+
+func TestALargeTableIsReadAtOnceWhenOneOfTwoLinksOnASubnetFails(t *testing.T) {
+	t.Parallel()
+	h := newTwoLinks(t, lab.New(t, lab.IPv4))
+	for i := range manyRoutes {
+		h.must(h.Netlink().RouteAdd(h.route(netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 32), 1, 1)))
+	}
+	h.must(errors.Join(h.Netlink().RouteAdd(h.route(h.subnet, 0, 100)), h.Netlink().RouteAdd(h.route(h.subnet, 1, 200))))
+	m := &Monitor{mark: testMark, last: new(listing)}
+	h.listBy(m)
+
+	inTable := h.route(h.subnet, 1, 100)
+	inTable.Table = 1007
+	h.must(errors.Join(h.Netlink().RouteAdd(inTable), h.Netlink().LinkSetDown(h.Link(0).Device())))
+	if !slices.ContainsFunc(h.listBy(m), func(l election.Link) bool { return l.Index == h.Link(1).Index && l.OwnTable }) {
+		t.Error("the other link is listed without its table, so its addresses would move")
+	}
+}
+
+func (h twoLinks) listBy(m *Monitor) (links []election.Link) {
+	h.must(h.Do(func() (err error) {
+		links, _, err = m.List()
+		return err
+	}))
+	return links
 }

@@ -65,6 +65,20 @@ func listWays(mark Mark, own map[netip.Addr]int) (ways, error) {
 	return w, nil
 }
 
+// sharesSubnet reports whether another link is on one of this link's subnets.
+func (w ways) sharesSubnet(link int) bool {
+	subnets := map[netip.Prefix]bool{}
+	for _, r := range w.onLink[link] {
+		subnets[r.Subnet] = true
+	}
+	for other, routes := range w.onLink {
+		if other != link && slices.ContainsFunc(routes, func(r election.OnLinkRoute) bool { return subnets[r.Subnet] }) {
+			return true
+		}
+	}
+	return false
+}
+
 func surroundsAny(subnet netip.Prefix, addrs map[netip.Addr]int) bool {
 	for a := range addrs {
 		if subnet.Contains(a) {
