@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/nlbatch"
+	"vipd/internal/nldump"
 )
 
 // The lease link is a bridge with no ports, since more kernels have that driver than dummy.
@@ -117,17 +118,10 @@ func (t *Table) leaseLinkAddresses() (left time.Duration, foreign []nlbatch.Requ
 		if len(b) < unix.SizeofIfAddrmsg || int(binary.NativeEndian.Uint32(b[4:])) != t.leaseLink {
 			return
 		}
-		var addr netip.Addr
-		var valid uint32
-		for kind, value := range attributes(b[unix.SizeofIfAddrmsg:]) {
-			if kind == unix.IFA_LOCAL {
-				addr, _ = netip.AddrFromSlice(value)
-			} else if kind == unix.IFA_CACHEINFO && len(value) >= 8 {
-				valid = binary.NativeEndian.Uint32(value[4:])
-			}
-		}
-		if addr == t.leaseAddr() {
-			left = time.Duration(valid) * time.Second
+		const validOffset = 4 // in struct ifa_cacheinfo
+		attrs := b[unix.SizeofIfAddrmsg:]
+		if addr, _ := netip.AddrFromSlice(nldump.Find(attrs, unix.IFA_LOCAL)); addr == t.leaseAddr() {
+			left = time.Duration(numberAt(nldump.Find(attrs, unix.IFA_CACHEINFO), validOffset)) * time.Second
 		} else {
 			foreign = append(foreign, nlbatch.Request{Type: unix.RTM_DELADDR, Body: slices.Clone(b)})
 		}

@@ -7,7 +7,6 @@
 package local
 
 import (
-	"encoding/binary"
 	"fmt"
 	"iter"
 	"net/netip"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/nlbatch"
+	"vipd/internal/nldump"
 )
 
 // Protocol marks the routes, for all clusters. It is not in linux/rtnetlink.h.
@@ -128,18 +128,14 @@ func parseRoute(b []byte) (r listed, ours bool) {
 	if len(b) < unix.SizeofRtMsg || b[4] != unix.RT_TABLE_LOCAL || b[5] != Protocol || b[7] != unix.RTN_LOCAL {
 		return r, false
 	}
-	for kind, value := range attributes(b[unix.SizeofRtMsg:]) {
-		switch {
-		case kind == unix.RTA_DST:
-			addr, _ := netip.AddrFromSlice(value)
-			r.prefix = netip.PrefixFrom(addr, int(b[1]))
-		case kind == unix.RTA_OIF:
-			r.link = int(binary.NativeEndian.Uint32(value))
-		case kind == unix.RTA_PRIORITY:
-			r.metric = binary.NativeEndian.Uint32(value)
-		case kind == unix.RTA_CACHEINFO && len(value) >= 12:
-			r.left = time.Duration(int32(binary.NativeEndian.Uint32(value[8:]))) * time.Second / userHz
-		}
+	const expiresOffset = 8 // in struct rta_cacheinfo
+	attrs := b[unix.SizeofRtMsg:]
+	addr, _ := netip.AddrFromSlice(nldump.Find(attrs, unix.RTA_DST))
+	r = listed{
+		prefix: netip.PrefixFrom(addr, int(b[1])),
+		link:   int(numberAt(nldump.Find(attrs, unix.RTA_OIF), 0)),
+		metric: numberAt(nldump.Find(attrs, unix.RTA_PRIORITY), 0),
+		left:   time.Duration(int32(numberAt(nldump.Find(attrs, unix.RTA_CACHEINFO), expiresOffset))) * time.Second / userHz,
 	}
 	return r, r.prefix.IsValid() && r.prefix.Addr().BitLen()-r.prefix.Bits() <= maxHostBits
 }
