@@ -20,8 +20,9 @@ import (
 // choice decides which addresses are held as routes.
 type choice struct {
 	Keeping
-	table   *local.Table
-	ordered sync.Once
+	table    *local.Table
+	ordered  sync.Once
+	firewall strongHost
 
 	cfg      *config.Config
 	inFile   map[netip.Addr]bool // those of groups with bulk: true
@@ -99,6 +100,9 @@ func (c *choice) ready(at site) error {
 	}
 	if _, inVRF := l.Attrs().Slave.(*netlink.VrfSlave); inVRF {
 		return fmt.Errorf("%s is in a VRF", l.Attrs().Name)
+	}
+	if err := c.firewall.obstacle(); err != nil {
+		return err
 	}
 	if !at.ipv4 {
 		// Without this no program can bind to such an address, or send UDP replies from it.

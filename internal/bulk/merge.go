@@ -42,6 +42,19 @@ func merge(held leases) []span {
 	return merged
 }
 
+// routesFor is merge, with a route of its own for the first address of each wide IPv6 prefix.
+// Linux takes that address for anycast (RFC 4291, 2.6.1), so firewall rules for local ones would miss it.
+func routesFor(held leases) []span {
+	all := merge(held)
+	for _, s := range all {
+		if first := s.Prefix.Addr(); first.Is6() && s.Prefix.Bits() < 127 {
+			s.Prefix = netip.PrefixFrom(first, first.BitLen())
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
 // join reports whether two routes are the halves of one.
 func join(low, high span) (whole span, halves bool) {
 	if low.Link != high.Link || low.Prefix.Bits() != high.Prefix.Bits() {

@@ -105,7 +105,7 @@ func (r *routes) write(rewrite func(election.Binding) bool) (failed hold.Failure
 	stale := maps.Clone(r.inKernel)
 	var v4, v6 []span
 	var until4 time.Time
-	r.merged = merge(r.held)
+	r.merged = routesFor(r.held)
 	for _, s := range r.merged {
 		due := !r.inKernel[s.Route] || rewrite != nil && slices.ContainsFunc(bindings(s.Route), rewrite)
 		delete(stale, s.Route)
@@ -221,7 +221,7 @@ func (r *routes) renewedIPv6(set []election.Binding, until time.Time) (spans []s
 		for _, b := range set {
 			renewed[b] = until
 		}
-		spans = merge(renewed)
+		spans = routesFor(renewed)
 	}
 	return slices.DeleteFunc(spans, func(s span) bool { return s.Prefix.Addr().Is4() })
 }

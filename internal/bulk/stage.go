@@ -81,13 +81,15 @@ func New(k Keeping, ordinary Ordinary) *Stage {
 	return s
 }
 
-// Follow prepares for the IPv6 addresses that this host may come to hold. Any goroutine may call it.
+// Follow prepares for the addresses that this host may come to hold. It runs beside the keeper, in one goroutine.
 func (s *Stage) Follow(snap *snapshot.Snapshot) {
 	var expected []election.Binding
+	var wanted bool
 	for i, g := range snap.Config.Groups {
 		if !g.Bulk || !snap.Selects(0, g.Name) {
 			continue
 		}
+		wanted = true
 		for _, a := range snap.Groups[i].Addresses {
 			if a.Addr.Is6() && a.Located != 0 {
 				expected = append(expected, election.Binding{Prefix: netip.PrefixFrom(a.Addr, a.Addr.BitLen()), Link: a.Located})
@@ -95,6 +97,9 @@ func (s *Stage) Follow(snap *snapshot.Snapshot) {
 		}
 	}
 	s.answers.Expect(expected)
+	if wanted && s.choice.firewall.look() {
+		s.VerifySoon()
+	}
 }
 
 // Adopt takes over the routes of the set, and removes the cluster's other ones.
