@@ -16,8 +16,9 @@ func TestFailoverBehindSnooping(t *testing.T) {
 		l.SnoopMulticast()
 		s := newSite(t, l)
 		holder, standby := s.start()
-		if routes := holder.BulkRoutes(); len(routes) != 4 || s.onLinks(holder) > 0 {
-			t.Errorf("the holder has the routes %v and %d ordinary addresses, want 4 routes and none", routes, s.onLinks(holder))
+		want := 4 + firstsApart(l)
+		if routes := holder.BulkRoutes(); len(routes) != want || s.onLinks(holder) > 0 {
+			t.Errorf("the holder has the routes %v and %d ordinary addresses, want %d routes and none", routes, s.onLinks(holder), want)
 		}
 		s.wantServed(holder)
 		for _, addr := range s.addrs {
@@ -113,7 +114,7 @@ func TestWhatIsRemovedIsPutBack(t *testing.T) {
 		s.waitHolds(holder)
 		eth0 := holder.Link(0)
 		faults := []func(){
-			func() { holder.RemoveBulkRoute(holder.BulkRoutes()[1]) },
+			func() { holder.RemoveBulkRoute(holder.BulkRoutes()[0]) },
 			func() { holder.Nftables((*nftables.Conn).FlushRuleset) },
 			func() { eth0.Delete(); eth0.Create() },
 		}

@@ -65,6 +65,14 @@ func (s *site) waitHolds(h *lab.Host) {
 	lab.Eventually(s.t, h.Name+" to hold all addresses", func() bool { return slices.Equal(h.Held(), s.addrs) })
 }
 
+// firstsApart is how many routes a wide prefix has for its first address alone.
+func firstsApart(l *lab.Lab) int {
+	if l.Addr(1).Is6() {
+		return 1
+	}
+	return 0
+}
+
 // onLinks counts the addresses that ip address would show on h.
 func (s *site) onLinks(h *lab.Host) (n int) {
 	for _, entry := range h.KernelAddrs() {

@@ -22,7 +22,7 @@ func TestThousandsOfAddresses(t *testing.T) {
 
 			b.PowerOff()
 			s.waitForm(a, true)
-			lab.Eventually(t, "one route", func() bool { return len(a.BulkRoutes()) == 1 })
+			lab.Eventually(t, "one prefix", func() bool { return len(a.BulkRoutes()) == 1+firstsApart(l) })
 			for i := 0; i < len(s.addrs); i += 97 {
 				s.client.WaitServed(s.addrs[i])
 			}
