@@ -70,13 +70,14 @@ func (d *disk) hasFilled(s shelf) bool {
 }
 
 // scan visits what can be read of a shelf, oldest first, and returns what was wrong with the rest.
-func (d *disk) scan(s shelf, visit func(entry)) error {
+// It does not parse the lines that skip picks. skip may be nil.
+func (d *disk) scan(s shelf, skip func(line []byte) bool, visit func(entry)) error {
 	d.renaming.RLock()
 	defer d.renaming.RUnlock()
-	return errors.Join(scanFile(d.filled(s), s, visit), scanFile(d.growing(s), s, visit))
+	return errors.Join(scanFile(d.filled(s), s, skip, visit), scanFile(d.growing(s), s, skip, visit))
 }
 
-func scanFile(path string, s shelf, visit func(entry)) error {
+func scanFile(path string, s shelf, skip func([]byte) bool, visit func(entry)) error {
 	file, err := openRegular(path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -88,7 +89,7 @@ func scanFile(path string, s shelf, visit func(entry)) error {
 	lines, damaged := bufio.NewReader(io.LimitReader(file, 2*int64(s.fileSize()))), 0
 	for err == nil {
 		var line []byte
-		if line, err = lines.ReadBytes('\n'); len(line) == 0 {
+		if line, err = lines.ReadBytes('\n'); len(line) == 0 || skip != nil && skip(line) {
 			continue
 		}
 		// After a power cut, a file may have zeros where the last write should be.

@@ -1,11 +1,13 @@
 package history
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"math"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"vipd/election"
 	"vipd/internal/control"
@@ -65,6 +67,28 @@ func (t tally) count(e entry) {
 }
 
 func (t tally) lacks(e entry) bool { return e.Seq > t[e.Run] }
+
+// needsNot reports whether the end of a stored line shows an entry that t has, or one that is not
+// shared. After a failover of many groups, parsing all lines for each member would take seconds.
+func (t tally) needsNot(line []byte) bool {
+	rest, last, key := cutLastNumber(bytes.TrimSuffix(line, []byte("}\n")))
+	if string(key) != `"seq"` {
+		return string(key) == `"cursor"`
+	}
+	_, run, key := cutLastNumber(rest)
+	return string(key) == `"run"` && last <= t[runID(run)]
+}
+
+// cutLastNumber takes `,"key":number` from the end of fields. The key is nil if that is not there.
+func cutLastNumber(fields []byte) (rest []byte, number uint64, key []byte) {
+	comma := bytes.LastIndexByte(fields, ',')
+	key, digits, _ := bytes.Cut(fields[comma+1:], []byte(":"))
+	number, err := strconv.ParseUint(string(digits), 10, 64)
+	if comma < 0 || err != nil {
+		return nil, 0, nil
+	}
+	return fields[:comma], number, key
+}
 
 func (t tally) exceeds(other tally) bool {
 	for run, last := range t {

@@ -136,7 +136,7 @@ func (h *History) missingFrom(theirs tally) []entry {
 	entries, needsDisk := slices.Clone(h.recent), h.onDisk.exceeds(theirs)
 	h.mu.Unlock()
 	if needsDisk {
-		entries, _ = h.after(0, shelves)
+		entries, _ = h.after(0, shelves, theirs.needsNot)
 	}
 	return slices.DeleteFunc(entries, known)
 }

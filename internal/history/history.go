@@ -135,7 +135,7 @@ func (h *History) takeStock() (stored uint64, damage error) {
 	onDisk, oldest := tally{}, map[shelf]time.Time{}
 	for _, s := range shelves {
 		full := h.disk.hasFilled(s)
-		damage = errors.Join(damage, h.disk.scan(s, func(e entry) {
+		damage = errors.Join(damage, h.disk.scan(s, nil, func(e entry) {
 			onDisk.count(e)
 			stored = max(stored, e.Cursor)
 			if first, known := oldest[s]; full && (!known || e.Time.Before(first)) {

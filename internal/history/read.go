@@ -21,7 +21,7 @@ func (h *History) Answer(ctx context.Context, req control.Request, update func(c
 	}
 	r := reader{req: req, cursor: req.After}
 	grown := h.next(&h.grown)
-	past, cursor := h.after(0, r.shelves())
+	past, cursor := h.after(0, r.shelves(), nil)
 	past = r.choose(past)
 	if req.After == 0 {
 		order.Stable(past, func(a, b entry) int { return a.Time.Compare(b.Time) })
@@ -47,7 +47,7 @@ func (h *History) Answer(ctx context.Context, req control.Request, update func(c
 		}
 		grown, r.cursor = h.next(&h.grown), cursor
 		var fresh []entry
-		fresh, cursor = h.after(r.cursor, r.shelves())
+		fresh, cursor = h.after(r.cursor, r.shelves(), nil)
 		for _, e := range r.choose(fresh) {
 			update(control.Update{Event: new(e.event()), Cursor: e.Cursor})
 		}
@@ -82,13 +82,14 @@ func (r *reader) choose(entries []entry) []entry {
 
 // after returns the entries of some shelves that came after a cursor, in order, and the
 // cursor to go on from. It waits for the disk only if memory does not reach that far back.
-func (h *History) after(cursor uint64, from []shelf) ([]entry, uint64) {
+// It need not return the entries whose lines skip picks.
+func (h *History) after(cursor uint64, from []shelf, skip func(line []byte) bool) ([]entry, uint64) {
 	h.mu.Lock()
 	entries, inMemory, last := slices.Clone(h.recent), cursor >= h.trimmed, h.cursor
 	h.mu.Unlock()
 	if !inMemory {
 		for _, s := range from {
-			_ = h.disk.scan(s, func(e entry) { entries = append(entries, e) }) // the start has logged any damage
+			_ = h.disk.scan(s, skip, func(e entry) { entries = append(entries, e) }) // the start has logged any damage
 		}
 	}
 	entries = slices.DeleteFunc(entries, func(e entry) bool {
