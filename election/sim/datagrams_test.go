@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -57,8 +56,13 @@ func (w *world) pad(h *node, r *election.Record) *election.Record {
 	maps.Copy(padded.Labels, r.Labels)
 	for _, f := range w.active {
 		if f.kind == "bulky" && f.a == h.index {
-			for i := range 2 * f.b {
-				padded.Labels[fmt.Sprint("padding", i)] = strings.Repeat("x", 500)
+			// Random text shrinks by only a fifth when it is compressed.
+			noise, text := rand.New(rand.NewPCG(1, 1)), make([]byte, 500)
+			for i := range 5 * f.b / 2 {
+				for j := range text {
+					text[j] = byte('!' + noise.IntN('~'-'!'))
+				}
+				padded.Labels[fmt.Sprint("padding", i)] = string(text)
 			}
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fxamacker/cbor/v2"
-
 	"vipd/election"
 	"vipd/internal/gossip/parts"
 )
@@ -101,7 +99,7 @@ func (c *Codec) encodeRecord(r *election.Record) []byte {
 	}
 	if r != c.record {
 		c.record, c.split = r, nil
-		c.encoded, _ = cbor.Marshal(r) // it holds nothing that cannot be encoded
+		c.encoded, _ = recordEncoder.Marshal(r) // it holds nothing that cannot be encoded
 		c.mu.Lock()
 		c.copies, c.due = nil, nil
 		c.mu.Unlock()
@@ -127,7 +125,7 @@ func encodeLists(msg election.Message) []byte {
 
 func (c *Codec) queueRecord(to run, head election.Message) {
 	if c.split == nil {
-		c.split = parts.Split(c.encoded)
+		c.split = parts.Split(deflate(c.encoded))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -188,7 +186,11 @@ type Joined struct {
 // Decode returns the message with its record.
 func (j *Joined) Decode() (msg election.Message, err error) {
 	msg = j.head
-	msg.Record, err = decodeRecord(j.record)
+	record, err := inflate(j.record)
+	if err != nil {
+		return msg, err
+	}
+	msg.Record, err = decodeRecord(record)
 	return msg, err
 }
 

@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"bytes"
+	"crypto/sha512"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -41,7 +42,7 @@ func wantDelivered(t *testing.T, from, to *Node, msg election.Message) {
 func largeSample() election.Message {
 	msg := sample()
 	for i := range 1000 {
-		msg.Record.Labels[fmt.Sprint("label", i)] = strings.Repeat("x", 60)
+		msg.Record.Labels[fmt.Sprint("label", i)] = fmt.Sprintf("%x", sha512.Sum512(fmt.Append(nil, i))) // large when compressed too
 	}
 	return msg
 }

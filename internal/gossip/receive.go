@@ -54,7 +54,7 @@ func (n *Node) dispatch(b []byte) error {
 	case in.Burst:
 		signal(n.bursts)
 	case in.Joined == nil:
-	case len(in.Joined.record) <= quickRecord:
+	case len(in.Joined.record) <= quickRecord && !isDeflated(in.Joined.record):
 		n.emitJoined(in.Joined)
 	default:
 		select {

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,11 +47,20 @@ func setMTU(t *testing.T, h *lab.Host, mtu int) {
 	}
 }
 
+// noise is text that stays large in a compressed record.
+func noise(length int) string {
+	var text strings.Builder
+	for text.Len() < length {
+		text.WriteString(strings.ToLower(rand.Text()))
+	}
+	return text.String()[:length]
+}
+
 // bulkyLabels fill a record with about that many KiB.
 func bulkyLabels(kib int) string {
 	labels := "labels:\n"
 	for i := range 4 * kib {
-		labels += fmt.Sprintf("  label-%0190d: %056d\n", i, i)
+		labels += fmt.Sprintf("  label-%03d%s: x%s\n", i, noise(187), noise(55))
 	}
 	return labels
 }
@@ -113,13 +124,13 @@ func TestSmallDatagramsAreEnoughToJoinRestartAndFailOver(t *testing.T) {
 	})
 }
 
-func TestRecordsOfFiftyPartsArriveWithAFifthLostAndNoTCP(t *testing.T) {
+func TestRecordsOfManyPartsArriveWithAFifthLostAndNoTCP(t *testing.T) {
 	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
 		l.Gateway()
 		s := newSite(l, lab.Config{}, "a", "b", "c")
 		body := lab.Group("web", s.vip)
 		for i, addr := range l.Addrs(40, 75) { // labels alone cannot make it so large
-			body += fmt.Sprintf("  idle-%058d: {nodes: absent-%056[1]d, addresses: %s}\n", i, lab.List(addr))
+			body += fmt.Sprintf("  idle-%02d%s: {nodes: absent-%s, addresses: %s}\n", i, noise(56), noise(56), lab.List(addr))
 		}
 		s.hosts.Configure(lab.Config{Peers: s.hosts, Node: bulkyLabels(32), Body: body})
 		for _, h := range s.hosts {
