@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/order"
 )
 
 const (
@@ -55,7 +56,7 @@ func spansOf(addrs election.Set, ipv6 bool) []span {
 			gaps = append(gaps, i)
 		}
 	}
-	slices.SortStableFunc(gaps, func(a, b int) int { return cmp.Compare(width(b), width(a)) })
+	order.Stable(gaps, func(a, b int) int { return cmp.Compare(width(b), width(a)) })
 	gaps = gaps[:min(len(gaps), maxSpans-1)]
 	slices.Sort(gaps)
 

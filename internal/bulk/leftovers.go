@@ -10,6 +10,7 @@ import (
 	"vipd/election"
 	"vipd/internal/bulk/local"
 	"vipd/internal/bulk/ndp"
+	"vipd/internal/order"
 )
 
 var bothFamilies = local.Families{V4: true, V6: true}
@@ -27,7 +28,7 @@ func WithLeases(mark uint32, ordinary []election.Lease) ([]election.Lease, error
 // remaining lists the leases in the order of their addresses.
 func (l leases) remaining() (all []election.Lease) {
 	byAddr := func(a, b election.Binding) int { return a.Prefix.Addr().Compare(b.Prefix.Addr()) }
-	for _, b := range slices.SortedFunc(maps.Keys(l), byAddr) {
+	for _, b := range order.Sorted(maps.Keys(l), byAddr) {
 		all = append(all, election.Lease{Binding: b, Left: max(time.Until(l[b]), 0)})
 	}
 	return all

@@ -37,7 +37,7 @@ var (
 
 // encode returns a request. The kernel fills in the checksum of ICMPv6.
 func (f family) encode(m mark, serial uint32) ([]byte, error) {
-	data := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, uint64(m)), serial)
+	data := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(make([]byte, 0, markLen+serialLen), uint64(m)), serial)
 	return (&icmp.Message{Type: f.request, Body: &icmp.Echo{ID: int(m.id()), Seq: int(uint16(serial)), Data: data}}).Marshal(nil)
 }
 

@@ -23,6 +23,9 @@ type socket struct {
 	mark mark
 	conn *net.IPConn
 	raw  syscall.RawConn
+
+	link   int    // of the last echo
+	onLink []byte // the control message that names it
 }
 
 func openSocket(f family, m mark) (*socket, error) {
@@ -52,11 +55,13 @@ func (s *socket) send(e election.Echo) {
 	if err != nil {
 		return
 	}
-	link := (&ipv4.ControlMessage{IfIndex: e.Link}).Marshal
-	if e.To.Is6() {
-		link = (&ipv6.ControlMessage{IfIndex: e.Link}).Marshal
+	if e.Link != s.link {
+		s.link, s.onLink = e.Link, (&ipv4.ControlMessage{IfIndex: e.Link}).Marshal()
+		if e.To.Is6() {
+			s.onLink = (&ipv6.ControlMessage{IfIndex: e.Link}).Marshal()
+		}
 	}
-	_ = quiet.SendWith(s.raw, packet, link(), quiet.IPOnLink(netip.AddrPortFrom(e.To, 0), e.Link))
+	_ = quiet.SendWith(s.raw, packet, s.onLink, quiet.IPOnLink(netip.AddrPortFrom(e.To, 0), e.Link))
 }
 
 // read passes on answers until the socket fails or is closed. It is not connected, so the

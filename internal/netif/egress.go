@@ -11,6 +11,7 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+	"vipd/internal/order"
 )
 
 // A held address becomes the source of outgoing connections through shadows:
@@ -151,7 +152,7 @@ func sortOut(all []route, addrs []address, mark Mark) (ours, others []route) {
 // shadows lists the routes to add, and says where egress is off.
 func shadows(w *hostRouting, sources []Source) (want []route, off error) {
 	count := 0
-	for _, dst := range slices.SortedFunc(maps.Keys(w.tables[0]), netip.Prefix.Compare) {
+	for _, dst := range order.Sorted(maps.Keys(w.tables[0]), netip.Prefix.Compare) {
 		if dst.Addr().IsLinkLocalUnicast() || dst.Addr().IsMulticast() {
 			continue
 		}
@@ -172,7 +173,8 @@ func shadows(w *hostRouting, sources []Source) (want []route, off error) {
 
 // shadowsOf gives a prefix shadows only if its best route leaves by a source's link.
 func shadowsOf(w *hostRouting, dst netip.Prefix, sources []Source) (want []route, obstacle string) {
-	ranked := slices.SortedStableFunc(slices.Values(w.tables[0][dst]), func(a, b route) int {
+	ranked := slices.Clone(w.tables[0][dst])
+	order.Stable(ranked, func(a, b route) int {
 		return cmp.Or(cmp.Compare(a.metric, b.metric), cmp.Compare(b.favour, a.favour))
 	})
 	for rank, r := range ranked[:min(len(ranked), shadowRanks)] {

@@ -15,11 +15,12 @@ import (
 	"vipd/election"
 	"vipd/internal/bulk/local"
 	"vipd/internal/nldump"
+	"vipd/internal/order"
 )
 
 // describe puts what was read in the election's terms.
 func describe(all []netlink.Link, addrs []address, routes ways, mark Mark) ([]election.Link, []election.Lease) {
-	slices.SortFunc(all, func(a, b netlink.Link) int { return cmp.Compare(a.Attrs().Index, b.Attrs().Index) })
+	order.Sort(all, func(a, b netlink.Link) int { return cmp.Compare(a.Attrs().Index, b.Attrs().Index) })
 	gateways := maps.Clone(routes.gateways)
 	virtual := map[int]macOnLink{}
 	all = slices.DeleteFunc(all, func(l netlink.Link) bool {
@@ -174,7 +175,7 @@ func Neighbours(link, n int) ([]election.Neighbour, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list neighbours: %w", err)
 	}
-	slices.SortStableFunc(entries, func(a, b netlink.Neigh) int { return cmp.Compare(a.Confirmed, b.Confirmed) })
+	order.Stable(entries, func(a, b netlink.Neigh) int { return cmp.Compare(a.Confirmed, b.Confirmed) })
 	var out []election.Neighbour
 	for _, e := range entries {
 		a, ok := netip.AddrFromSlice(e.IP)

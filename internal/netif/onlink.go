@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/order"
 )
 
 // ways is what the routing tables say about each link.
@@ -143,7 +144,7 @@ func (r route) direct() bool {
 
 // rankOnLink sorts routes, given in the kernel's order, by link.
 func rankOnLink(routes []route) map[int][]election.OnLinkRoute {
-	slices.SortStableFunc(routes, func(a, b route) int {
+	order.Stable(routes, func(a, b route) int {
 		return cmp.Or(a.dst.Compare(b.dst), cmp.Compare(a.metric, b.metric), cmp.Compare(b.favour, a.favour))
 	})
 	byLink, ranks := map[int][]election.OnLinkRoute{}, map[netip.Prefix]int{}

@@ -10,6 +10,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/config"
+	"vipd/internal/order"
 )
 
 // firstIPv6Metric puts an IPv6 route before the host's own, as IPv4's default of 0 does. At
@@ -60,7 +61,7 @@ func (s *Routing) wanted() (want routing, failure error) {
 		want.rules = append(want.rules, g.Rules...)
 	}
 	// A gateway may be reached only by one of the routes that have none.
-	slices.SortStableFunc(want.routes, func(a, b wantedRoute) int { return cmp.Compare(a.via.BitLen(), b.via.BitLen()) })
+	order.Stable(want.routes, func(a, b wantedRoute) int { return cmp.Compare(a.via.BitLen(), b.via.BitLen()) })
 	return want, failure
 }
 

@@ -60,7 +60,9 @@ func (t *Table) Tick() {
 		t.patrol()
 		t.forget(t.obsolete)
 	}
-	t.clock.WakeAt(t.patrolAt)
+	if !t.Any((*Member).Echoes) { // or the next echo's step will do
+		t.clock.WakeAt(t.patrolAt)
+	}
 }
 
 func (t *Table) timeSilence(p *Member) {

@@ -32,7 +32,9 @@ func (t *Table) Flush() []Envelope {
 // write puts all that is due for p into one message.
 func (t *Table) write(p *Member, away int) {
 	pingAt := t.pingAt(p, away)
-	t.clock.WakeAt(pingAt)
+	if ridesOnEcho := p.Echoes() && !p.OwesAnswer(); !ridesOnEcho {
+		t.clock.WakeAt(pingAt)
+	}
 	ping := pingAt != timing.Never && t.clock.Reached(pingAt)
 
 	withRecord := t.recordDue(p)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/nlbatch"
+	"vipd/internal/order"
 )
 
 // groupsAtOnce is how many are joined or left before looking for the end of the daemon.
@@ -91,11 +92,11 @@ func (g *groups) samples() []target {
 }
 
 func (g *groups) send(kind, flags uint16, entries map[target]bool, stop <-chan struct{}) (first error) {
-	order := slices.SortedFunc(maps.Keys(entries), func(a, b target) int { return a.addr.Compare(b.addr) })
+	sorted := order.Sorted(maps.Keys(entries), func(a, b target) int { return a.addr.Compare(b.addr) })
 	if kind == unix.RTM_DELNEIGH {
-		slices.Reverse(order) // the kernel searches its lists from the newest
+		slices.Reverse(sorted) // the kernel searches its lists from the newest
 	}
-	for some := range slices.Chunk(order, groupsAtOnce) {
+	for some := range slices.Chunk(sorted, groupsAtOnce) {
 		select {
 		case <-stop:
 			return first
