@@ -18,10 +18,11 @@ build: ## Build bin/vipd, a static binary
 build-kube: ## Build bin/vipd-kube, the companion for Kubernetes
 	$(SHARED_FLAGS) go build -C cmd/vipd-kube -ldflags "-s -w -X main.version=$(VERSION)" -o ../../bin/vipd-kube
 
-# Lab tests mostly wait, so many run at once. They share one binary, which each package would otherwise link.
+# Lab tests mostly wait, so many run at once, and the longest package starts first.
+# They share one binary, which each package would otherwise link.
 test: ## Run the unit and lab tests
 	packaging/compile.sh bin/lab/vipd devel -buildvcs=false
-	VIPD_BINARY=$${VIPD_BINARY:-$$PWD/bin/lab/vipd} go test -count=1 -p 3 -parallel 12 -timeout 10m ./...
+	VIPD_BINARY=$${VIPD_BINARY:-$$PWD/bin/lab/vipd} go test -count=1 -p 3 -parallel 12 -timeout 10m ./internal/lab/e2e ./...
 
 # Of the simulator's tests, only TestSeeds has more than one goroutine. In the others
 # the detector can find nothing, and would need ten minutes for it.

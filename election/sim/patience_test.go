@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"vipd/election"
 )
 
 // eachCluster runs a test on settled clusters of the given sizes, with several seeds each.
@@ -231,15 +233,19 @@ func TestNoHolderIsLostWhilePatienceIsGrowing(t *testing.T) {
 		w.begin(fault{kind: "queue", a: w.standbyOf(holder).index, b: 2})
 		var grewAt time.Duration
 		w.after(after, func() { w.begin(fault{kind: "power", a: holder.index}) })
-		for before := w.acquisitions; w.acquisitions == before; {
+		for !slices.ContainsFunc(w.hostNodes(), countsOneLost) {
 			was := w.stretched
 			if w.advance(); w.stretched > was {
 				grewAt = w.now
 			}
 		}
-		// A growth in the last moment is still on its way to the successor.
+		// A growth in the last moment is still on its way to the other watcher.
 		if since := w.now - grewAt; 10*time.Millisecond < since && since < w.failover {
 			t.Fatalf("the holder was lost %v after patience grew, in\n%s", since, w.scenario)
 		}
 	}
+}
+
+func countsOneLost(h *node) bool {
+	return h.daemon != nil && slices.ContainsFunc(h.daemon.View().Members, func(m election.MemberView) bool { return m.State == election.Dead })
 }
