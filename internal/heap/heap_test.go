@@ -29,7 +29,14 @@ func TestTheTargetFollowsTheHeapUnlessTheOperatorSetsOne(t *testing.T) {
 			if time.Now().After(deadline) {
 				t.Fatalf("with %d bytes, GOGC is %d, want %d", step.size, percent(), step.want)
 			}
+			time.Sleep(10 * time.Millisecond) // or the collections' own garbage would look like work
 		}
 		runtime.KeepAlive(live)
+	}
+}
+
+func TestABusyProcessGetsTheUsualRoom(t *testing.T) {
+	if idle, busy := roomFor(1<<20, 10<<10), roomFor(1<<20, 20<<20); idle != 25 || busy != goDefault {
+		t.Errorf("GOGC is %d at rest and %d when busy", idle, busy)
 	}
 }
