@@ -104,7 +104,7 @@ func Listen(addr netip.AddrPort, cluster config.Cluster) (*Node, error) {
 	c.Logger = log.New(logReader{n}, "", 0)
 	c.EnableCompression = false
 	// Failover does not rest on these timers, and idle CPU follows their wake-ups.
-	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = 5*time.Second, time.Second, time.Second
+	c.ProbeInterval, c.ProbeTimeout, c.GossipInterval = 5*time.Second, time.Second, 2*time.Second
 	c.SuspicionMult, c.SuspicionMaxTimeoutMult = 2, 2
 	c.TCPTimeout, c.UDPBufferSize = streamTimeout, maxPacket
 	if n.list, err = memberlist.Create(c); err != nil {
