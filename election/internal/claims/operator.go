@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sort"
 	"strings"
 
 	"vipd/election/internal/peers"
@@ -176,7 +177,7 @@ type plannedMove struct {
 
 // transfers gathers the moves between each pair of hosts.
 func transfers(moves []plannedMove, why record.Cause) []record.Transfer {
-	slices.SortFunc(moves, func(a, b plannedMove) int { return a.addr.Compare(b.addr) })
+	sort.Slice(moves, func(i, j int) bool { return moves[i].addr.Less(moves[j].addr) }) // slices.SortFunc would add 20 kB
 	var out []record.Transfer
 	for _, m := range moves {
 		i := slices.IndexFunc(out, func(t record.Transfer) bool { return t.From == m.from && t.To == m.to })
