@@ -27,7 +27,7 @@ test: ## Run the unit and lab tests
 # Of the simulator's tests, only TestSeeds has more than one goroutine. In the others
 # the detector can find nothing, and would need ten minutes for it.
 test-race: ## Run the unit tests under the race detector
-	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e -e /election/sim)
+	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e -e /netif/large -e /election/sim)
 	go test -race -count=1 -short -timeout 20m ./election/sim -run '^TestSeeds$$'
 
 test-kube: ## Test vipd-kube: its unit tests, then with a real API server and kube-proxy

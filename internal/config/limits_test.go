@@ -1,3 +1,6 @@
+// The race detector makes allocations larger, and these tests count them.
+//go:build !race
+
 package config
 
 import (

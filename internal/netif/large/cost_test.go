@@ -78,6 +78,7 @@ func othersLinks(t *testing.T, n int) {
 	bridge := h.addBridge("br0")
 	h.addGuests(n, bridge)
 	h.Sysctl("net.ipv6.conf.default.disable_ipv6", "0")
+	h.lease = time.Hour // or each renewal during a slow measurement would count as its cost
 	h.start("mac: auto")
 	h.settle()
 	const guests, newsBytes = 10, 40_000

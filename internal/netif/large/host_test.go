@@ -1,6 +1,7 @@
 package large
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -27,8 +28,9 @@ const (
 
 type host struct {
 	*lab.Host
-	t   *testing.T
-	vip netip.Addr
+	t     *testing.T
+	vip   netip.Addr
+	lease time.Duration // if not the usual one
 }
 
 // newHost has a second link, for the routes of others.
@@ -45,7 +47,7 @@ func (h host) must(err error) {
 
 // configure gives the host's one group more keys.
 func (h host) configure(keys string) {
-	h.Configure(lab.Config{Lease: lease, Body: fmt.Sprintf("metrics: {listen: %d}\ngroups:\n  web: {addresses: [%q], %s}", metricsPort, h.vip, keys)})
+	h.Configure(lab.Config{Lease: cmp.Or(h.lease, lease), Body: fmt.Sprintf("metrics: {listen: %d}\ngroups:\n  web: {addresses: [%q], %s}", metricsPort, h.vip, keys)})
 }
 
 func (h host) start(keys string) {
