@@ -35,7 +35,7 @@ type host struct {
 
 // newHost has a second link, for the routes of others.
 func newHost(t *testing.T, l *lab.Lab) host {
-	return host{l.Host("a", l.LAN, l.Segment()), t, l.Addr(10)}
+	return host{Host: l.Host("a", l.LAN, l.Segment()), t: t, vip: l.Addr(10)}
 }
 
 func (h host) must(err error) {
