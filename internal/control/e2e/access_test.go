@@ -174,10 +174,15 @@ func TestMembersCannotLockRootOut(t *testing.T) {
 		t.Errorf("a large request got %.200s", got)
 	}
 
-	followers := byPrimary.dial(t, h, 100)
-	for _, conn := range followers {
-		_, _ = io.WriteString(conn, `{"command":"events","follow":true}`) // those over the limit are closed
-	}
+	// The last client's place may come free only after the followers have taken the others.
+	var followers []net.Conn
+	lab.Eventually(t, "no room for a member", func() bool {
+		for _, conn := range byPrimary.dial(t, h, 100) {
+			_, _ = io.WriteString(conn, `{"command":"events","follow":true}`) // those over the limit are closed
+			followers = append(followers, conn)
+		}
+		return byPrimary.run(t, h, "status").Code != 0
+	})
 	byPrimary.want(t, h, "status", 1, "too many clients")
 	h.MustVipd("reload")
 	h.Status()
