@@ -20,7 +20,11 @@ func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
 	s.choice.refresh()
 	now := time.Now()
 	for b, until := range s.plain {
-		if len(toRoutes) < convertBatch && !s.leftOut[b] && s.choice.wantsRoute(b) && s.ordinary.Holds(b) && now.Before(until) {
+		if len(toRoutes) == convertBatch {
+			break
+		}
+		shouldBeRoute := !s.leftOut[b] && s.choice.wantsRoute(b)
+		if shouldBeRoute && s.ordinary.Holds(b) && now.Before(until) {
 			toRoutes = append(toRoutes, b)
 		}
 	}

@@ -73,7 +73,8 @@ func listForEgress(sources []Source, tables map[uint32]bool) ([]route, *egressIn
 	}
 	for _, table := range append(slices.Sorted(maps.Keys(tables)), unix.RT_TABLE_MAIN) {
 		err := routeQuery{table: table}.each(func(b routeMessage) bool {
-			if b.table() != table || b.inMain() && interest.large && b.protocol() != shadowProtocol && !interest.concerns(b) {
+			sifted := b.inMain() && interest.large && b.protocol() != shadowProtocol
+			if b.table() != table || sifted && !interest.concerns(b) {
 				return true
 			}
 			if r, ok := parseAnyRoute(b); ok {
