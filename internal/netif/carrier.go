@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
 
 	"vipd/election"
 	"vipd/internal/snapshot"
@@ -90,8 +89,8 @@ func (c *Carriers) anyLost(links []int) bool {
 
 // lacksCarrier is false in doubt. The kernel's own news still comes.
 func lacksCarrier(conn *netlink.Conn, link int) bool {
-	answer, err := conn.Execute(netlink.Message{Header: netlink.Header{Type: unix.RTM_GETLINK, Flags: netlink.Request}, Data: linkRequest(link)})
-	return err == nil && len(answer) > 0 && linkMessage(answer[0].Data).flags()&working != working
+	m, err := askForLink(conn, link)
+	return err == nil && m.flags()&working != working
 }
 
 // workingBeneath lists the lowest link beneath each of some, if it worked in the last listing.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	rtnetlink "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -45,6 +46,18 @@ func linkRequest(index int) []byte {
 	return slices.Concat(header.Serialize(), nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStatistics)).Serialize())
 }
 
+// askForLink reads one link. netlink.LinkByIndex takes a socket and a buffer of 64 KiB each time.
+func askForLink(conn *rtnetlink.Conn, index int) (linkMessage, error) {
+	answer, err := conn.Execute(rtnetlink.Message{Header: rtnetlink.Header{Type: unix.RTM_GETLINK, Flags: rtnetlink.Request}, Data: linkRequest(index)})
+	if err != nil {
+		return nil, err
+	}
+	if len(answer) == 0 || len(answer[0].Data) < unix.SizeofIfInfomsg {
+		return nil, unix.EBADMSG
+	}
+	return answer[0].Data, nil
+}
+
 // pickLinks reads the links one at a time, and parses those that pick wants. The kernel
 // leaves out those of other kinds, if one is given and its module is loaded.
 func pickLinks(kind string, pick func(linkMessage) bool) (picked []netlink.Link, err error) {
@@ -81,11 +94,17 @@ func listMacvlans(mark Mark) ([]netlink.Link, error) {
 type linkSet map[int]netlink.Link
 
 // fetch adds a link, unless it is there already or does not exist.
-func (s linkSet) fetch(index int) error {
+func (s linkSet) fetch(conn *rtnetlink.Conn, index int) error {
 	if s[index] != nil || index == 0 {
 		return nil
 	}
-	return s.add(netlink.LinkByIndex(index))
+	m, err := askForLink(conn, index)
+	if errors.Is(err, unix.ENODEV) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read a link: %w", err)
+	}
+	return s.add(netlink.LinkDeserialize(nil, m))
 }
 
 func (s linkSet) add(l netlink.Link, err error) error {
@@ -98,11 +117,11 @@ func (s linkSet) add(l netlink.Link, err error) error {
 }
 
 // fetchParents adds the links that those of the set rest on.
-func (s linkSet) fetchParents() error {
+func (s linkSet) fetchParents(conn *rtnetlink.Conn) error {
 	for size := 0; size != len(s); {
 		size = len(s)
 		for _, l := range s {
-			if err := s.fetch(parentOf(l)); err != nil {
+			if err := s.fetch(conn, parentOf(l)); err != nil {
 				return err
 			}
 		}

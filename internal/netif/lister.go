@@ -129,14 +129,14 @@ func scanLinks(conn *rtnetlink.Conn, needs Needs, last *listing) (*listing, []ad
 	for _, l := range picked {
 		now.links[l.Attrs().Index] = l
 	}
-	return now, addrs, now.links.fetchParents()
+	return now, addrs, now.links.fetchParents(conn)
 }
 
 // fetchLinks reads only the needed links of a crowded host.
 func fetchLinks(conn *rtnetlink.Conn, needs Needs, _ *listing) (*listing, []address, error) {
 	links := linkSet{}
 	for _, index := range needs.Indexes {
-		if err := links.fetch(index); err != nil {
+		if err := links.fetch(conn, index); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -145,7 +145,7 @@ func fetchLinks(conn *rtnetlink.Conn, needs Needs, _ *listing) (*listing, []addr
 			return nil, nil, err
 		}
 	}
-	if err := links.fetchParents(); err != nil {
+	if err := links.fetchParents(conn); err != nil {
 		return nil, nil, err
 	}
 	addrs, err := listAddressesOn(conn, slices.Sorted(maps.Keys(links)))

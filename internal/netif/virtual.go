@@ -277,7 +277,7 @@ func (s *VirtualMACs) restore() error {
 		return err
 	}
 	now := linkSet(newStack(all).byIndex)
-	errs := []error{now.fetchParents(), s.deleteUnused()}
+	errs := []error{now.fetchParents(s.addresses.conn), s.deleteUnused()}
 	for at, v := range s.links {
 		l, parent := now[v.Attrs().Index], now[at.parent]
 		if l == nil || parent == nil || len(v.held) == 0 {
