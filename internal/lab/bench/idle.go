@@ -41,22 +41,47 @@ type rest struct {
 	all    float64 // CPU of its hosts together
 }
 
+// twins are labs that differ in nothing. Their costs still differ by up to a quarter.
+type twins []*site
+
+const twinsEach, hostsEach = 3, 3
+
+func newTwins(t lab.T, c contender) (all twins) {
+	for range twinsEach {
+		all = append(all, newSite(t, c, lab.IPv4, hostsEach, 1))
+	}
+	return all
+}
+
+// meter starts to measure, and returns a function that gives their mean since then.
+func (ts twins) meter() func() rest {
+	var holders, clusters []func() cost
+	for _, s := range ts {
+		holders, clusters = append(holders, s.meter(lab.Hosts{s.holder()})), append(clusters, s.meter(s.hosts))
+	}
+	return func() (mean rest) {
+		for i := range ts {
+			holder := holders[i]()
+			mean.holder.cpu += holder.cpu / twinsEach
+			mean.holder.memory += holder.memory / twinsEach
+			mean.all += hostsEach * clusters[i]().cpu / twinsEach
+		}
+		return mean
+	}
+}
+
 // idleRow measures all its labs in the same seconds, so that they meet the same noise.
 func idleRow(b *bench) error {
-	const hosts = 3
 	return lab.Run(func(t lab.T) {
 		rival := keepalived{advert: 80 * time.Millisecond}
-		var sites []*site
-		for _, c := range []contender{rival, vipd{}, rival, vipd{}} {
-			sites = append(sites, newSite(t, c, lab.IPv4, hosts, 1))
-		}
-		chatter(sites[2:], pick(b, 8*time.Second, 5*time.Second)) // both repeat their announcements at first
+		kinds := []twins{newTwins(t, rival), newTwins(t, vipd{}), newTwins(t, rival), newTwins(t, vipd{})}
+		noisy := slices.Concat(kinds[2:]...)
+		chatter(noisy, pick(b, 8*time.Second, 5*time.Second)) // both repeat their announcements at first
 		var meters []func() rest
-		for _, s := range sites {
-			holder, all := s.meter(lab.Hosts{s.holder()}), s.meter(s.hosts)
-			meters = append(meters, func() rest { return rest{holder(), hosts * all().cpu} })
+		for _, ts := range kinds {
+			meters = append(meters, ts.meter())
 		}
-		chatter(sites[2:], pick(b, 30*time.Second, 4*time.Second))
+		chatter(noisy, pick(b, 30*time.Second, 4*time.Second))
 		theirs, ours, theirsWithARP, oursWithARP := meters[0](), meters[1](), meters[2](), meters[3]()
 
 		compare := func(measure string, theirs, ours, times float64, target string) {
@@ -67,7 +92,7 @@ func idleRow(b *bench) error {
 		}
 		compare("Idle CPU of the holder (advert_int 0.08)", theirs.holder.cpu, ours.holder.cpu, 1, "no more")
 		compare("Idle CPU of three hosts together", theirs.all, ours.all, 3, "at most 3 times")
-		more := (oursWithARP.all - ours.all) / hosts
+		more := (oursWithARP.all - ours.all) / hostsEach
 		b.report(result{
 			Measure: "  with 20 unrelated ARP broadcasts a second",
 			Rival:   fmt.Sprintf("%.2f%%", theirsWithARP.all), Vipd: fmt.Sprintf("%.2f%% (%+.3f on each)", oursWithARP.all, more),
