@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/nlwatch"
 )
 
 const (
@@ -47,14 +48,11 @@ type bridge struct {
 
 func openBridge(index int) (*bridge, error) {
 	// The same group tells of the ARP and NDP caches.
-	filter, err := bpf.Assemble([]bpf.Instruction{
+	onlyBridges := []bpf.Instruction{
 		bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr, Size: 1},
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.AF_BRIDGE, SkipFalse: 1},
 		bpf.RetConstant{Val: 1 << 16},
 		bpf.RetConstant{},
-	})
-	if err != nil {
-		return nil, err
 	}
 	news, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_NEIGH})
 	if err != nil {
@@ -62,7 +60,7 @@ func openBridge(index int) (*bridge, error) {
 	}
 	b := &bridge{index: index, news: news, table: forwarding{}, stale: make(chan struct{}, 1), closed: make(chan struct{})}
 	if b.raw, err = news.SyscallConn(); err == nil {
-		err = errors.Join(news.SetBPF(filter), b.list())
+		err = errors.Join(nlwatch.Filter(news, onlyBridges), b.list())
 	}
 	if err != nil {
 		return nil, errors.Join(err, news.Close())

@@ -8,6 +8,8 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/nlwatch"
 )
 
 // maxFilterSubnets keeps the filter short, and its jumps within their range.
@@ -44,15 +46,6 @@ func (m *Monitor) refilter() {
 	}
 }
 
-// Netlink is in host order, and BPF loads in network order.
-func loaded16(v uint16) uint32 {
-	return uint32(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, v)))
-}
-
-func loaded32(v uint32) uint32 {
-	return binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, v))
-}
-
 // program is a part of a filter. If it gives no verdict, the next part runs.
 type program = []bpf.Instruction
 
@@ -84,16 +77,14 @@ func findAttr(headerSize, kind uint32) program {
 var loadFound = program{bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size: 4}}
 
 func (f routeFilter) attach(conn *netlink.Conn, mark Mark) error {
-	filter, err := bpf.Assemble(slices.Concat(
+	newAddr := nlwatch.Loaded16(unix.RTM_NEWADDR)
+	newRoute, delRoute := nlwatch.Loaded16(unix.RTM_NEWROUTE), nlwatch.Loaded16(unix.RTM_DELROUTE)
+	return nlwatch.Filter(conn, slices.Concat(
 		program{bpf.LoadAbsolute{Off: 4, Size: 2}}, // the message's type
-		when(bpf.JumpEqual, loaded16(unix.RTM_NEWADDR), newAddresses(mark)),
-		when(bpf.JumpNotEqual, loaded16(unix.RTM_NEWROUTE), when(bpf.JumpNotEqual, loaded16(unix.RTM_DELROUTE), keepMessage)),
+		when(bpf.JumpEqual, newAddr, newAddresses(mark)),
+		when(bpf.JumpNotEqual, newRoute, when(bpf.JumpNotEqual, delRoute, keepMessage)),
 		f.routes(mark),
 	))
-	if err != nil {
-		return err
-	}
-	return conn.SetBPF(filter)
 }
 
 // newAddresses drops the echo of our own adds and renewals.
@@ -102,7 +93,7 @@ func newAddresses(mark Mark) program {
 	return slices.Concat(
 		loadByte(flags), when(bpf.JumpBitsSet, unix.IFA_F_PERMANENT, keepMessage),
 		findAttr(unix.SizeofIfAddrmsg, unix.IFA_RT_PRIORITY),
-		when(bpf.JumpNotEqual, 0, loadFound, when(bpf.JumpEqual, loaded32(uint32(mark)), dropMessage)),
+		when(bpf.JumpNotEqual, 0, loadFound, when(bpf.JumpEqual, nlwatch.Loaded32(uint32(mark)), dropMessage)),
 		keepMessage,
 	)
 }
@@ -127,7 +118,7 @@ func (f routeFilter) routes(mark Mark) program {
 	p = slices.Concat(p,
 		loadByte(length), when(bpf.JumpEqual, 0, keepMessage),
 		program{bpf.LoadAbsolute{Off: 6, Size: 2}}, // the message's flags
-		when(bpf.JumpBitsSet, loaded16(unix.NLM_F_REPLACE), findAttr(unix.SizeofRtMsg, unix.RTA_DST), loadFound, subnets),
+		when(bpf.JumpBitsSet, nlwatch.Loaded16(unix.NLM_F_REPLACE), findAttr(unix.SizeofRtMsg, unix.RTA_DST), loadFound, subnets),
 	)
 	for _, indirect := range []uint32{unix.RTA_GATEWAY, unix.RTA_VIA, unix.RTA_MULTIPATH} {
 		p = slices.Concat(p, findAttr(unix.SizeofRtMsg, indirect), when(bpf.JumpNotEqual, 0, dropMessage))

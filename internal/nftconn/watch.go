@@ -1,13 +1,14 @@
 package nftconn
 
 import (
-	"encoding/binary"
 	"errors"
 	"sync/atomic"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/nlwatch"
 )
 
 // Watch hears of others' changes to a table. The library's monitor will not
@@ -86,17 +87,13 @@ func (w *Watch) Ignore(writer *netlink.Conn) error {
 	if !ok {
 		return unix.EAFNOSUPPORT
 	}
-	const senderOffset = 12 // of nlmsg_pid; a filter loads big-endian
-	filter, err := bpf.Assemble([]bpf.Instruction{
+	const senderOffset = 12 // of nlmsg_pid
+	return nlwatch.Filter(w.conn, []bpf.Instruction{
 		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, port.Pid)), SkipTrue: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: nlwatch.Loaded32(port.Pid), SkipTrue: 1},
 		bpf.RetConstant{Val: ^uint32(0)},
 		bpf.RetConstant{Val: 0},
 	})
-	if err != nil {
-		return err
-	}
-	return w.conn.SetBPF(filter)
 }
 
 // Stop returns when notify will not be called again.

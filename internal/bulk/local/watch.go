@@ -1,7 +1,6 @@
 package local
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,39 +9,29 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"vipd/internal/nlwatch"
 )
 
 // WatchRemovals calls removed, from another goroutine, when a route is removed, until the
 // result is closed. The kernel tells nobody of IPv4 routes that go with the lease's address.
 func WatchRemovals(removed func()) (io.Closer, error) {
-	// Netlink is in host order, and BPF loads in network order.
-	delRoute := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, unix.RTM_DELROUTE))
-	filter, err := bpf.Assemble([]bpf.Instruction{
+	ours := []bpf.Instruction{
 		bpf.LoadAbsolute{Off: 4, Size: 2}, // the message's type
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(delRoute), SkipFalse: 3},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: nlwatch.Loaded16(unix.RTM_DELROUTE), SkipFalse: 3},
 		bpf.LoadAbsolute{Off: unix.SizeofNlMsghdr + 5, Size: 1}, // the route's protocol
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: Protocol, SkipFalse: 1},
 		bpf.RetConstant{Val: math.MaxUint32},
 		bpf.RetConstant{},
-	})
-	if err != nil {
-		return nil, err
 	}
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE})
 	if err != nil {
 		return nil, fmt.Errorf("watch routes: %w", err)
 	}
-	if err := conn.SetBPF(filter); err != nil {
+	if err := nlwatch.Filter(conn, ours); err != nil {
 		return nil, errors.Join(fmt.Errorf("watch routes: %w", err), conn.Close())
 	}
 	_ = conn.SetReadBuffer(0) // one message says as much as thousands
-	go func() {
-		for {
-			if _, err := conn.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return
-			}
-			removed()
-		}
-	}()
+	go nlwatch.Listen(conn, removed)
 	return conn, nil
 }

@@ -1,7 +1,6 @@
 package ndp
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/election"
+	"vipd/internal/nlwatch"
 	"vipd/internal/sysctl"
 )
 
@@ -50,26 +50,14 @@ func watchLinks(indexes []int, changed func()) (*mnetlink.Conn, error) {
 	for _, offset := range []uint32{inHeader, inAttribute} {
 		program = append(program, bpf.LoadAbsolute{Off: offset, Size: 4})
 		for _, index := range indexes {
-			asLoaded := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, uint32(index)))
-			program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: asLoaded, SkipFalse: 1}, bpf.RetConstant{Val: math.MaxUint32})
+			program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: nlwatch.Loaded32(uint32(index)), SkipFalse: 1}, bpf.RetConstant{Val: math.MaxUint32})
 		}
-	}
-	filter, err := bpf.Assemble(append(program, bpf.RetConstant{}))
-	if err != nil {
-		return nil, err
 	}
 	conn, err := mnetlink.Dial(unix.NETLINK_ROUTE, &mnetlink.Config{Groups: 1<<(unix.RTNLGRP_LINK-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1)})
 	if err != nil {
 		return nil, fmt.Errorf("watch links: %w", err)
 	}
-	_ = conn.SetBPF(filter) // without it, there is only more to hear
-	go func() {
-		for {
-			if _, err := conn.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return
-			}
-			changed()
-		}
-	}()
+	_ = nlwatch.Filter(conn, append(program, bpf.RetConstant{})) // without it, there is only more to hear
+	go nlwatch.Listen(conn, changed)
 	return conn, nil
 }
