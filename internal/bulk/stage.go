@@ -76,7 +76,10 @@ func New(k Keeping, ordinary Ordinary) *Stage {
 	}
 	s.answers = ndp.New(ndp.Options{
 		Port: routes.table.Port(), Log: k.Log, Gone: s.unanswered,
-		Report: func(err error) { k.Problems.Set(problem.BulkNotAnswered, err) },
+		Report: func(table, groups error) {
+			k.Problems.Set(problem.BulkNotPrepared, table)
+			k.Problems.Set(problem.BulkNotAnswered, groups)
+		},
 	})
 	return s
 }

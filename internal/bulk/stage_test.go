@@ -203,6 +203,10 @@ func TestAKernelThatRefusesRoutesGetsOrdinaryAddresses(t *testing.T) {
 		wantOrdinary("after a round")
 		s.Verify()
 		wantOrdinary("after another try")
+		lab.Eventually(t, "a warning about the table", func() bool { return isIPv4(r.set[0]) || s.Problems.Err(problem.BulkNotPrepared) != nil })
+		if err := s.Problems.Err(problem.BulkNotAnswered); err != nil {
+			t.Errorf("the addresses serve, and status says that they are not answered: %v", err)
+		}
 
 		// The next process finds the multicast groups, and so expects a table too.
 		lab.Eventually(t, "the groups", func() bool {

@@ -9,6 +9,8 @@ import (
 	"vipd/internal/problem"
 )
 
+const fixBulk = "Remove the cause that it names, or delete bulk from the group. The daemon tries again by itself."
+
 // checkBulk finds the links on which bulk would not be in effect. A daemon says so only while it holds.
 func (e *exam) checkBulk() {
 	if e.status != nil && slices.ContainsFunc(e.status.Problems, func(p problem.Problem) bool { return p.Kind == problem.BulkNotUsed }) {

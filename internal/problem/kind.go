@@ -25,6 +25,7 @@ const (
 	RoutesLost        Kind = "routes-lost"
 	VirtualMACFailed  Kind = "virtual-mac-failed"
 	BulkNotAnswered   Kind = "bulk-not-answered"
+	BulkNotPrepared   Kind = "bulk-not-prepared"
 	BulkNotUsed       Kind = "bulk-not-used"
 	ControlNotShared  Kind = "control-not-shared"
 	MetricsNotServed  Kind = "metrics-not-served"

@@ -3,6 +3,7 @@ package ndp
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -103,7 +104,7 @@ func (s *site) listen(l netlink.Link, protocol int) *packet.Conn {
 func (s *site) responder(port uint16, adopted ...election.Lease) *Responder {
 	r := New(Options{
 		Port: port, Log: slog.New(slog.DiscardHandler),
-		Report: func(err error) { s.mu.Lock(); s.problem = err; s.mu.Unlock() },
+		Report: func(table, groups error) { s.mu.Lock(); s.problem = errors.Join(table, groups); s.mu.Unlock() },
 		Gone:   func(gone []netip.Addr) { s.gone = append(s.gone, gone...) },
 	})
 	r.Adopt(adopted)

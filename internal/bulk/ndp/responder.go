@@ -40,8 +40,9 @@ type Options struct {
 	// Port is cluster.port. It keeps the clusters of one host apart.
 	Port uint16
 	Log  *slog.Logger
-	// Report gets what keeps this host from answering, or nil when nothing does.
-	Report func(error)
+	// Report gets why the table cannot be written, and why the groups cannot be joined. Either may
+	// be nil. Without the table, Acquire and Renew fail. Without the groups, they do not.
+	Report func(table, groups error)
 	// Gone gets held addresses whose lease ended before Renew came. Only Acquire brings them back.
 	Gone func([]netip.Addr)
 }

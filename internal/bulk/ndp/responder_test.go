@@ -177,7 +177,7 @@ func scattered(n int) (addrs []netip.Addr) {
 
 // BenchmarkThousands reports the CPU time of the calls, the kernel's included.
 func BenchmarkThousands(b *testing.B) {
-	r := New(Options{Port: 1, Report: func(error) {}})
+	r := New(Options{Port: 1, Report: func(_, _ error) {}})
 	s := newSite(b, nil)
 	s.must(s.sentinel.Remove()) // it would read the news of every element
 	set := s.bindings(scattered(4096)...)

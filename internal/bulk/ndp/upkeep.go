@@ -83,7 +83,7 @@ func (r *Responder) Close() {
 	defer r.mu.Unlock()
 	r.table.close()
 	_ = r.watch(nil) // which only closes
-	r.Report(nil)
+	r.Report(nil, nil)
 }
 
 // Remove is Close, but leaves nothing in the kernel.
@@ -144,7 +144,7 @@ func (r *Responder) report(t *task, err error) {
 	if before == nil {
 		r.Log.Warn("cannot prepare the answers to NDP for bulk addresses", "error", err.Error())
 	}
-	r.Report(cmp.Or(r.failures[r.mend], r.failures[r.join]))
+	r.Report(r.failures[r.mend], r.failures[r.join])
 }
 
 // mendTable writes the table anew if another program, or a change of the links, has made it wrong.
