@@ -72,7 +72,9 @@ func (g *moveGatherer) add(move Move, a netip.Addr) {
 		if g.index == nil {
 			g.index = map[moveKey]int{}
 		}
-		i, g.index[key], *g.moves = len(*g.moves), len(*g.moves), append(*g.moves, move)
+		i = len(*g.moves)
+		g.index[key] = i
+		*g.moves = append(*g.moves, move)
 	}
 	(*g.moves)[i].Addrs = record.Append((*g.moves)[i].Addrs, a)
 }

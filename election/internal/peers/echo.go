@@ -34,9 +34,7 @@ func (t *Table) EchoCameLate(p *Member, sent timing.Instant) bool {
 	if !p.owesEcho || p.lost || p.away {
 		return false
 	}
-	if p.meter.Add(t.clock, t.clock.Since(sent)) {
-		t.report(Slow, p)
-	}
+	t.sampleRoundTrip(p, sent)
 	t.endSilence(p)
 	t.awaitAnswer(p)
 	return true

@@ -129,6 +129,10 @@ func (t *Table) confirm(p *Member, sent timing.Instant, prompt bool) {
 // measure times a reply.
 func (t *Table) measure(p *Member, sent timing.Instant) {
 	p.repliedAt = t.clock.Now()
+	t.sampleRoundTrip(p, sent)
+}
+
+func (t *Table) sampleRoundTrip(p *Member, sent timing.Instant) {
 	if p.meter.Add(t.clock, t.clock.Since(sent)) {
 		t.report(Slow, p)
 	}

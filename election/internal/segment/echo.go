@@ -87,7 +87,7 @@ func (es *echoes) pathsTo(member *peers.Member, all []*watch) (paths []*echoPath
 		if len(w.addrs) == 0 || slices.ContainsFunc(paths, func(p *echoPath) bool { return p.link == w.link }) {
 			continue
 		}
-		to, found := es.ownAddress(member, w)
+		to, found := es.echoTarget(member, w)
 		if !found || len(paths) == maxEchoLinks {
 			return nil
 		}
@@ -96,9 +96,10 @@ func (es *echoes) pathsTo(member *peers.Member, all []*watch) (paths []*echoPath
 	return paths
 }
 
-// ownAddress picks an address of the member on w's link. The gossip address is best, since it
+// echoTarget picks an address of the member on w's link. The gossip address is best, since it
 // is surely the member's alone. One that this host has too would be answered by this host.
-func (es *echoes) ownAddress(member *peers.Member, w *watch) (best netip.Addr, found bool) {
+// memberLink.neighbour can take any address, since ARP and NDP need no route and go to a MAC.
+func (es *echoes) echoTarget(member *peers.Member, w *watch) (best netip.Addr, found bool) {
 	if w.theirs == nil {
 		return best, false
 	}
@@ -116,9 +117,7 @@ func (es *echoes) ownAddress(member *peers.Member, w *watch) (best netip.Addr, f
 }
 
 func (ls *links) hasAddress(a netip.Addr) bool {
-	return slices.ContainsFunc(ls.all, func(l *link) bool {
-		return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == a })
-	})
+	return slices.ContainsFunc(ls.all, func(l *link) bool { return listsAddress(l.Addrs, a) })
 }
 
 func (h *echoedHolder) keep(old []*echoPath) {

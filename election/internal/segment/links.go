@@ -117,8 +117,10 @@ func (l *link) covers(a netip.Addr) bool {
 	return !a.IsLinkLocalUnicast() && l.subnetOf(a).IsValid()
 }
 
-func (ls *links) carriesGossip(l *link) bool {
-	return slices.ContainsFunc(l.Addrs, func(p netip.Prefix) bool { return p.Addr() == ls.gossipAddr() })
+func (ls *links) carriesGossip(l *link) bool { return listsAddress(l.Addrs, ls.gossipAddr()) }
+
+func listsAddress(addrs []netip.Prefix, a netip.Addr) bool {
+	return slices.ContainsFunc(addrs, func(p netip.Prefix) bool { return p.Addr() == a })
 }
 
 func (ls *links) gossipAddr() netip.Addr { return ls.Peers.Self().ID().Addr() }

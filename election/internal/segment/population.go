@@ -35,9 +35,7 @@ func (m memberLink) neighbour() Neighbour {
 	return Neighbour{Addr: m.link.Addrs[0].Addr(), MAC: m.link.MACs[0]}
 }
 
-func (m memberLink) has(a netip.Addr) bool {
-	return slices.ContainsFunc(m.link.Addrs, func(p netip.Prefix) bool { return p.Addr() == a })
-}
+func (m memberLink) has(a netip.Addr) bool { return listsAddress(m.link.Addrs, a) }
 
 // canAsk reports whether p has an address of its own on l's segment.
 func (l *link) canAsk(p *peers.Member) bool {
