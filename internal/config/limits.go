@@ -23,7 +23,8 @@ func (r *report) withinLimits(file string, root *yaml.Node) bool {
 	const hint = "look for anchors that repeat one another or contain themselves"
 	var size expansion
 	over := size.add(root, 0)
-	switch r.values += size.values; {
+	r.values += size.values
+	switch {
 	case over != nil:
 		r.add(position{file, over.Line}, fmt.Sprintf("with its aliases expanded, the file passes the limit of %d values, %d MiB or %d levels",
 			maxValues, maxExpanded>>20, maxDepth), hint)
@@ -40,7 +41,8 @@ func (e *expansion) add(n *yaml.Node, depth int) *yaml.Node {
 	n = unwrap(n)
 	e.values++
 	e.bytes += len(n.Value)
-	if e.values > maxValues || e.bytes > maxExpanded || depth > maxDepth {
+	tooLarge := e.values > maxValues || e.bytes > maxExpanded
+	if tooLarge || depth > maxDepth {
 		return n
 	}
 	if n.Kind == yaml.AliasNode {

@@ -66,11 +66,11 @@ type outliner struct {
 // outlineOf takes text that ends with a line break, and has no other kind than \n.
 func outlineOf(text string) outline {
 	o := outliner{outline: outline{line: 1}, text: text, indents: []int{-1}, key: -1, next: place{after: afterNothing}}
-	for o.at < len(text) && o.values <= maxValues && len(o.brackets) <= parserDepth {
+	for o.at < len(text) && !o.pastLimits() {
 		switch c := text[o.at]; {
 		case isBlank(c):
 			o.advance()
-		case c == '#' || c == '%' && o.column() == 0:
+		case c == '#', o.atDirective():
 			o.skipLine()
 		case o.atDocumentMarker():
 			o.at += len("---")
@@ -127,15 +127,23 @@ func isBlank(c byte) bool { return c == ' ' || c == '\t' || c == '\n' }
 
 func isFlowSyntax(c byte) bool { return c == ',' || c == '[' || c == ']' || c == '{' || c == '}' }
 
+func (o *outliner) pastLimits() bool { return o.values > maxValues || len(o.brackets) > parserDepth }
+
 func (o *outliner) column() int { return o.at - o.lineStart }
 
 func (o *outliner) indent() int { return o.indents[len(o.indents)-1] }
 
 func (o *outliner) blankFollows() bool { return isBlank(o.text[o.at+1]) }
 
+func (o *outliner) atDirective() bool { return o.column() == 0 && o.text[o.at] == '%' }
+
 func (o *outliner) atDocumentMarker() bool {
+	if o.column() != 0 {
+		return false
+	}
 	rest := o.text[o.at:]
-	return o.column() == 0 && (strings.HasPrefix(rest, "---") || strings.HasPrefix(rest, "...")) && isBlank(rest[3])
+	hasMarker := strings.HasPrefix(rest, "---") || strings.HasPrefix(rest, "...")
+	return hasMarker && isBlank(rest[3])
 }
 
 func (o *outliner) advance() {
@@ -217,7 +225,9 @@ func (o *outliner) flowToken(c byte) {
 func (o *outliner) closeBracket() {
 	b := o.brackets[len(o.brackets)-1]
 	o.brackets = o.brackets[:len(o.brackets)-1]
-	if b.after == afterOther || o.values-b.valuesBefore < longCollection || len(o.brackets) > maxDepth {
+	short := o.values-b.valuesBefore < longCollection
+	tooDeep := len(o.brackets) > maxDepth
+	if b.after == afterOther || short || tooDeep {
 		return
 	}
 	isKey := strings.HasPrefix(strings.TrimLeft(o.text[min(o.at, len(o.text)):], " \t"), ":")
@@ -242,7 +252,9 @@ func (o *outliner) node(c byte, here place) {
 		}
 		o.at++ // '' inside single quotes reads as two scalars, which counts the same
 	case '&', '*', '!':
-		for o.at++; !isBlank(o.text[o.at]) && !o.atFlowSyntax(); o.at++ {
+		o.at++
+		for !isBlank(o.text[o.at]) && !o.atFlowSyntax() {
+			o.at++
 		}
 	default:
 		o.skipPlainScalar()
@@ -259,7 +271,9 @@ func (o *outliner) skipPlainScalar() {
 		}
 		comment := c == '#' && isBlank(o.text[o.at-1])
 		outdented := len(o.brackets) == 0 && o.column() <= o.indent()
-		if comment || outdented || c == ':' && o.blankFollows() || o.atFlowSyntax() || o.atDocumentMarker() {
+		endsKey := c == ':' && o.blankFollows()
+		syntax := endsKey || o.atFlowSyntax() || o.atDocumentMarker()
+		if comment || outdented || syntax {
 			return
 		}
 	}
