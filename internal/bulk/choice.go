@@ -56,7 +56,7 @@ func (c *choice) refresh() {
 		}
 		for _, a := range g.Addresses {
 			c.inFile[a.Addr] = true
-			c.families.V4, c.families.V6 = c.families.V4 || a.Addr.Is4(), c.families.V6 || a.Addr.Is6()
+			c.families.Include(a.Addr)
 		}
 	}
 }

@@ -29,7 +29,11 @@ func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
 		}
 	}
 	for b, until := range s.routes.held {
-		if len(toPlain) < convertBatch && (s.leftOut[b] || s.choice.wantsPlain(b)) && now.Before(until) {
+		if len(toPlain) == convertBatch {
+			break
+		}
+		shouldBePlain := s.leftOut[b] || s.choice.wantsPlain(b)
+		if shouldBePlain && now.Before(until) {
 			toPlain = append(toPlain, b)
 		}
 	}

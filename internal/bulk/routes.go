@@ -40,8 +40,7 @@ func (r *routes) holds(b election.Binding) bool {
 // families are those that have routes.
 func (r *routes) families() (of local.Families) {
 	for route := range r.inKernel {
-		is4 := route.Prefix.Addr().Is4()
-		of.V4, of.V6 = of.V4 || is4, of.V6 || !is4
+		of.Include(route.Prefix.Addr())
 	}
 	return of
 }
@@ -109,10 +108,12 @@ func (r *routes) write(rewrite func(election.Binding) bool) (failed hold.Failure
 	for _, s := range r.merged {
 		due := !r.inKernel[s.Route] || rewrite != nil && slices.ContainsFunc(bindings(s.Route), rewrite)
 		delete(stale, s.Route)
-		is4 := s.Prefix.Addr().Is4()
-		if is4 && due {
+		if !due {
+			continue
+		}
+		if s.Prefix.Addr().Is4() {
 			v4 = append(v4, s)
-		} else if due {
+		} else {
 			v6 = append(v6, s)
 		}
 	}

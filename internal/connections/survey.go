@@ -55,7 +55,8 @@ func (s *survey) read(socket func(sockets.Socket), translated func(flows.Flow)) 
 	var keeps, direct bool
 	for addr, r := range s.roles.byAddr {
 		if s.covers(addr, r) {
-			covered, keeps, direct = append(covered, addr), keeps || r.keep, direct || r.hasDirectPort()
+			covered = append(covered, addr)
+			keeps, direct = keeps || r.keep, direct || r.hasDirectPort()
 		}
 	}
 	if covered == nil {

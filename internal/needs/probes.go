@@ -61,13 +61,11 @@ func lacksIPv6() bool {
 	return errors.Is(err, unix.EAFNOSUPPORT)
 }
 
-// lacksLinkKind asks for a link without the link beneath it, which the driver refuses with EINVAL.
-func lacksLinkKind(kind string) bool { return lacksDriver(kind) }
+// lacksBridge asks for a bridge whose MAC is too short, since it needs no link beneath it.
+func lacksBridge() bool { return lacksLinkKind("bridge", nl.NewRtAttr(unix.IFLA_ADDRESS, []byte{0})) }
 
-// lacksBridge asks for one whose MAC is too short, since a bridge needs no link beneath it.
-func lacksBridge() bool { return lacksDriver("bridge", nl.NewRtAttr(unix.IFLA_ADDRESS, []byte{0})) }
-
-func lacksDriver(kind string, attrs ...*nl.RtAttr) bool {
+// lacksLinkKind asks for a link that the driver refuses with EINVAL, such as one without the link beneath it.
+func lacksLinkKind(kind string, attrs ...*nl.RtAttr) bool {
 	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
 	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated(kind))
 	request := nl.NewNetlinkRequest(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL|unix.NLM_F_ACK)

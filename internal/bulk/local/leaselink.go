@@ -137,17 +137,18 @@ func (t *Table) Lease(lease time.Duration) nlbatch.Request {
 	lifetimes := make([]byte, unix.SizeofIfaCacheinfo)
 	binary.NativeEndian.PutUint32(lifetimes, seconds(lease))
 	binary.NativeEndian.PutUint32(lifetimes[4:], seconds(lease))
-	body := appendAttribute(t.leaseAddress(), unix.IFA_CACHEINFO, lifetimes)
+	body := appendAttribute(t.addressMessage(), unix.IFA_CACHEINFO, lifetimes)
 	body = appendNumber(body, unix.IFA_RT_PRIORITY, t.Mark)
 	return nlbatch.Request{Type: unix.RTM_NEWADDR, Flags: unix.NLM_F_CREATE | unix.NLM_F_REPLACE, Body: body}
 }
 
 // EndLease returns a request that removes the lease's address.
 func (t *Table) EndLease() nlbatch.Request {
-	return nlbatch.Request{Type: unix.RTM_DELADDR, Body: t.leaseAddress()}
+	return nlbatch.Request{Type: unix.RTM_DELADDR, Body: t.addressMessage()}
 }
 
-func (t *Table) leaseAddress() []byte {
+// addressMessage is the start of any request about the lease's address.
+func (t *Table) addressMessage() []byte {
 	body := make([]byte, unix.SizeofIfAddrmsg)
 	body[0], body[1], body[3] = unix.AF_INET, 32, unix.RT_SCOPE_HOST
 	binary.NativeEndian.PutUint32(body[4:], uint32(t.leaseLink))

@@ -54,6 +54,9 @@ type Table struct {
 // Families says which routes to list.
 type Families struct{ V4, V6 bool }
 
+// Include adds the family of a.
+func (f *Families) Include(a netip.Addr) { f.V4, f.V6 = f.V4 || a.Is4(), f.V6 || a.Is6() }
+
 // List returns the routes, and the time that each has left. That is not positive for an
 // IPv6 route that has expired: it no longer works, but stays until the kernel collects it.
 func (t *Table) List(of Families) (map[Route]time.Duration, error) {
@@ -125,7 +128,10 @@ func eachRoute(family uint8, visit func(listed)) error {
 }
 
 func parseRoute(b []byte) (r listed, ours bool) {
-	if len(b) < unix.SizeofRtMsg || b[4] != unix.RT_TABLE_LOCAL || b[5] != Protocol || b[7] != unix.RTN_LOCAL {
+	if len(b) < unix.SizeofRtMsg {
+		return r, false
+	}
+	if table, protocol, kind := b[4], b[5], b[7]; table != unix.RT_TABLE_LOCAL || protocol != Protocol || kind != unix.RTN_LOCAL {
 		return r, false
 	}
 	const expiresOffset = 8 // in struct rta_cacheinfo

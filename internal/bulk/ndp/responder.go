@@ -78,7 +78,8 @@ type Responder struct {
 // New returns a responder that has not touched the kernel yet.
 func New(o Options) *Responder {
 	r := &Responder{Options: o, held: map[target]time.Time{}, owed: map[target]bool{}, upkeep: newUpkeep()}
-	r.table = table{name: fmt.Sprint("vipd-ndp-", o.Port), tampered: r.mend.poke}
+	r.table = table{name: fmt.Sprint("vipd-ndp-", o.Port), tampered: r.repair.poke}
+	r.groups.port = o.Port
 	return r
 }
 
@@ -236,7 +237,7 @@ func (r *Responder) change(fill func(b *batch, now time.Time) time.Time) (err er
 			return nil
 		}
 	}
-	r.mend.poke()
+	r.repair.poke()
 	return err
 }
 
@@ -282,7 +283,7 @@ func (r *Responder) cover(set []target) error {
 	}
 	for _, index := range needed {
 		if uncovered(index) {
-			r.mend.poke()
+			r.repair.poke()
 			return fmt.Errorf("answer NDP on link %d: there is no such Ethernet link", index)
 		}
 	}
@@ -308,7 +309,7 @@ func (r *Responder) rewrite() error {
 			}
 		}
 		if err := r.table.replace(links, slices.Collect(maps.Keys(r.held)), end.Sub(now)); err != nil {
-			r.mend.poke()
+			r.repair.poke()
 			return err
 		}
 		r.leaseEnd = end

@@ -201,7 +201,7 @@ func BenchmarkThousands(b *testing.B) {
 	}
 	r.Expect(set)
 	for b.Loop() {
-		measure("prepare", r.mendTable)
+		measure("prepare", r.repairTable)
 		measure("join", func() error { return r.groups.set(targets(set), true, nil) })
 		measure("acquire", func() error { return r.Acquire(set, longLease) })
 		measure("renew", inBatches(r.Renew, 2*longLease))

@@ -18,10 +18,10 @@ const firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
 // upkeep is the work that no order waits for. It has two tasks, because joining
 // thousands of groups takes long, and a table that was flushed must be back at once.
 type upkeep struct {
-	mend, join *task
-	stop       chan struct{}
-	stopping   sync.Once
-	tasks      sync.WaitGroup
+	repair, join *task
+	stop         chan struct{}
+	stopping     sync.Once
+	tasks        sync.WaitGroup
 
 	// Only the task join uses these.
 	groups  groups
@@ -52,7 +52,7 @@ func (t *task) poke() {
 
 func newUpkeep() upkeep {
 	return upkeep{
-		mend: &task{make(chan struct{}, 1)}, join: &task{make(chan struct{}, 1)}, stop: make(chan struct{}),
+		repair: &task{make(chan struct{}, 1)}, join: &task{make(chan struct{}, 1)}, stop: make(chan struct{}),
 		failures: map[*task]error{},
 	}
 }
@@ -71,7 +71,7 @@ func (r *Responder) Expect(set []election.Binding) {
 		return
 	}
 	r.expected, r.told, r.changed = expected, true, true
-	r.mend.poke()
+	r.repair.poke()
 	r.join.poke()
 }
 
@@ -103,11 +103,10 @@ func (r *Responder) Remove() error {
 }
 
 func (r *Responder) start() {
-	r.groups.port = r.Port
 	r.table.mayExist = len(r.held) > 0
-	r.mend.poke()
+	r.repair.poke()
 	r.join.poke()
-	r.tasks.Go(func() { r.run(r.mend, r.mendTable) })
+	r.tasks.Go(func() { r.run(r.repair, r.repairTable) })
 	r.tasks.Go(func() { r.run(r.join, r.joinGroups) })
 }
 
@@ -144,17 +143,17 @@ func (r *Responder) report(t *task, err error) {
 	if before == nil {
 		r.Log.Warn("cannot prepare the answers to NDP for bulk addresses", "error", err.Error())
 	}
-	r.Report(r.failures[r.mend], r.failures[r.join])
+	r.Report(r.failures[r.repair], r.failures[r.join])
 }
 
-// mendTable writes the table anew if another program, or a change of the links, has made it wrong.
-func (r *Responder) mendTable() error {
+// repairTable writes the table anew if another program, or a change of the links, has made it wrong.
+func (r *Responder) repairTable() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.wants.Lock()
 	r.table.mayExist, r.leftovers = r.table.mayExist || r.leftovers, false
-	r.needed = nil
 	r.wants.Unlock()
+	r.needed = nil
 	links, err := r.readLinks()
 	if err != nil {
 		return err
@@ -178,10 +177,10 @@ func (r *Responder) readLinks() (map[int]link, error) {
 	for t := range r.expected {
 		used[t.link] = true
 	}
+	r.wants.Unlock()
 	for _, index := range r.needed {
 		used[index] = true
 	}
-	r.wants.Unlock()
 	indexes := slices.Sorted(maps.Keys(used))
 	if err := r.watch(indexes); err != nil {
 		return nil, err
@@ -212,7 +211,7 @@ func (r *Responder) lookAgain() {
 	r.wants.Lock()
 	defer r.wants.Unlock()
 	r.changed = true
-	r.mend.poke()
+	r.repair.poke()
 	r.join.poke()
 }
 
@@ -263,6 +262,6 @@ func (r *Responder) findLeftovers() error {
 	r.wants.Lock()
 	defer r.wants.Unlock()
 	r.leftovers = true
-	r.mend.poke()
+	r.repair.poke()
 	return nil
 }
