@@ -73,7 +73,7 @@ func verifyAfterReload(from origin) func(*snapshot.Snapshot) {
 // keeperProblems are those that end with the keeper.
 var keeperProblems = []problem.Kind{
 	problem.KernelStuck, problem.RemovalFailed, problem.RenewalFailed, problem.RouteFailed, problem.RoutesLost, problem.VirtualMACFailed,
-	problem.BulkNotUsed, problem.BulkNotAnswered,
+	problem.BulkNotUsed, problem.BulkNotPrepared, problem.BulkNotAnswered,
 }
 
 // keep runs the keeper. One that is stuck is left behind, so that a stop or restart
