@@ -7,6 +7,7 @@ import (
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
+	"vipd/internal/hold"
 )
 
 // convertBatch is how many addresses change their form before orders and renewals get a turn.
@@ -45,7 +46,7 @@ func (s *Stage) misshapen() (toRoutes, toPlain []election.Binding) {
 // an ordinary address. Otherwise it would last as long as the rest in IPv4, and take the
 // rest of its prefix with it in IPv6. A fresh route may just have come too late for the round.
 func (s *Stage) noteLeftOut() {
-	if renewed, _ := split(s.round, s.routes.holds); len(renewed) == len(s.routes.held) {
+	if renewed, _ := hold.Split(s.round, s.routes.holds); len(renewed) == len(s.routes.held) {
 		return
 	}
 	accountedFor := in(slices.Concat(s.round, s.fresh))
@@ -70,7 +71,7 @@ func (s *Stage) convert() {
 	if len(toRoutes) > 0 {
 		added, _ = s.addRoutes(toRoutes, func(b election.Binding) time.Time { return s.plain[b] })
 		var undone []election.Binding
-		undone, added = split(added, in(s.ordinary.Release(added).Set))
+		undone, added = hold.Split(added, in(s.ordinary.Release(added).Set))
 		s.removeRoutes(undone)
 		for _, b := range added {
 			delete(s.plain, b)

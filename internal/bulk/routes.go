@@ -184,7 +184,7 @@ func (r *routes) remove(all []local.Route, failed *hold.Failure) {
 // renew gives a set of held addresses a new lease. It adds no route.
 func (r *routes) renew(set []election.Binding, lease time.Duration) (failed hold.Failure) {
 	until := time.Now().Add(lease)
-	v4, v6 := split(set, isIPv4)
+	v4, v6 := hold.Split(set, isIPv4)
 	if len(v4) > 0 {
 		if err := r.send([]nlbatch.Request{r.table.Lease(lease)})[0]; err != nil {
 			failed.Join(hold.Failure{Set: v4, Cause: err})

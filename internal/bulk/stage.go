@@ -111,7 +111,7 @@ func (s *Stage) Adopt(set []election.Binding) error {
 	if err != nil {
 		return err
 	}
-	routed, plain := split(set, func(b election.Binding) bool { return !serving[b].IsZero() })
+	routed, plain := hold.Split(set, func(b election.Binding) bool { return !serving[b].IsZero() })
 	if err := s.ordinary.Adopt(plain); err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (s *Stage) Close(stop bool) {
 func (s *Stage) Acquire(ctx context.Context, set []election.Binding, lease time.Duration, next hold.Next) {
 	s.choice.refresh()
 	s.forgetLeftOut(set)
-	routed, plain := split(set, func(b election.Binding) bool {
+	routed, plain := hold.Split(set, func(b election.Binding) bool {
 		return s.routes.holds(b) || !s.ordinary.Holds(b) && s.choice.wantsRoute(b)
 	})
 	if len(routed) > 0 {
@@ -197,11 +197,11 @@ func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) t
 	if failure.Cause == nil {
 		failure = s.routes.write(in(set))
 	}
-	failed, added = split(set, in(failure.Set))
+	failed, added = hold.Split(set, in(failure.Set))
 	s.choice.routeFailed(failed, "add a route", failure.Cause)
 	if err := s.answers.Acquire(added, time.Until(longest)); err != nil {
 		var unanswered []election.Binding
-		added, unanswered = split(added, isIPv4)
+		added, unanswered = hold.Split(added, isIPv4)
 		s.choice.routeFailed(unanswered, "have the kernel answer NDP", err)
 		failed = slices.Concat(failed, unanswered)
 	}
@@ -222,20 +222,20 @@ func (s *Stage) removeRoutes(set []election.Binding) hold.Failure {
 	}
 	var failure hold.Failure
 	if err := s.answers.Release(set); err != nil {
-		_, v6 := split(set, isIPv4)
+		_, v6 := hold.Split(set, isIPv4)
 		failure = hold.Failure{Set: slices.Clone(v6), Cause: err}
 	}
 	if len(s.routes.inKernel)+len(s.routes.merged) > 0 {
 		s.lose(s.routes.dropExpired())
 		failure.Join(s.routes.write(nil))
 	}
-	failure.Set, _ = split(set, in(failure.Set))
+	failure.Set, _ = hold.Split(set, in(failure.Set))
 	return failure
 }
 
 // Release removes the addresses, in whichever form they are.
 func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
-	_, plain := split(set, func(b election.Binding) bool { return s.routes.holds(b) && !s.ordinary.Holds(b) })
+	_, plain := hold.Split(set, func(b election.Binding) bool { return s.routes.holds(b) && !s.ordinary.Holds(b) })
 	failed = s.removeRoutes(set)
 	for _, b := range plain {
 		delete(s.plain, b)
@@ -252,7 +252,7 @@ func (s *Stage) Release(set []election.Binding) (failed hold.Failure) {
 func (s *Stage) Renew(r hold.Renewal) (failed hold.Failure) {
 	s.forgetLeftOut(r.Set)
 	var routed []election.Binding
-	routed, r.Set = split(r.Set, s.routes.holds)
+	routed, r.Set = hold.Split(r.Set, s.routes.holds)
 	s.round = append(s.round, routed...)
 	if len(r.Set) > 0 || r.First && len(s.plain) > 0 {
 		until := time.Now().Add(r.Lease)
@@ -281,20 +281,20 @@ func (s *Stage) renewRoutes(lease time.Duration) hold.Failure {
 		return hold.Failure{}
 	}
 	s.expire()
-	set, _ := split(s.round, s.routes.holds)
+	set, _ := hold.Split(s.round, s.routes.holds)
 	failed := s.routes.renew(set, lease)
 	before := len(s.routes.held)
 	if len(failed.Set) > 0 {
 		_ = s.check() // those that are gone are missing instead
 	}
 	if s.expire(); len(s.routes.held) < before {
-		set, _ = split(set, s.routes.holds)
+		set, _ = hold.Split(set, s.routes.holds)
 	}
 	if err := s.answers.Renew(set, lease); err != nil {
-		_, v6 := split(set, isIPv4)
+		_, v6 := hold.Split(set, isIPv4)
 		failed.Join(hold.Failure{Set: v6, Cause: err})
 	}
-	failed.Set, _ = split(failed.Set, s.routes.holds)
+	failed.Set, _ = hold.Split(failed.Set, s.routes.holds)
 	return failed
 }
 

@@ -105,21 +105,7 @@ func (s *Routing) routed(set []election.Binding) (routed, others []election.Bind
 		}
 	}
 	ofRoutedGroups := election.NewSet(addrs...)
-	return partition(set, func(b election.Binding) bool { return ofRoutedGroups.Contains(b.Prefix.Addr()) })
-}
-
-func partition(set []election.Binding, test func(election.Binding) bool) (pass, fail []election.Binding) {
-	if !slices.ContainsFunc(set, test) {
-		return nil, set
-	}
-	for _, b := range set {
-		if test(b) {
-			pass = append(pass, b)
-		} else {
-			fail = append(fail, b)
-		}
-	}
-	return pass, fail
+	return hold.Split(set, func(b election.Binding) bool { return ofRoutedGroups.Contains(b.Prefix.Addr()) })
 }
 
 // Finish adds the routes and rules, and lets their addresses be announced. While a route waits

@@ -26,7 +26,7 @@ func (a routesAhead) Acquire(_ context.Context, set []election.Binding, lease ti
 	if next.Ready(others); len(routed) == 0 {
 		return
 	}
-	first, rest := partition(routed, bringsRoutableSubnet)
+	first, rest := hold.Split(routed, bringsRoutableSubnet)
 	next.Ready(first)
 	if rest = next.Wanted(rest); len(rest) == 0 {
 		return
