@@ -24,6 +24,7 @@ type heartbeat struct {
 	stalledFor   time.Duration  // how long this process has stalled since that ping
 	silent, away bool
 	told         bool // the others know of this silence
+	wasLost      bool // during this silence; a medium forgets that when its link goes down
 
 	have        uint64 // the version of our record that it has
 	sentVersion uint64
@@ -148,14 +149,15 @@ func (t *Table) endSilence(p *Member) {
 			t.report(RanApart, nil)
 		}
 	}
-	if p.lost {
+	if p.lost || p.wasLost {
 		// It may not have noticed that clients were sent elsewhere.
 		p.suspects = append(p.suspects, record.Hint{Host: p.id})
 	}
 	if p.silent {
 		t.report(SilenceEnded, p)
 	}
-	p.awaiting, p.owesEcho, p.silent, p.away, p.told = timing.Never, false, false, false, false
+	p.awaiting, p.owesEcho = timing.Never, false
+	p.silent, p.away, p.told, p.wasLost = false, false, false, false
 }
 
 // Tell sends a suspicion to the members that it concerns.

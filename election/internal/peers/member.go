@@ -189,7 +189,10 @@ func (p *Member) Consult(since timing.Instant) {
 func (p *Member) Watch(on bool) { p.watched = on }
 
 // CountAsLost says whether placement is to do without it.
-func (p *Member) CountAsLost(lost bool) { p.lost = lost }
+func (p *Member) CountAsLost(lost bool) {
+	p.lost = lost
+	p.wasLost = p.wasLost || lost && p.silent
+}
 
 // Vouch tells it that a host which it misses has answered us.
 func (p *Member) Vouch(h record.Hint) {
