@@ -115,14 +115,16 @@ func TestRemindersSlowDownBesideADeafRival(t *testing.T) {
 // The quicker successor answers on a MAC that the slower one is still probing.
 func TestSuccessorsDoNotMistakeEachOtherForTheLostHolder(t *testing.T) {
 	const delay = 40 * time.Millisecond
-	for at := 100 * time.Millisecond; at < 250*time.Millisecond; at += 10 * time.Millisecond {
-		w := story(t, "hosts 3 addresses 12 mode spread"+withVirtualMACs, nil)
-		w.wait(5 * time.Second)
-		w.schedule(&fault{lasts: forever, kind: "power", a: 0})
-		w.schedule(&fault{at: at, lasts: delay, kind: "pause", a: 1})
-		w.wait(w.failover + delay)
-		for _, a := range w.vips[:w.addresses] {
-			w.holder(t, a)
+	for _, slower := range []int{1, 2} {
+		for at := 100 * time.Millisecond; at < 250*time.Millisecond; at += 10 * time.Millisecond {
+			w := story(t, "hosts 3 addresses 12 mode spread"+withVirtualMACs, nil)
+			w.wait(5 * time.Second)
+			w.schedule(&fault{lasts: forever, kind: "power", a: 0})
+			w.schedule(&fault{at: at, lasts: delay, kind: "pause", a: slower})
+			w.wait(w.failover + delay)
+			for _, a := range w.vips[:w.addresses] {
+				w.holder(t, a)
+			}
 		}
 	}
 }
