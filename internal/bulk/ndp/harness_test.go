@@ -194,11 +194,22 @@ func (s *site) read(conn *packet.Conn, limit time.Duration, last netip.Addr) (fr
 	}
 }
 
+// empty drops the frames that wait. A short deadline could pass before the first is read.
+func (s *site) empty(conn *packet.Conn) {
+	raw, err := conn.SyscallConn()
+	s.must(err)
+	s.must(raw.Control(func(fd uintptr) {
+		for err == nil {
+			_, _, err = unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_DONTWAIT)
+		}
+	}))
+}
+
 // exchange returns the answers to a frame, and what a socket like the daemon's saw of it.
 func (s *site) exchange(question []byte) (answers, seen [][]byte) {
 	s.Helper()
-	s.read(s.client, time.Millisecond, netip.Addr{})
-	s.read(s.host, time.Millisecond, netip.Addr{})
+	s.empty(s.client)
+	s.empty(s.host)
 	s.sendBytes(question)
 	s.send(s.ask(marker))
 	answers, answered := s.read(s.client, lab.Patience, marker)
