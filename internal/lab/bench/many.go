@@ -17,11 +17,11 @@ func init() {
 
 var inBulk = vipd{failover: fastestFailover, bulk: true}
 
-// failovers loses the holder of the first address, n times for each contender. Each site first rests for the given time.
-func failovers(contenders []contender, n int, family lab.Family, hosts, addresses int, pause time.Duration) (map[string][]time.Duration, error) {
+// failovers loses the holder of the first address, n times for each contender. Each site first gets the given rest.
+func failovers(contenders []contender, n int, family lab.Family, hosts, addresses int, rest func(*site)) (map[string][]time.Duration, error) {
 	return race(contenders, n, 1, func(t lab.T, c contender) time.Duration {
 		s := newSite(t, c, family, hosts, addresses)
-		time.Sleep(pause)
+		rest(s)
 		return s.timeToReplies(s.holder())
 	})
 }
@@ -30,7 +30,7 @@ func failovers(contenders []contender, n int, family lab.Family, hosts, addresse
 // addresses, so a third would time out on the new master and join in.
 func thousandRow(b *bench) error {
 	for _, family := range []lab.Family{lab.IPv4, lab.IPv6} {
-		samples, err := failovers(append([]contender{inBulk}, atFastest...), pick(b, 11, 1), family, 2, 1000, 0)
+		samples, err := failovers(append([]contender{inBulk}, atFastest...), pick(b, 11, 1), family, 2, 1000, func(*site) {})
 		if err != nil {
 			return err
 		}
@@ -47,16 +47,12 @@ func thousandRow(b *bench) error {
 	return nil
 }
 
-const (
-	bulkAddresses = 4096
-	// startEnds is how long a new site still repeats its announcements, and runs its hooks.
-	startEnds = 2500 * time.Millisecond
-)
+const bulkAddresses = 4096
 
 func bulkRow(b *bench) error {
 	families := []lab.Family{lab.IPv4, lab.IPv6}
 	for _, family := range families {
-		samples, err := failovers([]contender{inBulk}, pick(b, 5, 1), family, 2, bulkAddresses, startEnds)
+		samples, err := failovers([]contender{inBulk}, pick(b, 5, 1), family, 2, bulkAddresses, (*site).waitCalm)
 		if err != nil {
 			return err
 		}
@@ -77,7 +73,9 @@ func reportRenewals(b *bench, t lab.T, families []lab.Family) {
 	for _, family := range families {
 		many, one = append(many, newSite(t, inBulk, family, 2, bulkAddresses)), append(one, newSite(t, inBulk, family, 2, 1))
 	}
-	time.Sleep(2 * startEnds)
+	for _, s := range many {
+		s.waitCalm()
+	}
 	var extra []func() (more, all float64)
 	for i := range families {
 		ofMany, ofOne := many[i].meter(lab.Hosts{many[i].holder()}), one[i].meter(lab.Hosts{one[i].holder()})
@@ -150,7 +148,7 @@ const groupsAllowance = 1.25
 
 func groupsRow(b *bench) error {
 	apart, joined := manyGroups{apart: true}, manyGroups{}
-	samples, err := failovers([]contender{joined, apart}, pick(b, 7, 1), lab.IPv4, 3, 1024, startEnds)
+	samples, err := failovers([]contender{joined, apart}, pick(b, 7, 1), lab.IPv4, 3, 1024, (*site).waitCalm)
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,15 @@ type network struct {
 	vips   []netip.Addr
 	// target is what the client talks to: the first address, or a machine behind it.
 	target netip.Addr
+	// every is the time between the client's packets, and so the shortest outage that it can see.
+	every time.Duration
 	// worsen, if set, is called once the daemons have settled.
 	worsen func()
 	fault  func(holder *lab.Host)
 }
+
+// usualGap keeps the clients of six labs cheap, and is small beside an outage of hundreds of milliseconds.
+const usualGap = 5 * time.Millisecond
 
 var networks = []struct {
 	name  string
@@ -40,7 +45,7 @@ func threeHosts(l *lab.Lab) network {
 
 func serving(l *lab.Lab, hosts lab.Hosts) network {
 	vip := l.Addr(10)
-	return network{hosts: hosts, client: l.Client(), vips: []netip.Addr{vip}, target: vip, fault: (*lab.Host).Cut}
+	return network{hosts: hosts, client: l.Client(), vips: []netip.Addr{vip}, target: vip, every: usualGap, fault: (*lab.Host).Cut}
 }
 
 // pullCable takes the carrier from the holder's link for the first address.
@@ -68,6 +73,9 @@ func hypervisors(l *lab.Lab, clusterLink bool) network {
 	l.Gateway()
 	hosts, _ := l.Hypervisors(clusterLink, "h1", "h2", "h3")
 	n := serving(l, hosts)
+	if clusterLink {
+		n.every = time.Millisecond // both daemons need only a few
+	}
 	n.fault = n.pullCable
 	return n
 }
@@ -86,7 +94,7 @@ func twoLinks(l *lab.Lab) network {
 
 func routerPair(l *lab.Lab) network {
 	r := l.Routers()
-	n := network{hosts: r.Hosts, client: r.Client, vips: []netip.Addr{r.Inside, r.Outside}, target: r.Provider.Addr()}
+	n := network{hosts: r.Hosts, client: r.Client, vips: []netip.Addr{r.Inside, r.Outside}, target: r.Provider.Addr(), every: usualGap}
 	n.fault = n.pullCable
 	return n
 }

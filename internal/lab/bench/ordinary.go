@@ -45,12 +45,11 @@ func ordinaryRow(b *bench) error {
 }
 
 func (tr trial) run(t lab.T, c contender, n network) (seen outcome) {
-	const every = 5 * time.Millisecond
 	l := n.client.Lab()
 	l.Heal() // sets up the switch's filter, which is slow the first time
 	c.deploy(t, n.hosts, n.vips)
 	l.WaitPlacement(n.vips...)
-	stream := n.client.StreamEvery(n.target, every)
+	stream := n.client.StreamEvery(n.target, n.every)
 	var observers []*lab.Observer
 	for _, vip := range n.vips {
 		observers = append(observers, l.Observe(vip))

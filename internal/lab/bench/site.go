@@ -48,6 +48,20 @@ func newSite(t lab.T, c contender, family lab.Family, hosts, addresses int) *sit
 	return s
 }
 
+// waitCalm waits until a site of many addresses has repeated its first announcements. In the lab
+// their sender pays for the work of every kernel that hears them, so they can go on for seconds.
+func (s *site) waitCalm() {
+	const longestPause, strays = 2200 * time.Millisecond, 20 // between two repeats; frames that are none
+	heard := func() uint64 { return s.client.Link(0).Device().Attrs().Statistics.RxPackets }
+	count, since := heard(), time.Now()
+	lab.Eventually(s.t, "the end of the first announcements", func() bool {
+		if now := heard(); now > count+strays {
+			count, since = now, time.Now()
+		}
+		return time.Since(since) > longestPause
+	})
+}
+
 // holder returns the holder of the first address.
 func (s *site) holder() *lab.Host { return s.lab.WaitHolder(s.vips[0]) }
 
