@@ -187,6 +187,9 @@ func (n notingNext) Ready(batch []election.Binding) {
 // addRoutes leaves nothing behind of the addresses that fail.
 func (s *Stage) addRoutes(set []election.Binding, until func(election.Binding) time.Time) (added, failed []election.Binding) {
 	s.lose(s.routes.dropExpired())
+	if len(s.routes.held) == 0 {
+		s.routes.held = make(leases, len(set)) // to grow it would delay a failover
+	}
 	var longest time.Time
 	for _, b := range set {
 		if s.routes.held[b] = until(b); until(b).After(longest) {

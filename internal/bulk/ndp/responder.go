@@ -126,6 +126,9 @@ func (r *Responder) Acquire(set []election.Binding, lease time.Duration) error {
 	if err != nil {
 		return err
 	}
+	if len(r.held) == 0 {
+		r.held = make(map[target]time.Time, len(added))
+	}
 	for _, t := range added {
 		r.held[t] = until
 	}

@@ -21,6 +21,9 @@ const (
 	collectEvery = time.Minute
 	// priority is after the usual filters of the ingress hook, so that what they drop gets no answer.
 	priority = 1000
+	// mostTargets is the size of a link's set. With a size, the kernel makes the set's hash table once, and
+	// does not grow it during a failover. A file has at most a third as many, and a reload can double that.
+	mostTargets = 3 * 4096
 )
 
 // table is the cluster's nftables table, and the sockets for it.
@@ -164,7 +167,10 @@ func (b *batch) addTargetSet(link int) {
 	payload := slices.Concat(put(nil, protocol, 0), put(nil, part, 0),
 		put(nil, base, network), put(nil, at, 8*targetAddr.offset), put(nil, width, 8*targetAddr.length))
 	note := userdata.Append(put(nil, keyOrder, orderBig), keyType, userdata.Append(put(nil, kind, kindPayload), details, payload))
-	b.addSet(setOf(link), nftables.TypeInteger, targetAddr.length, func(a attrs) { a.Bytes(unix.NFTA_SET_USERDATA, note) })
+	b.addSet(setOf(link), nftables.TypeInteger, targetAddr.length, func(a attrs) {
+		a.Bytes(unix.NFTA_SET_USERDATA, note)
+		nftconn.Nest(a, unix.NFTA_SET_DESC, func(a attrs) { a.Uint32(unix.NFTA_SET_DESC_SIZE, mostTargets) })
+	})
 }
 
 func (b *batch) addChain(c chain) {
