@@ -19,8 +19,8 @@ const (
 	optionUnit                              = 8
 	// maxOptionUnits is one more than vipd's longest probe has.
 	maxOptionUnits = 4
-	// checksumOffset counts from the IPv6 header.
-	checksumOffset = 42
+	// headerLength is that of IPv6. checksumOffset counts from its end.
+	headerLength, checksumOffset = 40, 2
 )
 
 // field is a part of a frame.
@@ -49,7 +49,7 @@ var (
 
 // message is a part of an ICMPv6 message that follows the IPv6 header directly.
 func message(offset, length uint32) field {
-	return field{expr.PayloadBaseNetworkHeader, 40 + offset, length}
+	return field{expr.PayloadBaseNetworkHeader, headerLength + offset, length}
 }
 
 // The registers, of 4 bytes each. They keep their values to the end of a rule.
@@ -201,10 +201,16 @@ func (f field) hasAnyOf(bits ...byte) rule {
 	return slices.Concat(f.load(scratch), rule{mask}, compare(expr.CmpOpNeq, none...))
 }
 
-// store also adjusts the checksum, which covers all that is written above Ethernet.
+// store also adjusts the checksum, which covers all that is written above Ethernet. It asks for that
+// as the nft program does. Linux 7.3 silently skips a checksum whose offset counts from the IPv6 header.
 func (f field) store(register uint32) rule {
 	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: register, Base: f.base, Offset: f.offset, Len: f.length}
-	if f.base != expr.PayloadBaseLLHeader {
+	switch {
+	case f.base == expr.PayloadBaseLLHeader:
+	case f.offset < headerLength:
+		write.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR
+	default:
+		write.Base, write.Offset = expr.PayloadBaseTransportHeader, f.offset-headerLength
 		write.CsumType, write.CsumOffset = expr.CsumTypeInet, checksumOffset
 	}
 	return rule{write}

@@ -191,11 +191,30 @@ func (b *batch) addChain(c chain) {
 			a.String(unix.NFTA_RULE_CHAIN, c.name)
 			nftconn.Nest(a, unix.NFTA_RULE_EXPRESSIONS, func(a attrs) {
 				for _, e := range r {
-					a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(unix.NFPROTO_NETDEV, e) })
+					addExpression(a, e)
 				}
 			})
 		})
 	}
+}
+
+// addExpression encodes a write to the IPv6 header by hand. The library drops the checksum's flags from it.
+func addExpression(a attrs, e expr.Any) {
+	write, ok := e.(*expr.Payload)
+	if !ok || write.CsumFlags == 0 {
+		a.Do(netlink.Nested|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return expr.Marshal(unix.NFPROTO_NETDEV, e) })
+		return
+	}
+	nftconn.Nest(a, unix.NFTA_LIST_ELEM, func(a attrs) {
+		a.String(unix.NFTA_EXPR_NAME, "payload")
+		nftconn.Nest(a, unix.NFTA_EXPR_DATA, func(a attrs) {
+			a.Uint32(unix.NFTA_PAYLOAD_SREG, write.SourceRegister)
+			a.Uint32(unix.NFTA_PAYLOAD_BASE, uint32(write.Base))
+			a.Uint32(unix.NFTA_PAYLOAD_OFFSET, write.Offset)
+			a.Uint32(unix.NFTA_PAYLOAD_LEN, write.Len)
+			a.Uint32(unix.NFTA_PAYLOAD_CSUM_FLAGS, write.CsumFlags)
+		})
+	})
 }
 
 func (b *batch) addTargets(set []target) { b.targets(unix.NFT_MSG_NEWSETELEM, netlink.Create, set) }
