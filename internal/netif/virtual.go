@@ -32,7 +32,13 @@ type VirtualMACs struct {
 type macvlan struct {
 	netlink.Link
 	held map[election.Binding]bool
+	// renewedIPv6 is when an IPv6 address on it was last written.
+	renewedIPv6 time.Time
 }
+
+// reportsLast is how long a macvlan may still draw the clients after that. Linux then sends two MLD
+// reports, each up to three ticks later. The rest is for the next holder's reminder.
+const reportsLast = 80 * time.Millisecond
 
 func (v *macvlan) holdsAny(test func(election.Binding) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(v.held)), test)
@@ -253,9 +259,15 @@ func (s *VirtualMACs) Renew(r hold.Renewal) hold.Failure {
 		}
 		s.report(errors.Join(errs...))
 	}
+	translated := r
 	var back translation
-	r.Set, back = s.inKernel(r.Set)
-	failed := s.addresses.Renew(r)
+	translated.Set, back = s.inKernel(r.Set)
+	failed := s.addresses.Renew(translated)
+	for _, b := range back {
+		if v := s.links[macOf(b)]; v != nil && isIPv6(b) {
+			v.renewedIPv6 = time.Now()
+		}
+	}
 	failed.Set = back.undo(failed.Set)
 	return failed
 }
@@ -294,11 +306,13 @@ func (s *VirtualMACs) restore() error {
 }
 
 // Release first deletes the macvlans that are left with no address. Otherwise each would
-// say that it leaves the address's multicast group, and so draw the clients back.
+// say that it leaves the address's multicast group, and so draw the clients back. Just
+// after a renewal it waits, so that the clients which a report draws back are still served.
 func (s *VirtualMACs) Release(set []election.Binding) hold.Failure {
 	translated, back := s.inKernel(set)
 	for _, b := range set {
 		if v := s.links[macOf(b)]; v != nil {
+			time.Sleep(reportsLast - time.Since(v.renewedIPv6))
 			delete(v.held, b)
 		}
 	}
