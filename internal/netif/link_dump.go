@@ -22,6 +22,7 @@ type linkMessage []byte
 func (m linkMessage) index() int    { return int(number(m[4:])) }
 func (m linkMessage) flags() uint32 { return number(m[8:]) }
 func (m linkMessage) name() string  { return m.text(unix.IFLA_IFNAME) }
+func (m linkMessage) kind() string  { return m.text(unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND) }
 
 func (m linkMessage) text(path ...uint16) string {
 	return unix.ByteSliceToString(nldump.Find(m[unix.SizeofIfInfomsg:], path...))
@@ -30,12 +31,21 @@ func (m linkMessage) text(path ...uint16) string {
 // mayBeGuest reports whether the link is of a kind that hosts have one of for each container or
 // virtual machine, and is in no bond or VRF.
 func (m linkMessage) mayBeGuest() bool {
-	switch m.text(unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND) {
+	switch m.kind() {
 	case "veth", "tun", "netkit", "ifb":
 		master := m.text(unix.IFLA_LINKINFO, unix.IFLA_INFO_SLAVE_KIND)
 		return master != "bond" && master != "vrf"
 	}
 	return false
+}
+
+// gist is all that vipd reads of a bridge. The message also has counters and timers.
+func (m linkMessage) gist() string {
+	gist := slices.Clone(m[:12]) // the index and the flags
+	for _, kind := range []uint16{unix.IFLA_IFNAME, unix.IFLA_ADDRESS, unix.IFLA_MTU, unix.IFLA_MASTER, unix.IFLA_OPERSTATE, unix.IFLA_CARRIER_CHANGES, unix.IFLA_PROP_LIST} {
+		gist = fmt.Appendf(gist, "%x,", nldump.Find(m[unix.SizeofIfInfomsg:], kind))
+	}
+	return string(gist)
 }
 
 // linkRequest is the body of a request for a link, or with index 0 for all.

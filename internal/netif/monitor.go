@@ -32,6 +32,8 @@ type Monitor struct {
 	last  *listing
 	news  news
 	needs Needs
+	// bridges has the gist of each bridge's last message.
+	bridges map[int]string
 	// holdsMore says that more than addresses are held, so links, routes and rules concern Ours too.
 	holdsMore bool
 	egress    *egressInterest // nil while egress is not in use
@@ -59,7 +61,7 @@ func Subscribe(mark Mark) (*Monitor, error) {
 		return nil, errors.Join(fmt.Errorf("filter link changes: %w", err), conn.Close())
 	}
 	signal := func() chan struct{} { return make(chan struct{}, 1) }
-	return &Monitor{Links: signal(), Ours: signal(), Routes: signal(), conn: conn, mark: mark, last: new(listing)}, nil
+	return &Monitor{Links: signal(), Ours: signal(), Routes: signal(), conn: conn, mark: mark, last: new(listing), bridges: map[int]string{}}, nil
 }
 
 // Run signals changes until ctx ends, and then closes the monitor.
@@ -158,7 +160,13 @@ func hasMore[M ~map[K]V, K comparable, V any](a, b M) bool {
 func (m *Monitor) lostNews() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.forgetNews()
+}
+
+// forgetNews needs the lock.
+func (m *Monitor) forgetNews() {
 	m.news.lost = true
+	clear(m.bridges)
 }
 
 func (m *Monitor) waysChanged() {

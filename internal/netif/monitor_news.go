@@ -29,7 +29,7 @@ func (m *Monitor) hear(messages []byte) {
 		case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
 			m.hearSetting(msg)
 		default: // it was cut short
-			m.news.lost = true
+			m.forgetNews()
 			m.notifyAll()
 		}
 	}
@@ -56,6 +56,9 @@ func (m *Monitor) hearLink(msg nldump.Message) {
 	}
 	l, gone := linkMessage(msg.Body), msg.Type == unix.RTM_DELLINK
 	ofBridgePort := l[0] == unix.AF_BRIDGE // such a message does not give the link's kind
+	if m.repeatsItself(l, gone) {
+		return
+	}
 	if !ofBridgePort && !gone && (!l.mayBeGuest() || slices.Contains(m.needs.Names, l.name())) {
 		m.follow(l.index())
 	}
@@ -67,6 +70,20 @@ func (m *Monitor) hearLink(msg nldump.Message) {
 		m.news.ways = true
 	}
 	m.notifyAbout(l.index())
+}
+
+// repeatsItself reports whether a bridge's message says what its last one did. Linux 7.3
+// sends one whenever a guest joins the bridge or leaves it.
+func (m *Monitor) repeatsItself(l linkMessage, gone bool) bool {
+	if gone {
+		delete(m.bridges, l.index())
+	}
+	if gone || l.kind() != "bridge" {
+		return false
+	}
+	before := m.bridges[l.index()]
+	m.bridges[l.index()] = l.gist()
+	return m.bridges[l.index()] == before
 }
 
 func (m *Monitor) hearAddress(msg nldump.Message) {

@@ -78,3 +78,37 @@ func (h twoLinks) listBy(m *Monitor) (links []election.Link) {
 	}))
 	return links
 }
+
+func TestABridgeIsNewsOnlyWhenItChanges(t *testing.T) {
+	t.Parallel()
+	h := newTwoLinks(t, lab.New(t, lab.IPv4))
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
+	h.must(h.Netlink().LinkAdd(bridge))
+	m := &Monitor{Links: make(chan struct{}, 1), last: new(listing), bridges: map[int]string{}}
+	for _, step := range []struct {
+		what   string
+		change func() error
+		isNews bool
+	}{
+		{"its first message", func() error { return nil }, true},
+		{"the same again", func() error { return nil }, false},
+		{"a new MAC", func() error { return h.Netlink().LinkSetHardwareAddr(bridge, []byte{2, 0, 0, 0, 0, 9}) }, true},
+		{"coming up", func() error { return h.Netlink().LinkSetUp(bridge) }, true},
+		{"the same after an overflow", func() error { m.lostNews(); return nil }, true},
+	} {
+		h.must(step.change())
+		h.must(h.Do(func() error {
+			return nldump.Each(nldump.Request{Family: unix.NETLINK_ROUTE, Type: unix.RTM_GETLINK, Body: linkRequest(0)}, func(msg nldump.Message) bool {
+				if linkMessage(msg.Body).index() == bridge.Index {
+					m.hearLink(msg)
+				}
+				return true
+			})
+		}))
+		if heard := len(m.Links) > 0; heard != step.isNews {
+			t.Errorf("%s is news: %t", step.what, heard)
+		} else if heard {
+			<-m.Links
+		}
+	}
+}

@@ -173,6 +173,7 @@ func (h host) churn(n, bridge int) {
 func (h host) addBridge(name string) int {
 	h.t.Helper()
 	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: name}}
+	bridge.HardwareAddr = net.HardwareAddr{2, 0, 0, 0, 0xb, 1} // or it would take a new guest's, now and then
 	h.must(errors.Join(h.Netlink().LinkAdd(bridge), h.Netlink().LinkSetUp(bridge)))
 	return bridge.Index
 }
