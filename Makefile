@@ -7,6 +7,9 @@ MODULES = $(dir $(shell find . -name go.mod -not -path './.*' -not -path '*/test
 # Compiling client-go takes minutes for each set of flags, so every use of it has these.
 SHARED_FLAGS = env CGO_ENABLED=0 'GOFLAGS=$(strip $(shell go env GOFLAGS) -trimpath)'
 
+# Packages whose tests have a fake clock.
+FAKE_CLOCK = $(sort $(patsubst ./%/,vipd/%,$(dir $(shell grep -rl --include='*_test.go' '"testing/synctest"' ./internal ./daemon ./election ./announce))))
+
 include packaging/packaging.mk
 include internal/lab/lab.mk
 
@@ -26,8 +29,10 @@ test: ## Run the unit and lab tests
 
 # Of the simulator's tests, only TestSeeds has more than one goroutine. In the others
 # the detector can find nothing, and would need ten minutes for it.
+# With a fake clock and several processors, Go's detector itself can crash. It finds races on one too.
 test-race: ## Run the unit tests under the race detector
-	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e -e /netif/large -e /election/sim)
+	go test -race -count=1 -short -timeout 20m $$(go list ./... | grep -v -e /internal/lab -e /e2e -e /netif/large -e /election/sim | grep -vx $(addprefix -e ,$(FAKE_CLOCK)))
+	go test -race -count=1 -short -timeout 20m -cpu 1 -parallel 2 $(FAKE_CLOCK)
 	go test -race -count=1 -short -timeout 20m ./election/sim -run '^TestSeeds$$'
 
 test-kube: ## Test vipd-kube: its unit tests, then with a real API server and kube-proxy
