@@ -50,6 +50,14 @@ type copying struct {
 	open, n int // real connections, and entries of a gateway's NAT
 }
 
+// period is long enough for several surveys. A holder surveys a large table only about three times a minute.
+func (c copying) period() time.Duration {
+	if c.n > 100_000 {
+		return 2 * time.Minute
+	}
+	return 24 * time.Second
+}
+
 // copiesRow gives each case with connections the machine to itself, since all hosts share one table of them.
 func copiesRow(b *bench) error {
 	for _, cases := range [][]copying{
@@ -63,7 +71,7 @@ func copiesRow(b *bench) error {
 			s.client.Connect(s.front, c.open)
 			holder.FillNAT(s.vips[0], c.n)
 			time.Sleep(pick(b, 20*time.Second, 5*time.Second))
-			period := pick(b, 24*time.Second, 4*time.Second)
+			period := pick(b, c.period(), 4*time.Second)
 			standbys := s.meter(s.hosts.Without(holder))
 			own, standby := s.measure(lab.Hosts{holder}, period), standbys()
 			for _, h := range s.hosts {
