@@ -139,11 +139,18 @@ func (ipvsEngine) admit(p config.Port) error { return ipvs.Load(p.Scheduler) }
 
 func (e ipvsEngine) apply(want rules.Set) (outcome, error) {
 	// The table first: a backend needs its masquerade before its first connection.
-	rewritten, tableErr := e.table.Apply(want, false)
+	passing := want
+	passing.Passage = e.services.PassageTo(want)
+	rewritten, tableErr := e.table.Apply(passing, false)
 	problems, restored, err := e.services.Apply(want)
 	if err != nil {
 		// It may have worked from an old reading, and now takes a new one.
 		problems, restored, err = e.services.Apply(want)
+	}
+	if passing.Passage.Needed() {
+		var again bool
+		again, tableErr = e.table.Apply(want, false)
+		rewritten = rewritten || again
 	}
 	for _, s := range want.Services {
 		otherPort := slices.ContainsFunc(s.Backends, func(b rules.Backend) bool { return b.Addr.Port() != s.Port })

@@ -46,6 +46,7 @@ func (w *worker) succeed(next *rules.Set, taking map[netip.Addr]bool) (leftUDP [
 	order.Stable(retired, func(a, b rules.Retired) int { return a.Addr.Compare(b.Addr) })
 
 	next.Retired, now.Retired = retired, retired
+	next.Taking = taking
 	w.past = now
 	return leftUDP
 }

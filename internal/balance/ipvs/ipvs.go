@@ -126,6 +126,8 @@ type Services struct {
 	digest  uint64 // of the kernel's listing, taken before have was read
 	drained time.Time
 	drain   bool // some destination waits for its connections to end
+	// differed says that a reading since the last Apply found a service of ours changed or gone.
+	differed bool
 }
 
 // New returns a writer that has not yet opened IPVS.
@@ -138,17 +140,10 @@ func New() *Services { return &Services{} }
 // It returns a problem for each service that someone else has defined, and
 // whether it found a service of ours changed or gone.
 func (v *Services) Apply(want rules.Set) (taken []problem.Problem, restored bool, err error) {
-	if v.client == nil {
-		if v.client, err = ipvs.New(); err != nil {
-			v.client = nil
-			return nil, false, fmt.Errorf("open IPVS: %w", err)
-		}
+	if err := v.refresh(); err != nil {
+		return nil, false, err
 	}
-	if !v.fresh || v.have == nil {
-		if restored, err = v.read(); err != nil {
-			return nil, false, err
-		}
-	}
+	restored, v.differed = v.differed, false
 	v.drain, v.drained = false, time.Now()
 	wanted := map[key]bool{}
 	var first error
@@ -191,12 +186,25 @@ func (v *Services) Apply(want rules.Set) (taken []problem.Problem, restored bool
 	return taken, restored, first
 }
 
-// read refreshes have, and reports whether it differed from the kernel.
-func (v *Services) read() (differed bool, err error) {
+// refresh opens IPVS and reads it, as far as either is needed.
+func (v *Services) refresh() (err error) {
+	if v.client == nil {
+		if v.client, err = ipvs.New(); err != nil {
+			v.client = nil
+			return fmt.Errorf("open IPVS: %w", err)
+		}
+	}
+	if v.fresh && v.have != nil {
+		return nil
+	}
+	return v.read()
+}
+
+func (v *Services) read() error {
 	v.digest, _ = digest()
 	listed, err := list(v.client)
 	if err != nil {
-		return false, err
+		return err
 	}
 	have, foreign := map[key]service{}, map[key]bool{}
 	for _, s := range listed {
@@ -208,7 +216,7 @@ func (v *Services) read() (differed bool, err error) {
 		}
 		dests, err := destinations(v.client, s)
 		if err != nil {
-			return false, err
+			return err
 		}
 		found := service{Service: s, dests: map[netip.AddrPort]ipvs.Destination{}}
 		for addr, d := range dests {
@@ -217,10 +225,10 @@ func (v *Services) read() (differed bool, err error) {
 		have[k] = found
 	}
 	for k, old := range v.have {
-		differed = differed || old.Service != have[k].Service || !maps.Equal(old.dests, have[k].dests)
+		v.differed = v.differed || old.Service != have[k].Service || !maps.Equal(old.dests, have[k].dests)
 	}
-	v.have, v.foreign = have, foreign
-	return differed, nil
+	v.have, v.foreign, v.fresh = have, foreign, true
+	return nil
 }
 
 func (v *Services) write(next service) error {

@@ -32,12 +32,13 @@ type family struct {
 	originalDest expr.CtKey
 	// icmp is the number of its ICMP protocol, and redirect the type of that message.
 	icmp, redirect byte
-	noPort         byte // the code of "port unreachable"
+	// The type and code of "port unreachable".
+	unreachable, noPort byte
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, unix.NFT_CT_DST_IP, unix.IPPROTO_ICMP, 5, 3}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, unix.NFT_CT_DST_IP6, unix.IPPROTO_ICMPV6, 137, 4}
+	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, unix.NFT_CT_DST_IP, unix.IPPROTO_ICMP, 5, 3, 3}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, unix.NFT_CT_DST_IP6, unix.IPPROTO_ICMPV6, 137, 1, 4}
 	families = []family{ipv4, ipv6}
 )
 

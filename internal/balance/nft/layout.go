@@ -81,6 +81,7 @@ func lay(table *nftables.Table, want rules.Set, schedule bool) layout {
 	l.addOneWayChain(want.Services)
 	l.addHooks(want.CheckPriority)
 	l.addRefusals(want.CheckPriority)
+	l.addPassage(want.Passage)
 	return l
 }
 

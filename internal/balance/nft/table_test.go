@@ -99,6 +99,7 @@ func (l layout) walk(name string, visit func(expr.Any)) {
 func TestTableKeepsToLinux418(t *testing.T) {
 	hosts := lab.New(t, lab.Dual).Hosts("lb", "x")
 	want, rejects := everything(hosts[0], hosts[1]), 0
+	want.Passage.Opening = true
 	for _, l := range slices.Concat(layAll(want, true, true), layAll(want, false, true)) {
 		for name, c := range l.chains {
 			if c.hook == nil {

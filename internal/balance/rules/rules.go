@@ -22,10 +22,33 @@ type Set struct {
 	Balancers []netip.Addr
 	// CheckPriority is the socket priority of this host's own checks.
 	CheckPriority uint32
+	// Taking is the addresses that this host is about to add. No client reaches them yet.
+	Taking map[netip.Addr]bool
+	// Passage is zero, except while the IPVS services are being written.
+	Passage Passage
 }
 
 // Empty reports whether the set needs nothing in the kernel.
 func (s Set) Empty() bool { return len(s.Services)+len(s.Landings)+len(s.Retired) == 0 }
+
+// Passage is what the table needs besides, until the IPVS services have caught up with it.
+// The table changes in one transaction, and they change in many steps.
+type Passage struct {
+	// Opening says that a service is made on an address that clients reach. IPVS
+	// refuses them until the service has its first backend.
+	Opening bool
+	// Leftovers still get new connections, and so need their masquerade.
+	Leftovers []Leftover
+}
+
+// Needed reports whether the passage adds anything to the table.
+func (p Passage) Needed() bool { return p.Opening || len(p.Leftovers) > 0 }
+
+// Leftover is a TCP backend that a port on Addr no longer has.
+type Leftover struct {
+	Addr    netip.Addr
+	Backend netip.AddrPort
+}
 
 // ID names a service: one port of one group, in one address family.
 type ID struct {
