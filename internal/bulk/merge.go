@@ -3,11 +3,11 @@ package bulk
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"vipd/election"
 	"vipd/internal/bulk/local"
+	"vipd/internal/order"
 )
 
 // leases gives the end of each binding's lease.
@@ -25,7 +25,7 @@ func merge(held leases) []span {
 	for b, until := range held {
 		all = append(all, span{local.Route{Prefix: b.Prefix, Link: b.Link}, until})
 	}
-	slices.SortFunc(all, func(a, b span) int {
+	order.Sort(all, func(a, b span) int {
 		return cmp.Or(a.Prefix.Addr().Compare(b.Prefix.Addr()), cmp.Compare(a.Link, b.Link))
 	})
 	merged := all[:0]
