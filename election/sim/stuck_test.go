@@ -69,6 +69,19 @@ func TestAClaimEndsWithALeaseThatIsNotRenewed(t *testing.T) {
 	}
 }
 
+// A busy host makes its next try late, so the kernel may drop the address first.
+func TestALeaseThatEndsBetweenTwoFailedRenewalsIsExplained(t *testing.T) {
+	for failsFor := 4 * time.Second; failsFor < 10*time.Second; failsFor += 500 * time.Millisecond {
+		w, holder, standby := servingPair(t)
+		w.afflict(holder, failingKernel, forever)
+		w.wait(failsFor)
+		w.afflict(holder, slowKernel, forever)
+		w.watch(t, leaseAndSlack-failsFor, 0, 1)
+		w.wantAllOn(t, standby)
+		wantCannotAdd(t, holder)
+	}
+}
+
 // Some addresses of that round have a new lease, though the election never hears of it.
 func TestAKernelThatSticksInARoundOfRenewalMakesNoSecondHolder(t *testing.T) {
 	for slowFor := time.Duration(0); slowFor < 11*time.Second; slowFor += 500 * time.Millisecond {

@@ -55,14 +55,19 @@ func (c *Claims) Refused(addrs []netip.Addr, text string) {
 // NotRenewed says that the kernel would not renew these addresses, and why. Those that
 // would not last until the next try are given up, so that another host takes them.
 func (c *Claims) NotRenewed(addrs []netip.Addr, text string) {
-	c.Leases.NotRenewed(addrs)
+	c.Leases.NotRenewed(addrs, text)
 	nextTry := c.Clock.After(timing.RetryRenewal)
 	for _, a := range addrs {
 		if s := c.find(a); s.inKernel() && s.claim.term.Expires() <= nextTry {
-			c.Standing.Refused(s.entry, s.claim.site, "its lease was not renewed: "+text)
-			c.release(s, record.Cause(record.CannotAdd))
+			c.releaseUnrenewed(s, text)
 		}
 	}
+}
+
+// releaseUnrenewed gives s up, and tells the others why this host stands aside.
+func (c *Claims) releaseUnrenewed(s *slot, text string) {
+	c.Standing.Refused(s.entry, s.claim.site, "its lease was not renewed: "+text)
+	c.release(s, record.Cause(record.CannotAdd))
 }
 
 // NotRemoved says that the kernel still has these addresses, against its orders.
@@ -120,6 +125,8 @@ func (c *Claims) Missing(addrs []netip.Addr) {
 		switch {
 		case expired && c.awaitsChecks(s) && s.inMode(record.Together):
 			c.releaseUnjudged(s.group)
+		case expired && cl.term.RenewalError() != "": // the next try came too late
+			c.releaseUnrenewed(s, cl.term.RenewalError())
 		case expired:
 			c.release(s, record.LeaseEnded)
 		case inDoubt || !c.Gate.Allows(Renew, s.entry):

@@ -32,6 +32,7 @@ type Term struct {
 	expires       timing.Instant
 	goneBy        timing.Instant
 	removalFailed bool
+	renewalError  string
 }
 
 // InKernel reports whether the kernel has ever had the binding.
@@ -46,6 +47,9 @@ func (t *Term) GoneBy() timing.Instant { return t.goneBy }
 
 // RemovalFailed reports whether the kernel has refused to remove it.
 func (t *Term) RemovalFailed() bool { return t.removalFailed }
+
+// RenewalError is why the kernel refused its last renewal, or empty if it did not.
+func (t *Term) RenewalError() string { return t.renewalError }
 
 // Orders are carried out in the order of their fields.
 type Orders struct{ Remove, Add, Renew []Binding }
@@ -108,7 +112,7 @@ func (b *Book) Add(t *Term) {
 
 // Added says that the kernel has done so.
 func (b *Book) Added(t *Term) {
-	t.inKernel, t.expires = true, b.clock.After(b.Length())
+	t.inKernel, t.expires, t.renewalError = true, b.clock.After(b.Length()), ""
 	t.goneBy = t.expires.Add(timing.ExpirySlack)
 }
 

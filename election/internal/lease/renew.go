@@ -82,12 +82,17 @@ func (b *Book) RenewForRestart(h Holder) (done bool) {
 }
 
 // NotRenewed takes addresses out of the round under way, and brings the next one forward.
-func (b *Book) NotRenewed(addrs []netip.Addr) {
+func (b *Book) NotRenewed(addrs []netip.Addr, text string) {
 	failed := make(map[netip.Addr]bool, len(addrs))
 	for _, a := range addrs {
 		failed[a] = true
 	}
-	b.renewing = slices.DeleteFunc(b.renewing, func(t *Term) bool { return failed[t.Prefix.Addr()] })
+	b.renewing = slices.DeleteFunc(b.renewing, func(t *Term) bool {
+		if failed[t.Prefix.Addr()] {
+			t.renewalError = text
+		}
+		return failed[t.Prefix.Addr()]
+	})
 	b.renewAt = min(b.renewAt, b.clock.After(timing.RetryRenewal))
 }
 
@@ -96,7 +101,7 @@ func (b *Book) NotRenewed(addrs []netip.Addr) {
 func (b *Book) Renewed(took time.Duration) (changed bool) {
 	b.mayBeRenewed()
 	for _, t := range b.renewing {
-		t.expires = b.promised
+		t.expires, t.renewalError = b.promised, ""
 	}
 	before := b.Length()
 	if b.measured != b.count {
