@@ -1,6 +1,7 @@
 package balance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -145,12 +146,15 @@ func (e ipvsEngine) apply(want rules.Set) (outcome, error) {
 	problems, restored, err := e.services.Apply(want)
 	if err != nil {
 		// It may have worked from an old reading, and now takes a new one.
+		rewritten = rewritten || restored
 		problems, restored, err = e.services.Apply(want)
 	}
 	if passing.Passage.Needed() {
-		var again bool
-		again, tableErr = e.table.Apply(want, false)
-		rewritten = rewritten || again
+		if err != nil { // they may still get connections, until a later round succeeds
+			want.Passage.Leftovers = passing.Passage.Leftovers
+		}
+		again, againErr := e.table.Apply(want, false)
+		rewritten, tableErr = rewritten || again, cmp.Or(tableErr, againErr)
 	}
 	for _, s := range want.Services {
 		otherPort := slices.ContainsFunc(s.Backends, func(b rules.Backend) bool { return b.Addr.Port() != s.Port })

@@ -46,7 +46,10 @@ func (w *worker) succeed(next *rules.Set, taking map[netip.Addr]bool) (leftUDP [
 	order.Stable(retired, func(a, b rules.Retired) int { return a.Addr.Compare(b.Addr) })
 
 	next.Retired, now.Retired = retired, retired
-	next.Taking = taking
+	next.Taking = maps.Clone(taking)
+	for front := range w.past.Fronts { // an address counts as being added until it has been announced
+		delete(next.Taking, front.Addr.Addr())
+	}
 	w.past = now
 	return leftUDP
 }

@@ -42,5 +42,6 @@ func TryTable(cfg *config.Config, chosen config.Engine) error {
 		want.Services = append(want.Services, empty)
 	}
 	want.Services = identify(want.Services, rules.Past{})
+	want.Passage.Opening = chosen != config.EngineNftables
 	return nft.Try(want, chosen == config.EngineNftables)
 }

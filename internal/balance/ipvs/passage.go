@@ -15,19 +15,20 @@ func (v *Services) PassageTo(want rules.Set) (p rules.Passage) {
 	}
 	for _, s := range want.Services {
 		if s.Protocol != config.TCP {
-			continue // UDP flows are moved afterwards
+			continue // a UDP flow loses a datagram at worst, and is moved afterwards
 		}
 		for _, addr := range s.Active {
 			if !want.Taking[addr] {
 				front := s.Front(addr).Addr
 				p.Opening = p.Opening || v.lacks(s, front)
-				p.Leftovers = append(p.Leftovers, v.leftovers(front, s.Mark, s.Backends)...)
+				p.Leftovers = append(p.Leftovers, v.leftovers(front, keysOf(front, s.Mark), s.Backends)...)
 			}
 		}
 	}
 	for _, r := range want.Retired {
 		if !r.Landing {
-			p.Leftovers = append(p.Leftovers, v.leftovers(r.Addr, r.Mark, nil)...)
+			byPort := keysOf(r.Addr, r.Mark)[:1] // the table no longer marks its packets
+			p.Leftovers = append(p.Leftovers, v.leftovers(r.Addr, byPort, nil)...)
 		}
 	}
 	return p
@@ -44,12 +45,12 @@ func (v *Services) lacks(s rules.Service, front netip.AddrPort) bool {
 }
 
 // leftovers returns the destinations that get a front's new connections, and are not among backends.
-func (v *Services) leftovers(front netip.AddrPort, mark uint32, backends []rules.Backend) (all []rules.Leftover) {
+func (v *Services) leftovers(front netip.AddrPort, keys []key, backends []rules.Backend) (all []rules.Leftover) {
 	stays := map[netip.AddrPort]bool{front: true} // see windDown
 	for _, b := range backends {
 		stays[b.Addr] = true
 	}
-	for _, k := range keysOf(front, mark) {
+	for _, k := range keys {
 		for addr, d := range v.have[k].dests {
 			if d.Weight > 0 && !stays[addr] {
 				all = append(all, rules.Leftover{Addr: front.Addr(), Backend: addr})

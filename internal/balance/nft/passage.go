@@ -24,6 +24,7 @@ func (l layout) addPassage(p rules.Passage) {
 		return
 	}
 	// A client that hears no refusal sends its SYN again, and by then the service has a backend.
+	// The other refusals by ICMP for these addresses are lost for that moment too.
 	var silence []clause
 	var present []bool
 	for _, f := range families {

@@ -22,9 +22,9 @@ type Set struct {
 	Balancers []netip.Addr
 	// CheckPriority is the socket priority of this host's own checks.
 	CheckPriority uint32
-	// Taking is the addresses that this host is about to add. No client reaches them yet.
+	// Taking is the addresses that this host is about to add, and has no rules for yet. No client reaches them.
 	Taking map[netip.Addr]bool
-	// Passage is zero, except while the IPVS services are being written.
+	// Passage is zero once the IPVS services are written.
 	Passage Passage
 }
 
@@ -37,7 +37,8 @@ type Passage struct {
 	// Opening says that a service is made on an address that clients reach. IPVS
 	// refuses them until the service has its first backend.
 	Opening bool
-	// Leftovers still get new connections, and so need their masquerade.
+	// Leftovers still get new connections, and so need a masquerade. It is
+	// the plain one, also for a backend that saw its clients' addresses.
 	Leftovers []Leftover
 }
 
