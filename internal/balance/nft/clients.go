@@ -79,15 +79,10 @@ func (l layout) addNoRedirects(want rules.Set) {
 	var redirects []clause
 	for _, subnet := range subnets {
 		f := familyOf(subnet.Addr().Is6())
-		redirects = append(redirects, join(f.match(), f.inSubnet(f.dest, subnet), f.isRedirect(), verdict(expr.VerdictDrop)))
+		redirects = append(redirects, join(f.match(), f.inSubnet(f.dest, subnet), f.isICMP(f.redirect), verdict(expr.VerdictDrop)))
 	}
 	l.chains["no-redirects"] = chain{
 		hook:    &hook{nftables.ChainTypeFilter, nftables.ChainHookOutput, 0},
 		version: fmt.Sprint(subnets), rules: func() []clause { return redirects },
 	}
-}
-
-func (f family) isRedirect() clause {
-	messageType := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1}
-	return join(equal(meta(expr.MetaKeyL4PROTO), f.icmp), equal(messageType, f.redirect))
 }

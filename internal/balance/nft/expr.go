@@ -141,6 +141,21 @@ func (f family) destIn(set string) clause { return join(clause{f.load(f.dest)}, 
 
 func (f family) portIn(set string) clause { return join(f.loadPort(), in(set)) }
 
+// wasForFront matches if the client wrote to an address in setFronts, whatever NAT has done since.
+func (f family) wasForFront() clause {
+	return join(clause{&expr.Ct{Register: 1, Key: f.originalDest}}, in(setFronts+f.suffix))
+}
+
+// isICMP matches a type of message, and a code if one follows.
+func (f family) isICMP(typeAndCode ...byte) clause {
+	match := equal(meta(expr.MetaKeyL4PROTO), f.icmp)
+	for offset, value := range typeAndCode {
+		field := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: uint32(offset), Len: 1}
+		match = join(match, equal(field, value))
+	}
+	return match
+}
+
 // mapPort looks the destination up in a map, and leaves the value in a register.
 func (f family) mapPort(set string, register uint32) clause {
 	return append(f.loadPort(), &expr.Lookup{SourceRegister: 1, SetName: set, DestRegister: register, IsDestRegSet: true})

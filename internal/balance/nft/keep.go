@@ -78,7 +78,7 @@ func (l layout) addExempt(s rules.Service) {
 func (f family) translateSource() clause {
 	words := f.addr.Bytes / 4
 	second := unix.NFT_REG32_00 + words
-	return join(clause{&expr.Ct{Register: 1, Key: f.originalDest}}, in(setFronts+f.suffix), clause{
+	return join(f.wasForFront(), clause{
 		&expr.Ct{Register: 1, Key: f.originalDest},
 		&expr.Payload{DestRegister: second, Base: expr.PayloadBaseNetworkHeader, Offset: f.dest, Len: f.addr.Bytes},
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: second + words},

@@ -186,9 +186,7 @@ func (l layout) addHooks(checkPriority uint32) {
 			balance := join(f.match(), held, f.mapPort(name(setPorts), unix.NFT_REG_VERDICT))
 			arrive, start = append(arrive, balance), append(start, balance)
 			// `ct status dnat` would miss what IPVS translates.
-			leave = append(leave, join(f.match(),
-				clause{&expr.Ct{Register: 1, Key: f.originalDest}}, in(name(setFronts)),
-				f.portIn(name(setBackends)), clause{&expr.Masq{}}))
+			leave = append(leave, join(f.match(), f.wasForFront(), f.portIn(name(setBackends)), clause{&expr.Masq{}}))
 		}
 		if l.has(setLandings, f) {
 			// The address is never added, so this host answers no ARP or NDP for it.

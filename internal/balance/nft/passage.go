@@ -29,8 +29,7 @@ func (l layout) addPassage(p rules.Passage) {
 	var present []bool
 	for _, f := range families {
 		if present = append(present, l.has(setFronts, f)); l.has(setFronts, f) {
-			toFront := join(clause{&expr.Ct{Register: 1, Key: f.originalDest}}, in(setFronts+f.suffix))
-			silence = append(silence, join(f.match(), f.isPortUnreachable(), toFront, verdict(expr.VerdictDrop)))
+			silence = append(silence, join(f.match(), f.isICMP(f.unreachable, f.noPort), f.wasForFront(), verdict(expr.VerdictDrop)))
 		}
 	}
 	l.chains[chainOpening] = chain{
@@ -38,11 +37,4 @@ func (l layout) addPassage(p rules.Passage) {
 		version: fmt.Sprint(present),
 		rules:   func() []clause { return silence },
 	}
-}
-
-func (f family) isPortUnreachable() clause {
-	field := func(offset uint32) expr.Any {
-		return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 1}
-	}
-	return join(equal(meta(expr.MetaKeyL4PROTO), f.icmp), equal(field(0), f.unreachable), equal(field(1), f.noPort))
 }
