@@ -55,11 +55,14 @@ func TestAGroupDoesNotWaitForALongTakeover(t *testing.T) {
 	}
 }
 
-// The world's steps take no time, so this story steps one machine by itself.
-func TestAHostThatKeepsStallingStillTakesThousandsOfAddresses(t *testing.T) {
+// takeAlone has one host take so many addresses, and returns the size of each order to its
+// kernel. The world's steps take no time, so it steps one machine by itself. Each step takes a
+// millisecond, and as much longer as stall says.
+func takeAlone(t *testing.T, count int, stall func(step int) time.Duration) (orders []int) {
+	t.Helper()
 	w := story(t, "hosts 1 addresses 1 mode together failover 20ms lease 10s gateway false preempt false\n", nil)
 	h, group := w.nodes[0], election.Group{Name: "main", Mode: election.Together}
-	for a := vip(2); len(group.Addresses) < 2000; a = a.Next() {
+	for a := vip(2); len(group.Addresses) < count; a = a.Next() {
 		group.Addresses = append(group.Addresses, election.Address{Addr: a})
 	}
 	h.file.Groups = []election.Group{group}
@@ -67,19 +70,42 @@ func TestAHostThatKeepsStallingStillTakesThousandsOfAddresses(t *testing.T) {
 
 	var events []election.Event
 	now, taken := time.Duration(0), 0
-	for step := 1; taken < len(group.Addresses); step++ {
+	for step := 1; taken < count; step++ {
 		plan := m.Step(now, events...)
 		if events = nil; len(plan.Add) > 0 {
-			taken, events = taken+len(plan.Add), append(events, election.Added{Addrs: addrsOf(plan.Add)})
+			taken, orders = taken+len(plan.Add), append(orders, len(plan.Add))
+			events = append(events, election.Added{Addrs: addrsOf(plan.Add)})
 		}
 		if len(plan.Renew) > 0 {
 			events = append(events, election.Renewed{Took: kernelLatency})
 		}
-		if now += max(plan.Sleep, time.Millisecond); step%60 == 0 {
-			now += 50 * time.Millisecond
-		}
-		if now > 30*time.Second {
+		if now += max(plan.Sleep, time.Millisecond) + stall(step); now > 30*time.Second {
 			t.Fatalf("after %v it has taken %d addresses", now, taken)
+		}
+	}
+	return orders
+}
+
+func TestAHostThatKeepsStallingStillTakesThousandsOfAddresses(t *testing.T) {
+	takeAlone(t, 2000, func(step int) time.Duration {
+		if step%60 == 0 {
+			return 50 * time.Millisecond
+		}
+		return 0
+	})
+}
+
+// A route of the group may need the last address, before the first is announced.
+func TestAGroupThatIsProbedInSeveralStepsIsOneOrder(t *testing.T) {
+	for stalled := range 40 {
+		orders := takeAlone(t, 200, func(step int) time.Duration {
+			if step == stalled {
+				return 50 * time.Millisecond
+			}
+			return 0
+		})
+		if len(orders) != 1 {
+			t.Errorf("with a stall after step %d, the orders had %v addresses", stalled, orders)
 		}
 	}
 }

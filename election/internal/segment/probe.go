@@ -40,6 +40,7 @@ type addressProbe struct {
 	began, next timing.Instant
 	broadcasts  int
 	lastHolder  record.MAC
+	free        bool // as of the last tick
 
 	suspect  record.MAC // it answered a broadcast
 	unicasts int        // to the suspect
@@ -89,12 +90,13 @@ func (ps *probes) tick() {
 	}
 	var free []*address
 	for _, a := range ps.active {
-		if ps.advance(a, needed) {
+		p := &a.claim.probe
+		if p.free = ps.advance(a, needed); p.free {
 			free = append(free, a)
 		}
 	}
 	if len(free) > 0 {
-		free = ps.waitForBatches(free, needed)
+		free = ps.waitForBatches(free)
 	}
 	for _, a := range free {
 		a.claim.link.actOnSilence(a.claim.probe.began)
@@ -150,7 +152,7 @@ func (ps *probes) advance(a *address, needed int) (free bool) {
 
 // waitForBatches holds back the free addresses whose batch is about to be free too. A
 // batch is then taken in one move, unless a limit on the rate would make it wait for long.
-func (ps *probes) waitForBatches(free []*address, needed int) []*address {
+func (ps *probes) waitForBatches(free []*address) []*address {
 	if ps.Catalog.Settings().Rate > 0 {
 		limit := free[0].claim.probe.next.Add(timing.FreeGoodFor)
 		if ps.Clock.Reached(limit) {
@@ -161,7 +163,7 @@ func (ps *probes) waitForBatches(free []*address, needed int) []*address {
 	unfinished := map[uint64]bool{}
 	for _, a := range ps.active {
 		p := &a.claim.probe
-		if p.broadcasts < needed && p.undisturbed() && a.claim.link.trustedSince(p.began) {
+		if !p.free && p.undisturbed() && a.claim.link.trustedSince(p.began) {
 			unfinished[ps.Claims.Counter(a.Entry)] = true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"vipd/election/internal/medium"
 	"vipd/election/internal/record"
+	"vipd/election/internal/settings"
 )
 
 func (h *host) check() {
@@ -103,6 +104,24 @@ func TestHalfOfTheProbesAreRepeatedAfterAStall(t *testing.T) {
 	h.now += time.Second
 	h.wantProbeToEnd(record.Adding)
 	want(t, "broadcasts", h.count(Probe, everyone), 12+6)
+}
+
+// Their probes need several steps, so the first addresses are free before the last.
+func TestManyAddressesOfOneBatchAreFreeAtOneTime(t *testing.T) {
+	h := newHost(t)
+	var addrs []settings.Address
+	for n := range byte(2*framesPerStep + 1) {
+		addrs = append(addrs, settings.Address{Addr: ip(100 + n)})
+	}
+	h.configure(settings.Settings{}, addrs...)
+	h.run(ms)
+	for _, a := range addrs {
+		e := h.Catalog.Find(a.Addr)
+		h.open(e, record.Probing)
+		h.Check(e, nil)
+	}
+	h.wantProbeToEnd(record.Adding)
+	want(t, "the addresses that are free with the first", h.claims.Holding(), len(addrs))
 }
 
 func TestAWithdrawnProbeStopsEvenIfAnotherMediumNowProbes(t *testing.T) {
