@@ -63,8 +63,8 @@ func (t Traffic) String() string {
 		t.Lost, t.Sent, t.Outage.Round(100*time.Microsecond), t.Servers)
 }
 
-// Stream sends a request to addr every millisecond. It returns at the first
-// answer, and counts from there.
+// Stream sends a request to addr every millisecond. It returns once answers
+// flow, and counts from there.
 func (h *Host) Stream(addr netip.Addr) *Stream {
 	h.lab.t.Helper()
 	return h.StreamEvery(addr, time.Millisecond)
@@ -92,6 +92,7 @@ func (h *Host) StreamTo(target netip.AddrPort, every time.Duration) *Stream {
 	h.lab.t.Cleanup(s.close)
 
 	s.WaitServedBy()
+	s.WaitServedBy() // past the requests that waited with the first, as for ARP
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.first = s.newest
