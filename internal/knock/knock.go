@@ -63,7 +63,6 @@ func echo(ctx context.Context, to netip.Addr) error {
 	if to.Is6() {
 		network, request, reply = "ip6:58", ipv6.ICMPTypeEchoRequest, ipv6.ICMPTypeEchoReply
 	}
-	// The socket is connected, so it gets only what that address sends.
 	conn, err := new(net.Dialer).DialIP(ctx, network, netip.Addr{}, to)
 	if err != nil {
 		return err
@@ -78,11 +77,12 @@ func echo(ctx context.Context, to netip.Addr) error {
 		return err
 	}
 	for buf := make([]byte, 128); ; {
-		n, _, err := conn.ReadFromIP(buf)
+		n, from, err := conn.ReadFromIP(buf)
 		if err != nil {
 			return err
 		}
-		if m, err := icmp.ParseMessage(reply.Protocol(), buf[:n]); err == nil && m.Type == reply {
+		// Until it was connected, the socket got what any host sent.
+		if m, err := icmp.ParseMessage(reply.Protocol(), buf[:n]); err == nil && m.Type == reply && from.IP.Equal(to.AsSlice()) {
 			return nil
 		}
 	}
