@@ -10,8 +10,9 @@ import (
 
 // PassageTo returns what the table needs while Apply writes want.
 func (v *Services) PassageTo(want rules.Set) (p rules.Passage) {
-	if v.refresh() != nil {
-		return p // Apply tries again, and reports it
+	// If IPVS cannot be read, the last reading must do. Apply tries again, and reports it.
+	if v.refresh() != nil && v.have == nil {
+		return p
 	}
 	for _, s := range want.Services {
 		if s.Protocol != config.TCP {
