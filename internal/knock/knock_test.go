@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,14 +30,21 @@ func TestAnotherHostsAnswerIsNoSignOfLife(t *testing.T) {
 		var heartbeats sync.WaitGroup
 		defer heartbeats.Wait()
 		defer stop()
+		var answers atomic.Int64
 		heartbeats.Go(func() {
 			for ctx.Err() == nil {
-				_ = echoFrom(ctx, asker, alive.Addr(), time.Second)
+				if echoFrom(ctx, asker, alive.Addr(), time.Second) == nil {
+					answers.Add(1)
+				}
 			}
 		})
-		for try := range 300 {
+		const enough = 200
+		for try := 0; try < enough || answers.Load() < enough; try++ {
 			if echoFrom(ctx, asker, gone, time.Millisecond) == nil {
 				t.Fatalf("try %d: a host that is gone has answered", try)
+			}
+			if ctx.Err() != nil {
+				t.Fatalf("only %d tries were made, beside %d answers", try, answers.Load())
 			}
 		}
 	})

@@ -116,7 +116,7 @@ func TestStreamMeasuresAnOutage(t *testing.T) {
 		a.Link(0).AddAddr(alone(vip))
 		stream := client.Stream(vip)
 		start := time.Now()
-		stream.WaitServedBy(a) // the cut also loses the answers to earlier requests
+		stream.Lap() // or the cut would also lose the answers to earlier requests
 		a.Cut()
 		time.Sleep(300 * time.Millisecond)
 		a.Heal()

@@ -125,7 +125,7 @@ func (c *Claims) Missing(addrs []netip.Addr) {
 		switch {
 		case expired && c.awaitsChecks(s) && s.inMode(record.Together):
 			c.releaseUnjudged(s.group)
-		case expired && cl.term.RenewalError() != "": // the next try came too late
+		case expired && cl.term.RenewalError() != "": // no later try has made up for it
 			c.releaseUnrenewed(s, cl.term.RenewalError())
 		case expired:
 			c.release(s, record.LeaseEnded)
