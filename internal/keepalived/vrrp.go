@@ -152,6 +152,11 @@ func (c *converter) group(unit *node, instances []*node) {
 			"It has no usable address. A vipd group needs one, so its checks, routes and scripts are left out too.")
 		return
 	}
+	if len(g.links) > 1 {
+		c.notes.add(Changed, g.at, "addresses on several links",
+			"If every host has a dead link, one still serves the addresses on its other links, and is told MASTER. keepalived serves none. "+
+				"For that, add a `link` check for each link, and `if_all_fail: release`.")
+	}
 	c.election(g, instances)
 	c.checks(g, unit, blocks)
 	c.routes(g, instances)

@@ -43,6 +43,7 @@ const (
 	fixedPriority = "the priority that notify is told It is the number in the file."
 	toldTwice     = "they can be told the same state twice in a row"
 	givesWay      = "of its weighted checks, plus 0.5 s. In keepalived the addresses stay."
+	servesTheRest = "one still serves the addresses on its other links, and is told MASTER."
 )
 
 // settle outlasts a round of checks and keepalived's wait for a missing advert.
@@ -83,7 +84,7 @@ func compare(t *testing.T, build func(*site), steps ...step) {
 func play(s *site, build func(*site), steps []step) map[string][]string {
 	build(s)
 	facts := map[string][]string{}
-	for _, st := range steps {
+	for i, st := range steps {
 		want := st.outcome
 		if s.runsVipd && st.differs != nil {
 			want = st.differs.outcome
@@ -92,13 +93,18 @@ func play(s *site, build func(*site), steps []step) map[string][]string {
 		s.lab.Notef("step: %s", st.name)
 		before := s.holders()
 		st.do(s)
-		s.await(st.name, want, before == want.holder)
-		facts[st.name] = s.facts(want.holder)
+		s.await(st.name, want, before == want.holder || i == len(steps)-1)
+		// keepalived has nothing to compare with a host that serves a part of its group.
+		hosts := slices.DeleteFunc(lab.Hosts{s.a, s.b}, func(h *lab.Host) bool {
+			return h == s.dead || st.differs != nil && st.differs.holder == h.Name+inPart
+		})
+		facts[st.name] = s.facts(want.holder, hosts)
 	}
 	return facts
 }
 
-// await waits for an outcome. Where the holder is to stay, it must last.
+// await waits for an outcome. Where the holder is to stay, or no later step would notice a
+// change, it must last.
 func (s *site) await(name string, want outcome, stays bool) {
 	told := slices.Sorted(strings.SplitSeq(want.told, "; "))
 	told = slices.DeleteFunc(told, func(line string) bool { return line == "" })
@@ -263,6 +269,7 @@ func gateway(s *site) {
 func TestSyncGroupGatewayAsKeepalived(t *testing.T) {
 	master := func(host string) string { return host + " GROUP gateway MASTER 0; " + host + " master as nobody" }
 	backup := func(host string) string { return host + " GROUP gateway BACKUP 0; " + host + " backup as root; " }
+	const stop = "b GROUP gateway STOP 0; b stop as daemon"
 	compare(t, gateway,
 		step{"a starts", func(s *site) { s.start(s.a) }, outcome{"a", backup("a") + master("a")},
 			&difference{outcome{"a", master("a")}, noBackupFirst}},
@@ -272,7 +279,8 @@ func TestSyncGroupGatewayAsKeepalived(t *testing.T) {
 		step{"a takes the group back", func(s *site) { s.pass(s.a, "uplink") }, outcome{"a", backup("b") + master("a")}, nil},
 		step{"a loses its outside link", func(s *site) { s.a.Link(1).Unplug() },
 			outcome{"b", "a GROUP gateway FAULT 0; a fault as root; " + master("b")}, nil},
-		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"", "b GROUP gateway STOP 0; b stop as daemon"}, nil},
+		step{"b stops", func(s *site) { s.stop(s.b) }, outcome{"", stop},
+			&difference{outcome{"a" + inPart, master("a") + "; " + stop}, servesTheRest}},
 	)
 }
 

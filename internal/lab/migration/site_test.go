@@ -145,6 +145,8 @@ func (s *site) requireNote(words string) {
 	}
 }
 
+const inPart = " in part"
+
 // holders names the hosts that have some address, and marks those that lack another.
 func (s *site) holders() string {
 	var names []string
@@ -152,7 +154,7 @@ func (s *site) holders() string {
 		if missing := slices.DeleteFunc(slices.Clone(s.vips), h.Holds); len(missing) == 0 {
 			names = append(names, h.Name)
 		} else if len(missing) < len(s.vips) {
-			names = append(names, fmt.Sprint(h.Name, " without ", missing))
+			names = append(names, h.Name+inPart)
 		}
 	}
 	return strings.Join(names, ", ")
@@ -160,8 +162,8 @@ func (s *site) holders() string {
 
 // facts returns the routes and rules that a daemon added, and what the client sees.
 // The holder is called that, so that facts can be compared where holders differ.
-func (s *site) facts(holder string) (facts []string) {
-	for _, h := range (lab.Hosts{s.a, s.b}).Without(s.dead) {
+func (s *site) facts(holder string, hosts lab.Hosts) (facts []string) {
+	for _, h := range hosts {
 		role := "standby"
 		if h.Name == holder {
 			role = "holder"
