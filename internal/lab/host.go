@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -171,10 +172,10 @@ func (h *Host) ReadSysctl(key string) string {
 // Listen is net.Listen on the host, with no keepalives. The listener closes with the test.
 func (h *Host) Listen(network, address string) (listener net.Listener) {
 	h.lab.t.Helper()
-	h.lab.must(h.Do(func() (err error) {
+	h.bind(func() (err error) {
 		listener, err = listenQuietly(network, address)
 		return err
-	}), "listen on %s", h)
+	})
 	h.lab.t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -183,12 +184,24 @@ func (h *Host) Listen(network, address string) (listener net.Listener) {
 func (h *Host) ListenUDP(network, address string) *net.UDPConn {
 	h.lab.t.Helper()
 	var conn net.PacketConn
-	h.lab.must(h.Do(func() (err error) {
+	h.bind(func() (err error) {
 		conn, err = net.ListenPacket(network, address)
 		return err
-	}), "listen on %s", h)
+	})
 	h.lab.t.Cleanup(func() { _ = conn.Close() })
 	return conn.(*net.UDPConn)
+}
+
+// bind calls listen once its port is free. A socket that a test has closed can live on for a
+// moment: a process that another test is just starting has a copy, until it runs its program.
+func (h *Host) bind(listen func() error) {
+	h.lab.t.Helper()
+	var err error
+	poll(Patience, pollEvery, func() bool {
+		err = h.Do(listen)
+		return !errors.Is(err, unix.EADDRINUSE)
+	})
+	h.lab.must(err, "listen on %s", h)
 }
 
 // DialContext connects from the host to a literal address, with no keepalives. It fits

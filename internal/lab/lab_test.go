@@ -98,6 +98,21 @@ func TestFirewallTellsProtocolsApart(t *testing.T) {
 	wantReach(t, a, b, true)
 }
 
+func TestListenOutwaitsACopyOfAClosedSocket(t *testing.T) {
+	t.Parallel()
+	a, _ := lab.Pair(t)
+	closed := a.ListenUDP("udp4", ":5300")
+	duplicate, err := closed.File()
+	if err != nil {
+		t.Fatal(err)
+	}
+	closed.Close()
+	time.AfterFunc(100*time.Millisecond, func() { duplicate.Close() })
+	if got := a.ListenUDP("udp4", ":5300").LocalAddr().String(); got != "0.0.0.0:5300" {
+		t.Errorf("it listens on %s", got)
+	}
+}
+
 func TestLossDropsItsShareEachWay(t *testing.T) {
 	t.Parallel()
 	a, b := lab.Pair(t)
