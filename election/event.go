@@ -40,6 +40,13 @@ type (
 	KnockAnswered struct{ Host HostID }
 	// KnockNotSent says that the daemon lacked the means to send one.
 	KnockNotSent struct{ Host HostID }
+	// Defended says that a daemon has answered one of Plan.Questions: it holds the address.
+	Defended struct {
+		Host HostID
+		Addr netip.Addr
+	}
+	// SessionsChanged says whether vipd-bgp reaches a router. It counts only with Settings.Speaker.
+	SessionsChanged struct{ IPv4, IPv6 Sessions }
 	// ChecksBegun comes in the first step. It lets the machine renew what it has adopted
 	// before the checks have a verdict, unless too many processes in a row have done so.
 	// UnjudgedRuns is how many of those just before this one ended with no verdict.
@@ -126,6 +133,9 @@ func (e EchoAnswered) apply(m *Machine)     { m.segment.EchoAnswered(e.From, e.S
 
 func (e KnockAnswered) apply(m *Machine) { m.backends.Answered(e.Host) }
 func (e KnockNotSent) apply(m *Machine)  { m.backends.NotSent(e.Host) }
+
+func (e Defended) apply(*Machine)        {}
+func (e SessionsChanged) apply(*Machine) {}
 
 func (e PeersListed) apply(m *Machine) { m.peers.List(e.Peers, e.Unresolved) }
 func (e Discovered) apply(m *Machine)  { m.peers.Discover(e.Host) }

@@ -8,6 +8,7 @@ import (
 	"vipd/election/internal/lease"
 	"vipd/election/internal/peers"
 	"vipd/election/internal/record"
+	"vipd/election/internal/routed"
 	"vipd/election/internal/segment"
 	"vipd/election/internal/settings"
 	"vipd/election/internal/standing"
@@ -106,6 +107,21 @@ type (
 	Intruder    = segment.Intruder
 )
 
+// Routed addresses.
+type (
+	Route        = routed.Route
+	Question     = routed.Question
+	Sessions     = routed.Sessions
+	SessionState = routed.SessionState
+)
+
+// The values of SessionState.
+const (
+	SessionsUnknown = routed.SessionsUnknown
+	SessionsUp      = routed.SessionsUp
+	SessionsDown    = routed.SessionsDown
+)
+
 // Addresses in the kernel.
 type (
 	Binding = lease.Binding
@@ -126,6 +142,7 @@ const (
 	Spread   = record.Spread
 	PerNode  = record.PerNode
 	OwnHost  = record.OwnHost
+	Anycast  = record.Anycast
 )
 
 // The values of Tier.
@@ -166,6 +183,7 @@ const (
 	NoEndpoint     = record.NoEndpoint
 	BackingOff     = record.BackingOff
 	NotPrimary     = record.NotPrimary
+	NoSession      = record.NoSession
 	OwnAddress     = record.OwnAddress
 	OtherProgram   = record.OtherProgram
 	Reserved       = record.Reserved

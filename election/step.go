@@ -12,11 +12,13 @@ type Plan struct {
 	Frames []Frame
 	Knocks []Knock
 	// Echoes may be left unsent. Heartbeats then go by gossip.
-	Echoes []Echo
+	Echoes    []Echo
+	Questions []Question
 
-	// Remove, Add and Renew are carried out in that order. Renew must not bring
+	// Remove, Routes, Add and Renew are carried out in that order. Renew must not bring
 	// back an address that the kernel has lost.
 	Remove, Add, Renew []Binding
+	Routes             []Route
 	Lease              time.Duration
 
 	// CheckCarriers says that a watcher may be missing this host on some link. If Linux has

@@ -65,10 +65,12 @@ type AddressView struct {
 	Addr netip.Addr
 	// Holder indexes View.Members, or is -1. The rest is about its hold.
 	Holder int
-	Cause  Cause
-	From   string
-	Age    time.Duration
-	Took   time.Duration
+	// Holders has all that serve it, in order, in mode anycast. Holder is then the first of them.
+	Holders []int
+	Cause   Cause
+	From    string
+	Age     time.Duration
+	Took    time.Duration
 	// Pinned says that an operator moved it there, so pre-emption leaves it.
 	Pinned bool
 	// Vacant is for how long it has had no holder, as far as this host knows.
@@ -80,8 +82,10 @@ type AddressView struct {
 	// Local is this host's claim, if any, and Link its link.
 	Local ClaimState
 	Link  int
-	// Located is the link on which this host would hold it, or 0.
+	// Located is the link on which this host would hold it, or 0. A routed address has neither link.
 	Located int
+	// Metric is that of the holder's route, if the address is routed.
+	Metric uint32
 
 	// Barred says why no host takes it, by the word of member BarredBy.
 	Barred   Reason
@@ -89,6 +93,8 @@ type AddressView struct {
 	// Blocker answers for it, and Defended says that it runs vipd.
 	Blocker  MAC
 	Defended bool
+	// DefendedBy has the address, if it is routed, and no gossip reaches that host. Blocker is then zero.
+	DefendedBy HostID
 }
 
 // Counts returns the counters.

@@ -22,6 +22,7 @@ type Config struct {
 	Notify   []Target
 
 	Kubernetes Kubernetes
+	BGP        BGP
 
 	// Warnings are sentences about a file that is valid but probably a mistake.
 	Warnings []string
@@ -65,10 +66,11 @@ type Node struct {
 	Labels map[string]string
 }
 
-// Announce tunes ARP and NDP announcements.
+// Announce tunes how the network is told of an address.
 type Announce struct {
 	Refresh time.Duration // 0 turns the periodic announcement off
 	Rate    int           // packets a second; 0 is unlimited
+	Table   uint32        // gets a route for each routed address that this host holds
 }
 
 // Engine names a way to forward ports.
@@ -108,6 +110,7 @@ const (
 	Spread   Mode = "spread"
 	PerNode  Mode = "per-node"
 	Host     Mode = "host"
+	Anycast  Mode = "anycast"
 )
 
 // IfAllFail says what a group does when no host passes its checks.
@@ -158,6 +161,9 @@ type Group struct {
 	Bulk bool
 	// Kubernetes makes the group a pool for Services of type LoadBalancer.
 	Kubernetes bool
+	// Routed advertises the addresses by routes, and not by ARP and NDP.
+	Routed bool
+	BGP    RouteAttributes
 
 	// PriorityHosts are the names in priority, if that is a map.
 	PriorityHosts []string

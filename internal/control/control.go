@@ -5,6 +5,7 @@ package control
 import (
 	"time"
 
+	"vipd/internal/bgp"
 	"vipd/internal/kube"
 )
 
@@ -29,6 +30,7 @@ const (
 	Rebalance  Command = "rebalance"   // Moved, after Progress updates
 	Forget     Command = "forget"      // Forgotten
 	Kubernetes Command = "kubernetes"  // kube.Reply
+	BGP        Command = "bgp"         // bgp.Reply
 	NotifyTest Command = "notify-test" // []Delivery
 )
 
@@ -46,6 +48,7 @@ type Request struct {
 	After uint64    `json:"after,omitempty"`
 
 	Report *kube.Report `json:"report,omitempty"`
+	BGP    *bgp.Report  `json:"bgp,omitempty"`
 }
 
 // Update is news from a command that is still running.

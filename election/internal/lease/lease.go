@@ -17,6 +17,8 @@ type Binding struct {
 	Prefix netip.Prefix
 	Link   int
 	MAC    record.MAC // a virtual MAC, or zero for the link's own
+	// Routed says that it is on a link of vipd's own, and has a route. Link is then 0.
+	Routed bool
 }
 
 // Lease is a binding and the time that it has left.

@@ -21,6 +21,7 @@ const (
 	NoEndpoint     Code = "no-endpoint"
 	BackingOff     Code = "backing-off"
 	NotPrimary     Code = "not-primary"
+	NoSession      Code = "no-session"
 
 	// These three rule an address out for every host.
 	OwnAddress   Code = "own-address"
@@ -62,6 +63,8 @@ func (r Reason) String() string {
 			return "disconnected: another host reaches more machines on " + r.Detail
 		}
 		return "disconnected: nobody answers on " + r.Detail
+	case NoSession:
+		return "no BGP session: " + r.Detail
 	case Unhealthy:
 		return "unhealthy: " + r.Detail
 	case NotPrimary:
@@ -99,7 +102,7 @@ func FailsChecks(c Code) bool { return c == Unhealthy || c == BackingOff }
 // network. Connecting does not, since it says only that the host is not sure yet.
 func OutOfReach(c Code) bool {
 	switch c {
-	case NoLinkOnSubnet, NoSuchLink, LinkDown, Disconnected:
+	case NoLinkOnSubnet, NoSuchLink, LinkDown, Disconnected, NoSession:
 		return true
 	}
 	return false

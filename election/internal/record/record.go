@@ -171,6 +171,7 @@ const (
 	Spread   Mode = "spread"
 	PerNode  Mode = "per-node"
 	OwnHost  Mode = "host"
+	Anycast  Mode = "anycast"
 )
 
 // Tier ranks candidates before priority does. A lower tier is better.
@@ -272,6 +273,8 @@ type Claim struct {
 	Pinned bool `cbor:"13,keyasint,omitempty"`
 	// FailedAt is when a check first failed, by the host's clock, if that is why it is Leaving.
 	FailedAt time.Duration `cbor:"14,keyasint,omitempty"`
+	// Generation numbers the routes of routed addresses. Routers prefer the higher one.
+	Generation uint64 `cbor:"15,keyasint,omitempty"`
 }
 
 // Group finds the host's standing in a group, or nil.

@@ -19,6 +19,7 @@ type Settings struct {
 	Refresh  time.Duration // between periodic announcements; 0 is never
 	Rate     int           // announcements and broadcast probes a second; 0 is unlimited
 	Discover bool          // it looks for members that no file lists
+	Speaker  bool          // its routes leave only by vipd-bgp, so SessionsChanged will follow
 	Groups   []Group       // sorted by name
 }
 
@@ -35,6 +36,7 @@ type Group struct {
 	Release   bool // if_all_fail: release
 	Primary   bool // only a host that passes its checks holds, and it is normal that the others fail
 	Pool      bool // its addresses follow the hosts' endpoints. Its mode is spread, or host.
+	Routed    bool // its addresses are advertised by routes
 	Terms     map[string]string
 
 	// WeighEvery is the longest interval of its checks with a weight, or 0 if it has none.

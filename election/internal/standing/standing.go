@@ -38,6 +38,8 @@ type Memory struct {
 	Pinned  []netip.Addr // the addresses that an operator moved here
 	// Tombstones are kept by the table of members.
 	Tombstones []record.Tombstone
+	// Generation is the highest of any route so far. The medium for routes keeps it.
+	Generation uint64
 }
 
 // Standing is this host's standing in all groups.
