@@ -10,6 +10,12 @@ import (
 // test runs what the manual says.
 func Recipe(t T, page, heading string) string {
 	t.Helper()
+	return RecipeIn(t, page, heading, "yaml")
+}
+
+// RecipeIn is Recipe for the first block in another language, such as bird or frr.
+func RecipeIn(t T, page, heading, language string) string {
+	t.Helper()
 	top, err := moduleRoot()
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -19,10 +25,10 @@ func Recipe(t T, page, heading string) string {
 		t.Fatalf("%v", err)
 	}
 	_, section, hasHeading := strings.Cut(string(text), "# "+heading+"\n")
-	_, rest, hasStart := strings.Cut(section, "```yaml\n")
+	_, rest, hasStart := strings.Cut(section, "```"+language+"\n")
 	block, _, hasEnd := strings.Cut(rest, "```")
 	if !hasHeading || !hasStart || !hasEnd {
-		t.Fatalf("docs/%s has no YAML under the heading %q", page, heading)
+		t.Fatalf("docs/%s has no block of %s under the heading %q", page, language, heading)
 	}
 	return block
 }
