@@ -36,6 +36,8 @@ func Diff(old, next *Config) []Change {
 	d.set("node.labels", labelPairs(a.Node.Labels), labelPairs(b.Node.Labels))
 	d.value("announce.refresh", a.Announce.Refresh, b.Announce.Refresh)
 	d.value("announce.rate", a.Announce.Rate, b.Announce.Rate)
+	d.value("announce.table", old.Announce.Table, next.Announce.Table)
+	d.bgp(old.BGP, next.BGP)
 	d.value("balancer.engine", a.Balancer.Engine, b.Balancer.Engine)
 	d.set("balancer.modules", a.Balancer.Modules, b.Balancer.Modules)
 	d.value("control.group", cmp.Or(a.Control.Group, "none"), cmp.Or(b.Control.Group, "none"))
@@ -138,6 +140,8 @@ func (d *changes) group(old, next Group) {
 	d.value(key+".egress", a.Egress, b.Egress)
 	d.value(key+".connections", old.Connections, next.Connections)
 	d.value(key+".kubernetes", a.Kubernetes, b.Kubernetes)
+	d.value(key+".routed", a.Routed, b.Routed)
+	d.attributes(key+".bgp", a.BGP, b.BGP)
 
 	name := func(p Port) string { return p.key().String() }
 	d.set(key+".ports", convert(old.Ports, name), convert(next.Ports, name))

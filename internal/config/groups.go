@@ -49,7 +49,7 @@ func (r *reader) readGroup(v *value) Group {
 		usualMode = Spread
 	}
 	before := r.failures
-	mode := keyword(&r.report, f.get("mode"), usualMode, Together, Spread, PerNode, Host)
+	mode := keyword(&r.report, f.get("mode"), usualMode, Together, Spread, PerNode, Host, Anycast)
 	modeKnown := r.failures == before
 	g := Group{
 		Name:       v.key,
@@ -63,6 +63,8 @@ func (r *reader) readGroup(v *value) Group {
 		Primary:    r.boolean(f.get("primary")),
 		Bulk:       r.boolean(f.get("bulk")),
 		Kubernetes: pool,
+		Routed:     r.boolean(f.get("routed")),
+		BGP:        r.routeAttributes(f.get("bgp")),
 	}
 	mac := r.macChoice(f.get("mac"), macChoice{})
 	g.MAC = mac.String()
@@ -100,6 +102,7 @@ func (r *reader) readGroup(v *value) Group {
 	g.Rules = r.readRules(f.get("rules"), g.Routes)
 	g.Ports = r.ports(f.get("ports"), g)
 	g.Connections = r.connections(f.get("connections"), g)
+	r.readRouted(&g, f)
 	if g.Bulk {
 		r.checkBulk(g, f)
 	}
@@ -185,27 +188,36 @@ func (r *report) selector(v *value) Selector {
 
 // priority returns this host's number.
 func (r *reader) priority(v *value) int {
-	if v == nil || v.kind != mapKind {
-		return r.integer(v, 0, math.MinInt32, math.MaxInt32)
+	read := func(v *value) int { return r.integer(v, 0, math.MinInt32, math.MaxInt32) }
+	priority, near := byHost(r, v, "write it like {m1: 100, m2: 50}", read)
+	if near != nil {
+		r.warn(near, "this host's name is %s, so its priority is 0", r.cfg.Node.Name)
 	}
-	name := r.cfg.Node.Name
-	var near *value
-	priority, listed := 0, false
+	return priority
+}
+
+// byHost reads one value for all hosts, or a map by host name, and returns this host's.
+// If the map lacks this host, near is an entry that differs from its name only by a domain.
+func byHost[T any](r *reader, v *value, hint string, read func(*value) T) (own T, near *value) {
+	if v == nil || v.kind != mapKind {
+		return read(v), nil
+	}
+	name, listed := r.cfg.Node.Name, false
 	for _, host := range v.items {
-		if !r.validName(host, host.key, hostName, "write it like {m1: 100, m2: 50}") {
+		if !r.validName(host, host.key, hostName, hint) {
 			continue
 		}
-		n := r.integer(host, 0, math.MinInt32, math.MaxInt32)
+		entry := read(host)
 		if strings.EqualFold(host.key, name) {
-			priority, listed = n, true
+			own, listed = entry, true
 		} else if strings.EqualFold(firstLabel(host.key), name) || strings.EqualFold(host.key, firstLabel(name)) {
 			near = host
 		}
 	}
-	if near != nil && !listed {
-		r.warn(near, "this host's name is %s, so its priority is 0", name)
+	if listed {
+		return own, nil
 	}
-	return priority
+	return own, near
 }
 
 func priorityHosts(v *value) (names []string) {

@@ -24,6 +24,7 @@ type (
 		// Kubernetes is left out unless the file uses it.
 		Kubernetes kubernetesJSON `json:"kubernetes,omitzero"`
 		Notify     []targetJSON   `json:"notify,omitempty"`
+		BGP        *bgpJSON       `json:"bgp,omitempty"`
 	}
 	clusterJSON struct {
 		Name     string   `json:"name"`
@@ -43,6 +44,8 @@ type (
 	announceJSON struct {
 		Refresh string `json:"refresh"`
 		Rate    int    `json:"rate"`
+		// Table is left out unless the file uses it.
+		Table uint32 `json:"table,omitempty"`
 	}
 	balancerJSON struct {
 		Engine  Engine   `json:"engine"`
@@ -96,6 +99,8 @@ type (
 		Ports          []portJSON                 `json:"ports"`
 		Connections    Connections                `json:"connections,omitempty"`
 		Kubernetes     bool                       `json:"kubernetes,omitempty"`
+		Routed         bool                       `json:"routed,omitempty"`
+		BGP            attributesJSON             `json:"bgp,omitzero"`
 	}
 	addressJSON struct {
 		Interface string       `json:"interface,omitempty"`
@@ -195,6 +200,10 @@ func (c *Config) view() configJSON {
 		Log:      logJSON{Level: strings.ToLower(c.LogLevel.String())},
 		Groups:   map[string]groupJSON{},
 		Notify:   convert(c.Notify, Target.view),
+		BGP:      c.BGP.view(),
+	}
+	if c.HasRouted() || c.Announce.Table != DefaultAnnounceTable {
+		v.Announce.Table = c.Announce.Table
 	}
 	if c.HasPools() || c.Kubernetes.Kubeconfig != "" {
 		v.Kubernetes = kubernetesJSON(c.Kubernetes)
@@ -252,6 +261,8 @@ func (g Group) view() groupJSON {
 		Egress:         g.Egress,
 		Ports:          convert(g.Ports, Port.view),
 		Kubernetes:     g.Kubernetes,
+		Routed:         g.Routed,
+		BGP:            g.BGP.view(),
 	}
 	if g.Connections != Reset {
 		v.Connections = g.Connections

@@ -30,7 +30,7 @@ func (r *reader) readKubernetes(f fields) {
 // checkPool refuses what cannot work for the addresses of Services.
 func (r *reader) checkPool(g Group, f fields) {
 	if g.Mode == Together || g.Mode == PerNode {
-		r.fail(f.get("mode"), "use spread or host; to prefer one host for all addresses, give it a higher priority",
+		r.fail(f.get("mode"), "use spread or host, or anycast if it is routed; to prefer one host for all addresses, give it a higher priority",
 			"a group with kubernetes: true cannot have mode %s, since each Service's address must be free to move by itself", g.Mode)
 	}
 	if len(g.Ports) > 0 {

@@ -35,6 +35,7 @@ type reader struct {
 	macCount     int
 	routes       map[routeKey]*value
 	ruleCount    int
+	routing      routingKeys
 }
 
 func (r *reader) read(root *value) {
@@ -55,7 +56,9 @@ func (r *reader) read(root *value) {
 		r.err.starter = true
 		r.add(root.position, "there is no groups section", "list the virtual addresses under groups, or write groups: {} for a host with none")
 	}
+	r.readBGP(top.get("bgp"))
 	r.readGroups(top.get("groups"))
+	r.checkRouting()
 }
 
 func (r *reader) readCluster(root *value, top fields) {
@@ -202,6 +205,10 @@ func (r *reader) readAnnounce(f fields) {
 	}
 	if v := f.get("rate"); !isWord(v, "unlimited") {
 		a.Rate = r.integer(v, 0, 0, 1_000_000)
+	}
+	a.Table = DefaultAnnounceTable
+	if v := f.get("table"); v != nil {
+		a.Table, r.routing.table = r.table(v), v
 	}
 }
 

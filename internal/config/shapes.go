@@ -12,10 +12,14 @@ type shape struct {
 }
 
 var (
-	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "balancer", "control", "metrics", "dns", "kubernetes", "notify", "log"}}
+	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "bgp", "balancer", "control", "metrics", "dns", "kubernetes", "notify", "log"}}
 	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "discover", "name", "bind", "port", "failover", "lease"}}
 	nodeShape     = shape{"under node", []string{"name", "role", "labels"}}
-	announceShape = shape{"under announce", []string{"refresh", "rate"}}
+	announceShape = shape{"under announce", []string{"refresh", "rate", "table"}}
+	bgpShape      = shape{"under bgp", []string{"asn", "router_id", "hold_time", "peers"}}
+	routerShape   = shape{"in an entry of bgp.peers", []string{
+		"address", "interface", "asn", "port", "password_file", "multihop", "bfd", "role", "nodes", "selector",
+	}}
 	balancerShape = shape{"under balancer", []string{"engine", "modules"}}
 	controlShape  = shape{"under control", []string{"group"}}
 	metricsShape  = shape{"under metrics", []string{"listen"}}
@@ -26,13 +30,14 @@ var (
 	groupShape    = shape{"in a group", []string{
 		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
 		"checks", "primary", "if_all_fail", "on_acquire", "on_release", "on_standby", "user",
-		"mac", "bulk", "routes", "rules", "egress", "ports", "connections", "kubernetes",
+		"mac", "bulk", "routes", "rules", "egress", "ports", "connections", "kubernetes", "routed", "bgp",
 	}}
-	addressShape = shape{"in an entry of addresses", []string{"address", "interface", "mac"}}
-	routeShape   = shape{"in an entry of routes", []string{"to", "via", "interface", "table", "metric", "source"}}
-	ruleShape    = shape{"in an entry of rules", []string{"from", "to", "table", "priority"}}
-	httpKeys     = []string{"status", "ca_file", "server_name", "insecure", "cert_file", "key_file", "token_file", "headers", "body"}
-	checkShape   = shape{"in a check", append([]string{
+	attributesShape = shape{"under a group's bgp", []string{"communities", "local_pref", "prepend"}}
+	addressShape    = shape{"in an entry of addresses", []string{"address", "interface", "mac"}}
+	routeShape      = shape{"in an entry of routes", []string{"to", "via", "interface", "table", "metric", "source"}}
+	ruleShape       = shape{"in an entry of rules", []string{"from", "to", "table", "priority"}}
+	httpKeys        = []string{"status", "ca_file", "server_name", "insecure", "cert_file", "key_file", "token_file", "headers", "body"}
+	checkShape      = shape{"in a check", append([]string{
 		"tcp", "http", "exec", "systemd", "link", "interval", "timeout", "rise", "fall", "user", "weight", "when", "grace",
 	}, httpKeys...)}
 	portShape    = shape{"in an entry of ports", []string{"port", "protocol", "backends", "scheduler", "check", "persistence", "forward", "masquerade"}}
@@ -42,6 +47,7 @@ var (
 	shapes = []shape{
 		topShape, clusterShape, nodeShape, announceShape, balancerShape, controlShape, metricsShape, dnsShape, kubeShape, logShape,
 		groupShape, addressShape, routeShape, ruleShape, checkShape, portShape, membersShape, backendShape, targetShape,
+		bgpShape, routerShape, attributesShape,
 	}
 )
 
@@ -49,7 +55,7 @@ var (
 var otherWords = map[string][]string{
 	"vip": {"addresses"}, "vips": {"addresses"}, "ip": {"addresses", "address"}, "ips": {"addresses"},
 	"virtualipaddress": {"addresses"}, "cidr": {"addresses"}, "range": {"addresses"}, "address": {"addresses", "bind", "listen"},
-	"secret": {"key"}, "password": {"key"}, "token": {"key", "token_file"}, "encrypt": {"key"},
+	"secret": {"key"}, "password": {"key", "password_file"}, "token": {"key", "token_file"}, "encrypt": {"key"},
 	"join": {"peers"}, "seeds": {"peers"}, "members": {"peers", "nodes"}, "hosts": {"peers", "nodes"},
 	"hostname": {"name"}, "tags": {"labels"}, "labels": {"selector"}, "nodeselector": {"selector"},
 	"dev": {"interface"}, "device": {"interface"}, "iface": {"interface"}, "interface": {"bind"},
@@ -60,10 +66,14 @@ var otherWords = map[string][]string{
 	"healthcheck": {"checks", "check"}, "healthchecks": {"checks"}, "notify": {"on_acquire"},
 	"algorithm": {"scheduler"}, "lbalgo": {"scheduler"}, "proto": {"protocol"}, "servers": {"backends"},
 	"k8s": {"kubernetes"}, "kube": {"kubernetes"}, "loadbalancerclass": {"class"}, "nodename": {"node"},
-	"gateway": {"via"}, "gw": {"via"}, "nexthop": {"via"}, "src": {"source", "from"}, "dst": {"to"}, "destination": {"to"},
+	"gateway": {"via", "address"}, "gw": {"via"}, "nexthop": {"via"}, "src": {"source", "from"}, "dst": {"to"}, "destination": {"to"},
 	"lookup": {"table"}, "pref": {"priority"}, "preference": {"priority"}, "virtualroutes": {"routes"}, "virtualrules": {"rules"},
 	"vmac": {"mac"}, "usevmac": {"mac"}, "virtualmac": {"mac"}, "multicast": {"discover"}, "discovery": {"discover"},
 	"onbackup": {"on_standby"}, "scriptuser": {"user"}, "runas": {"user"}, "snat": {"masquerade"}, "sorry": {"backup"},
+	"as": {"asn"}, "myasn": {"asn"}, "localas": {"asn"}, "peerasn": {"asn"}, "peeras": {"asn"}, "remoteas": {"asn"},
+	"neighbors": {"peers"}, "neighbours": {"peers"}, "routers": {"peers"}, "neighbor": {"address", "peers"}, "peeraddress": {"address"},
+	"peerport": {"port"}, "ebgpmultihop": {"multihop"}, "ttl": {"multihop"}, "bfdprofile": {"bfd"}, "md5": {"password_file"},
+	"community": {"communities"}, "largecommunities": {"communities"}, "localpreference": {"local_pref"}, "aspathprepend": {"prepend"},
 	"logging": {"log"}, "notifications": {"notify"}, "alerts": {"notify"}, "domain": {"zone"}, "port": {"listen"}, "bind": {"listen"},
 }
 
