@@ -126,16 +126,24 @@ func (e Configured) apply(m *Machine) {
 	m.segment.Configured()
 }
 
-func (e LinksChanged) apply(m *Machine)     { m.segment.SetLinks(e.Links) }
+func (e LinksChanged) apply(m *Machine) {
+	m.segment.SetLinks(e.Links)
+	addrs := map[string][]netip.Prefix{}
+	for _, l := range e.Links {
+		addrs[l.Name] = l.Addrs
+	}
+	m.routed.SetLinks(addrs)
+}
+
 func (e NeighboursListed) apply(m *Machine) { m.segment.AddNeighbours(e.Link, e.Neighbours) }
 func (e Heard) apply(m *Machine)            { m.segment.Heard(e.Frame) }
 func (e EchoAnswered) apply(m *Machine)     { m.segment.EchoAnswered(e.From, e.Serial) }
 
-func (e KnockAnswered) apply(m *Machine) { m.backends.Answered(e.Host) }
-func (e KnockNotSent) apply(m *Machine)  { m.backends.NotSent(e.Host) }
+func (e KnockAnswered) apply(m *Machine) { m.knocks.Answered(e.Host) }
+func (e KnockNotSent) apply(m *Machine)  { m.knocks.NotSent(e.Host) }
 
-func (e Defended) apply(*Machine)        {}
-func (e SessionsChanged) apply(*Machine) {}
+func (e Defended) apply(m *Machine)        { m.routed.Defended(e.Host, e.Addr) }
+func (e SessionsChanged) apply(m *Machine) { m.routed.SetSessions(e.IPv4, e.IPv6) }
 
 func (e PeersListed) apply(m *Machine) { m.peers.List(e.Peers, e.Unresolved) }
 func (e Discovered) apply(m *Machine)  { m.peers.Discover(e.Host) }

@@ -23,21 +23,23 @@
 //	claims    taking, keeping and handing over addresses
 //	medium    what the claims need of a network
 //	segment   the medium for ARP and NDP
+//	routed    the medium for routes
 //	lease     orders to the kernel, and their deadlines
-//	backends  which members that serve a port are lost
+//	knocks    whether a silent backend, or holder of routed addresses, is lost
 package election
 
 import (
 	"time"
 
-	"vipd/election/internal/backends"
 	"vipd/election/internal/catalog"
 	"vipd/election/internal/claims"
+	"vipd/election/internal/knocks"
 	"vipd/election/internal/lease"
 	"vipd/election/internal/life"
 	"vipd/election/internal/medium"
 	"vipd/election/internal/patience"
 	"vipd/election/internal/peers"
+	"vipd/election/internal/routed"
 	"vipd/election/internal/segment"
 	"vipd/election/internal/standing"
 	"vipd/election/internal/timing"
@@ -67,8 +69,9 @@ type Machine struct {
 	leases   *lease.Book
 	claims   *claims.Claims
 	segment  *segment.Segment
+	routed   *routed.Routed
 	media    *medium.Media
-	backends *backends.Backends
+	knocks   *knocks.Watcher
 
 	outboxes []Outbox // only passed on to the members
 }
@@ -85,13 +88,14 @@ func New(now time.Duration, s Start) *Machine {
 		Clock: m.clock, Catalog: m.catalog, Peers: m.peers, Life: m.life,
 		Standing: m.standing, Leases: m.leases, Media: m.media, Gate: claims.PrimaryGate{Standing: m.standing},
 	})
-	m.segment = segment.New(medium.Host{
+	host := medium.Host{
 		Clock: m.clock, Catalog: m.catalog, Peers: m.peers, Life: m.life,
 		Claims: m.claims, Reports: m.claims, Reach: m.standing, Patience: m.patience,
-	})
-	m.media.All = []medium.Medium{m.segment}
-	m.media.For = func(*catalog.Group) medium.Medium { return m.segment }
-	m.backends = backends.New(m.clock, m.catalog, m.peers, m.segment)
+	}
+	m.segment = segment.New(host)
+	m.knocks = knocks.New(m.clock, m.catalog, m.peers, m.segment)
+	m.routed = routed.New(host, m.knocks, s.Memory.Generation)
+	m.media.All, m.media.For = []medium.Medium{m.segment, m.routed}, m.mediumFor
 
 	m.claims.Introduce(s.Introduced)
 	Configured{s.Settings}.apply(m)
@@ -102,11 +106,18 @@ func New(now time.Duration, s Start) *Machine {
 	return m
 }
 
+func (m *Machine) mediumFor(g *catalog.Group) medium.Medium {
+	if g != nil && g.Routed {
+		return m.routed
+	}
+	return m.segment
+}
+
 // spread passes news of the members to the parts that act on it.
 func (m *Machine) spread(n peers.News) {
 	m.patience.Hear(n)
 	m.claims.Hear(n)
-	m.backends.Hear(n)
+	m.knocks.Hear(n)
 	for _, md := range m.media.All {
 		md.Hear(n)
 	}

@@ -3,8 +3,8 @@ package election
 import (
 	"net/netip"
 
-	"vipd/election/internal/backends"
 	"vipd/election/internal/claims"
+	"vipd/election/internal/knocks"
 	"vipd/election/internal/lease"
 	"vipd/election/internal/peers"
 	"vipd/election/internal/record"
@@ -66,19 +66,19 @@ const (
 	HealthFailing = record.HealthFailing
 )
 
-// Watching backends.
+// Watching backends, and the holders of routed addresses.
 type (
-	Knock   = backends.Knock
-	Contact = backends.Contact
+	Knock   = knocks.Knock
+	Contact = knocks.Contact
 )
 
 // What a host finds of a backend whose daemon does not answer.
 const (
-	NoFinding     = backends.NoFinding
-	KernelAnswers = backends.KernelAnswers
-	OnlyKernel    = backends.OnlyKernel
-	Unreachable   = backends.Unreachable
-	HostLost      = backends.HostLost
+	NoFinding     = knocks.NoFinding
+	KernelAnswers = knocks.KernelAnswers
+	OnlyKernel    = knocks.OnlyKernel
+	Unreachable   = knocks.Unreachable
+	HostLost      = knocks.HostLost
 )
 
 // This host's health, and what it stores.
@@ -206,6 +206,7 @@ const (
 	Restored     = record.Restored
 	Retried      = record.Retried
 	Outranked    = record.Outranked
+	Shared       = record.Shared
 )
 
 // The values of MemberState.

@@ -77,8 +77,8 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	}
 	changed = m.decide() || changed
 
-	// The decisions say which ports this host balances.
-	m.backends.Tick()
+	// The decisions say which ports this host balances, and which holders it watches.
+	m.knocks.Tick()
 
 	// Renew only the claims that have come through all that.
 	if m.life.Restarting() {
@@ -90,9 +90,10 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	// Messages go last, so that each member gets one, with the final record in it.
 	// Sending sets timers too, so Sleep is read after it.
 	send, wire, orders := m.peers.Flush(), m.segment.Flush(), m.leases.Flush()
-	watch := m.backends.Flush()
+	watch, routes := m.knocks.Flush(), m.routed.Flush()
 	return Plan{
 		Send: send, Frames: wire.Frames, Echoes: wire.Echoes, Knocks: watch.Knocks, ListNeighbours: wire.ListNeighbours,
+		Routes: routes.Routes, Questions: routes.Questions,
 		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
 		CheckCarriers: m.peers.FlushHurried(), Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
 		Changed: changed || wire.Changed || watch.Changed, Done: done, Sleep: m.clock.Sleep(),
@@ -103,7 +104,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 func (m *Machine) stalled(stall time.Duration) {
 	m.claims.Stalled(stall)
 	m.peers.Stalled(stall)
-	m.backends.Stalled()
+	m.knocks.Stalled()
 	for _, md := range m.media.All {
 		md.Stalled(stall)
 	}
@@ -128,7 +129,7 @@ func (m *Machine) decide() bool {
 		}
 		m.leases.Counted(m.claims.Count())
 		m.publish()
-		m.backends.Review()
+		m.knocks.Review()
 	}
 	m.clock.WakeAt(m.standing.Deadline())
 	m.clock.WakeAt(m.claims.Deadline())

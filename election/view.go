@@ -6,6 +6,7 @@ import (
 
 	"vipd/election/internal/claims"
 	"vipd/election/internal/peers"
+	"vipd/election/internal/routed"
 	"vipd/election/internal/timing"
 )
 
@@ -106,7 +107,7 @@ func (m *Machine) Counts() Counts {
 // Memory is what the daemon should store.
 func (m *Machine) Memory() Memory {
 	memory := m.standing.Memory()
-	memory.Tombstones = m.peers.Tombstones()
+	memory.Tombstones, memory.Generation = m.peers.Tombstones(), m.routed.Highest()
 	return memory
 }
 
@@ -135,7 +136,7 @@ func (m *Machine) View() View {
 		index[p] = len(v.Members)
 		v.Members = append(v.Members, MemberView{
 			ID: p.ID(), State: m.peers.State(p), Record: p.Record(), Listed: p.Listed(), Sighting: p.Sighting(),
-			Quiet: m.peers.Quiet(p), OnWire: m.peers.OnWire(p), Outdated: m.peers.Outdated(p), Contact: m.backends.Contact(p),
+			Quiet: m.peers.Quiet(p), OnWire: m.peers.OnWire(p), Outdated: m.peers.Outdated(p), Contact: m.knocks.Contact(p),
 		})
 	}
 	for _, g := range m.catalog.Groups() {
@@ -161,6 +162,10 @@ func viewAddress(addr netip.Addr, s claims.Status, index map[*peers.Member]int) 
 		Pinned: s.Pinned, Vacant: s.Vacant, RecentMoves: s.RecentMoves,
 		Moving: s.Moving, Local: s.Own, Link: s.Binding.Link, Located: s.Located,
 		Barred: s.Barred, BarredBy: index[s.BarredBy], Blocker: s.Blocker.MAC, Defended: s.Blocker.Defended,
+		DefendedBy: s.Blocker.Host, Metric: routed.Metric(s.Generation),
+	}
+	for _, p := range s.Holders {
+		a.Holders = append(a.Holders, index[p])
 	}
 	if s.Holder != nil {
 		a.Holder = index[s.Holder]

@@ -36,6 +36,9 @@ func (l loads) clone() loads {
 func (c *Claims) weigh() loads {
 	all := loads{}
 	for _, g := range c.groups {
+		if g.Mode == record.Anycast {
+			continue // all hosts have the same
+		}
 		var last *peers.Member
 		for _, s := range g.slots {
 			p := c.claimant(s)

@@ -59,7 +59,8 @@ type Claims struct {
 
 	introduced   map[string]bool // see standby.go
 	restorations restorations
-	primaries    map[string]census // see primary.go
+	sharing      map[acquisition]bool // see anycast.go
+	primaries    map[string]census    // see primary.go
 
 	moves  []Move
 	counts Counts

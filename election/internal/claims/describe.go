@@ -21,7 +21,7 @@ func (c *Claims) Records() []record.Claim {
 		if s.claim == nil {
 			continue
 		}
-		if like := s.claim.likeness(); like != last {
+		if like := s.claim.likeness(s.entry); like != last {
 			i, ok := index[like]
 			if !ok {
 				i, index[like], out = len(out), len(out), append(out, like.record(s.claim.reported))
@@ -35,19 +35,21 @@ func (c *Claims) Records() []record.Claim {
 
 // likeness is what claims must have in common to share an entry of the record.
 type likeness struct {
-	state     record.ClaimState
-	batch     *batch
-	counter   uint64
-	pinned    bool
-	site      medium.Site
-	successor *peers.Member
-	why       record.Cause
-	failedAt  timing.Instant
-	blocker   medium.Blocker
+	state      record.ClaimState
+	batch      *batch
+	counter    uint64
+	generation uint64
+	pinned     bool
+	site       medium.Site
+	successor  *peers.Member
+	why        record.Cause
+	failedAt   timing.Instant
+	blocker    medium.Blocker
 }
 
-func (cl *claim) likeness() likeness {
+func (cl *claim) likeness(e *catalog.Entry) likeness {
 	like := likeness{state: cl.state, batch: cl.batch, counter: cl.counter(), pinned: cl.pinned, site: cl.site}
+	like.generation = cl.medium.Generation(e)
 	switch cl.state {
 	case record.Leaving:
 		like.successor, like.why, like.failedAt = cl.departure.successor, cl.departure.why, cl.departure.failedAt
@@ -60,6 +62,7 @@ func (cl *claim) likeness() likeness {
 func (l likeness) record(acquired bool) record.Claim {
 	b := l.batch
 	r := record.Claim{State: l.state, Counter: l.counter, Link: l.site.Name(), Why: l.why, Cause: b.cause, From: b.from, Pinned: l.pinned}
+	r.Generation = l.generation
 	l.blocker.Describe(&r)
 	if l.successor != nil {
 		r.To, r.FailedAt = l.successor.ID(), time.Duration(l.failedAt)
@@ -73,8 +76,9 @@ func (l likeness) record(acquired bool) record.Claim {
 // Status is what this host knows of one address.
 type Status struct {
 	Hold
-	Vacant      time.Duration // how long it has had no holder
-	RecentMoves int           // within timing.MovesWindow, that no operator asked for
+	Holders     []*peers.Member // all of them, in mode anycast
+	Vacant      time.Duration   // how long it has had no holder
+	RecentMoves int             // within timing.MovesWindow, that no operator asked for
 	// Moving says that some host is probing for it, adding it or handing it over.
 	Moving bool
 	// Own is this host's claim, if any, and Binding is where that claim puts it.
@@ -90,18 +94,19 @@ type Status struct {
 
 // Hold is who serves an address, and how it got it.
 type Hold struct {
-	Holder    *peers.Member // or nil
-	Cause     record.Cause
-	From      string
-	Age, Took time.Duration
-	Pinned    bool // an operator moved it there
+	Holder     *peers.Member // or nil
+	Cause      record.Cause
+	From       string
+	Age, Took  time.Duration
+	Pinned     bool // an operator moved it there
+	Generation uint64
 }
 
 // Status describes e.
 func (c *Claims) Status(e *catalog.Entry) Status {
 	s := c.byEntry.Get(e)
 	st := Status{Hold: c.hold(s), Own: s.state(), Barred: s.barred, BarredBy: s.barredBy, Located: s.location.Binding.Link}
-	st.RecentMoves = len(s.history.moves.recent(c.Clock.Now()))
+	st.Holders, st.RecentMoves = c.holders(s), len(s.history.moves.recent(c.Clock.Now()))
 	if st.Holder == nil {
 		st.Vacant = s.history.vacantFor(c.Clock.Now())
 	}
@@ -119,13 +124,16 @@ func (c *Claims) Status(e *catalog.Entry) Status {
 
 // hold looks only at claims that serve: a holder does so until its successor has advertised.
 func (c *Claims) hold(s *slot) Hold {
-	theirs := s.server
-	if record.Serving(s.state()) && c.ownStrength(s).beats(theirs.strength()) {
+	theirs, ours := s.server, record.Serving(s.state()) && c.ownStrength(s).beats(s.server.strength())
+	if s.inMode(record.Anycast) {
+		theirs, ours = s.firstSharer(), s.state() == record.Held
+	}
+	if ours {
 		b := s.claim.batch
-		return Hold{c.Peers.Self(), b.cause, b.from, c.Clock.Since(b.since), b.since.Sub(b.began), s.claim.pinned}
+		return Hold{c.Peers.Self(), b.cause, b.from, c.Clock.Since(b.since), b.since.Sub(b.began), s.claim.pinned, s.claim.medium.Generation(s.entry)}
 	}
 	if !theirs.exists() {
 		return Hold{}
 	}
-	return Hold{theirs.by, theirs.Cause, theirs.From, max(c.Clock.Since(theirs.by.OurTime(theirs.Since)), 0), theirs.Took, theirs.Pinned}
+	return Hold{theirs.by, theirs.Cause, theirs.From, max(c.Clock.Since(theirs.by.OurTime(theirs.Since)), 0), theirs.Took, theirs.Pinned, theirs.Generation}
 }

@@ -22,7 +22,11 @@ type vacancy struct {
 func (c *Claims) fill(all loads) {
 	for _, g := range c.groups {
 		free := c.readyVacancies(g, c.vacancies(g))
-		if len(free) > 0 && !c.Life.Restarting() {
+		switch {
+		case len(free) == 0 || c.Life.Restarting():
+		case g.Mode == record.Anycast:
+			c.join(g, free)
+		default:
 			c.fillGroup(g, free, all)
 		}
 	}

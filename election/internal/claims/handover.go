@@ -34,7 +34,11 @@ type departure struct {
 // handOver moves on the addresses that must or should leave this host.
 func (c *Claims) handOver(all loads) {
 	for _, g := range c.groups {
-		c.handOverGroup(g, all)
+		if g.Mode == record.Anycast {
+			c.leaveShared(g)
+		} else {
+			c.handOverGroup(g, all)
+		}
 	}
 	// While a new file is rolled out, other hosts may still want what ours has dropped.
 	var orphans []*slot
@@ -158,7 +162,15 @@ func (c *Claims) letSuccessorFinish(s *slot, leave standing.ReasonToLeave) {
 	if d.relievedAt == timing.Never {
 		d.relievedAt = c.Clock.Now()
 	}
-	c.releaseAt(d.relievedAt.Add(timing.Linger), s, d.why)
+	c.retreatAt(d.relievedAt.Add(s.claim.medium.Overlap()), s)
+}
+
+// retreatAt sends the clients of s away if the time has come, and releases s once they have gone.
+func (c *Claims) retreatAt(t timing.Instant, s *slot) {
+	if c.schedule.at(t); c.Clock.Reached(t) {
+		c.become(s, record.Leaving)
+		c.releaseAt(s.claim.medium.Retreat(s.entry), s, s.claim.departure.why)
+	}
 }
 
 // releaseAt releases s if the time has come, and otherwise asks for a decision then.

@@ -91,7 +91,7 @@ func (c *Claims) dismissed(s *slot, p *peers.Member) bool {
 // movedUnasked reports whether hold is a change of holder that no operator asked for.
 func (c *Claims) movedUnasked(s *slot, hold Hold) bool {
 	h := &s.history
-	if h.holder == nil || h.holder.ID() == hold.Holder.ID() {
+	if h.holder == nil || h.holder.ID() == hold.Holder.ID() || s.inMode(record.Anycast) {
 		return false
 	}
 	// A starting host may hear a former holder before it hears the present one.

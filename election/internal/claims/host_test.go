@@ -363,6 +363,11 @@ func (m *fakeMedium) Advertise(e *catalog.Entry)              { m.note("Advertis
 func (m *fakeMedium) Acquired(entries []*catalog.Entry)       { m.note("Acquired", entries...) }
 func (m *fakeMedium) Readvertise(entries []*catalog.Entry)    { m.note("Readvertise", entries...) }
 
+func (m *fakeMedium) Prepare(*catalog.Entry)                {}
+func (m *fakeMedium) Generation(*catalog.Entry) uint64      { return 0 }
+func (m *fakeMedium) Overlap() time.Duration                { return timing.Linger }
+func (m *fakeMedium) Retreat(*catalog.Entry) timing.Instant { return timing.Never }
+
 func (m *fakeMedium) Withdraw(e *catalog.Entry) {
 	m.note("Withdraw", e)
 	delete(m.open, e)

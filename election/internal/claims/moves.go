@@ -118,6 +118,7 @@ func (c *Claims) observe() {
 			s.holderName, s.holderID, s.counter = theirs.by.Name(), theirs.by.ID(), max(s.counter, theirs.Counter)
 		}
 	}
+	c.observeSharers(moves)
 	c.recordHistory()
 	c.rememberPins()
 }

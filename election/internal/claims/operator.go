@@ -68,6 +68,9 @@ func (c *Claims) PlanMove(groupName string, only netip.Addr, host string) ([]rec
 	if err != nil {
 		return nil, err
 	}
+	if g.Mode == record.Anycast {
+		return nil, fmt.Errorf("group %s has mode anycast, so every healthy host holds it; to take one out, drain it", g.Name)
+	}
 	if c.Life.Phase() == record.Starting || !g.atRest() {
 		return nil, ErrBusy
 	}

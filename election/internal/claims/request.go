@@ -49,7 +49,7 @@ func (c *Claims) Requested(transfers []record.Transfer) {
 
 func (c *Claims) requestMove(addrs record.Set, move requestedMove) {
 	for a := range addrs.All() {
-		if s := c.find(a); s.state() == record.Held && s.claim.departure.requested.to == nil {
+		if s := c.find(a); s.state() == record.Held && !s.inMode(record.Anycast) && s.claim.departure.requested.to == nil {
 			s.claim.departure.requested = move
 			c.Reconsider()
 		}

@@ -18,6 +18,7 @@ type slot struct {
 	claim    *claim          // this host's, or nil
 	location medium.Location // as of the last survey
 	findings
+	sharers []theirClaim // in mode anycast, the other hosts' firm claims. Then best is none.
 	vacancy vacancy
 	history history
 

@@ -57,7 +57,8 @@ func (c *Claims) standsBy(g *group) bool {
 		return false
 	}
 	// A per-node group leaves its spare addresses free, sooner than give one to a last resort.
-	passedOver := g.Mode == record.PerNode && c.betterHostExists(g)
+	// And anycast does without it.
+	passedOver := (g.Mode == record.PerNode || g.Mode == record.Anycast) && c.betterHostExists(g)
 	return !slices.ContainsFunc(g.slots, func(s *slot) bool { return c.mayGet(s, passedOver) })
 }
 

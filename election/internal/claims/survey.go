@@ -19,7 +19,7 @@ func (c *Claims) survey() {
 		g.own = c.Standing.In(g.Group)
 	}
 	for _, s := range c.slots {
-		s.findings = findings{}
+		s.findings, s.sharers = findings{}, s.sharers[:0]
 		s.location = c.Standing.Location(s.entry)
 		if why := s.location.Trouble; record.BarsEveryone(why.Code) {
 			s.barred, s.barredBy = why, c.Peers.Self()
@@ -92,6 +92,12 @@ func (c *Claims) surveyClaim(b theirClaim) {
 			// or memberlist's death notice.
 			continue
 		}
+		if s.inMode(record.Anycast) {
+			if firm {
+				s.sharers = append(s.sharers, b)
+			}
+			continue
+		}
 		s.leaving = s.leaving || b.State >= record.Leaving && b.by.Present()
 		// This claim matters again only if its owner returns.
 		overtaken := b.by.Away() && c.ownStrength(s).beats(b.strength())
@@ -129,16 +135,21 @@ func (c *Claims) surveyWatchers() {
 		site  medium.Site
 	}
 	lastRun, watched := map[*peers.Member]run{}, map[*peers.Member]bool{}
-	for _, s := range c.slots {
-		if !s.watchable() || s.state() == record.Blocked || !c.outranked(s) {
-			continue
-		}
-		p := s.best.by
+	watch := func(s *slot, theirs theirClaim) {
+		p := theirs.by
 		if this := (run{s.group, s.location.Site}); !watched[p] && lastRun[p] != this {
 			lastRun[p], watched[p] = this, c.isWatcher(p, s)
 		}
-		if record.Firm(s.best.State) {
-			c.watchlist.InTheWay = append(c.watchlist.InTheWay, medium.Claimed{Entry: s.entry, By: p, Claim: s.best.Claim})
+		if record.Firm(theirs.State) {
+			c.watchlist.InTheWay = append(c.watchlist.InTheWay, medium.Claimed{Entry: s.entry, By: p, Claim: theirs.Claim})
+		}
+	}
+	for _, s := range c.slots {
+		if s.watchable() && s.state() != record.Blocked && c.outranked(s) {
+			watch(s, s.best)
+		}
+		for _, theirs := range s.sharers {
+			watch(s, theirs)
 		}
 	}
 	for _, p := range c.Peers.Others() {

@@ -14,11 +14,12 @@ import (
 // This file has every way in which this host gets an address.
 //
 // As a rule it probes first: pursue has the medium check the address, and Free takes
-// it once nobody has answered. It takes an address without probing in two cases:
+// it once nobody has answered. It takes an address without probing in three cases:
 //
 //   - its holder is handing it to this host (takeHandedOver);
 //   - its holder has just been lost, and nothing is in doubt (pursue): the medium is
-//     certain of the loss, and all candidates agree on who is next.
+//     certain of the loss, and all candidates agree on who is next;
+//   - all hosts share it (join, in anycast.go).
 //
 // It also keeps, without probing, an address that it already had: one that its last
 // process left in the kernel (Adopt), or that something removed (Missing, in kernel.go).
@@ -42,11 +43,11 @@ func (c *Claims) take(s *slot, b *batch) bool {
 
 // open makes a claim on s, where this host would put it now. It has no state yet.
 func (c *Claims) open(s *slot, b *batch) {
-	c.openAt(s, b, s.location.Site, &lease.Term{Binding: s.location.Binding})
+	c.openAt(s, b, c.Media.For(s.entry.Group), s.location.Site, &lease.Term{Binding: s.location.Binding})
 }
 
-func (c *Claims) openAt(s *slot, b *batch, site medium.Site, term *lease.Term) {
-	s.claim = &claim{batch: b, medium: c.Media.For(s.entry.Group), site: site, term: term}
+func (c *Claims) openAt(s *slot, b *batch, m medium.Medium, site medium.Site, term *lease.Term) {
+	s.claim = &claim{batch: b, medium: m, site: site, term: term}
 	s.vacancy = vacancy{}
 	if s.group != nil {
 		s.claim.group = s.group.Name
@@ -173,7 +174,7 @@ func (c *Claims) Adopt(leases []lease.Lease) {
 	b := &batch{origin: origin{cause: record.Adopted, began: c.Clock.Now()}, since: c.Clock.Now()}
 	for _, l := range leases {
 		s := c.find(l.Prefix.Addr())
-		site := c.Media.For(s.entry.Group).SiteOf(l.Binding)
+		m, site := c.Media.Find(l.Binding, s.entry.Group)
 		if site == nil {
 			continue
 		}
@@ -181,7 +182,7 @@ func (c *Claims) Adopt(leases []lease.Lease) {
 			c.Leases.Discard(l.Binding)
 			continue
 		}
-		c.openAt(s, b, site, c.Leases.Adopt(l))
+		c.openAt(s, b, m, site, c.Leases.Adopt(l))
 		s.claim.pinned = pins.Contains(s.addr)
 		c.become(s, record.Held)
 	}

@@ -35,9 +35,12 @@ func (c *Claims) become(s *slot, to record.ClaimState) {
 	case record.Adding:
 		cl.batch.join(s)
 		c.takeover.waiting++
+		cl.medium.Prepare(s.entry)
 		c.Leases.Add(cl.term)
 	case record.Held:
-		cl.reported = true
+		if cl.reported = true; from == record.Leaving {
+			cl.medium.Prepare(s.entry)
+		}
 	case record.Removing:
 		cl.medium.Withdraw(s.entry)
 		c.Leases.Remove(cl.term)

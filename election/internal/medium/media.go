@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
 )
 
 // Media are all of a host's media.
@@ -11,10 +12,21 @@ type Media struct {
 	All []Medium
 	// For picks the medium of a group or, given nil, that of an orphan.
 	//
-	// It reads this host's file only: neither a record nor a binding names its medium. So
-	// all hosts must pick the same medium for an address, and so must the next process. An
-	// address that changes medium on a reload is released, and placed anew.
+	// It reads this host's file only: a record does not name its medium. So all hosts must
+	// pick the same medium for an address. An address that changes medium, on a reload or a
+	// restart, is released and placed anew.
 	For func(*catalog.Group) Medium
+}
+
+// Find returns the medium and the site of a binding that an earlier process left, or nil for both.
+// The medium that g has now is asked first.
+func (ms *Media) Find(b lease.Binding, g *catalog.Group) (Medium, Site) {
+	for _, m := range append([]Medium{ms.For(g)}, ms.All...) {
+		if site := m.SiteOf(b); site != nil {
+			return m, site
+		}
+	}
+	return nil, nil
 }
 
 // Locate asks each medium about its own groups.

@@ -1,6 +1,6 @@
 // Package medium is the seam between who should hold an address, which package
 // claims decides, and how the network learns of it. Each group has one Medium.
-// Package segment is the one for ARP and NDP.
+// Package segment is the one for ARP and NDP, and package routed the one for routes.
 //
 // A medium is called only from within a step. It answers later, through Reports.
 package medium
@@ -29,7 +29,7 @@ type Locator interface {
 	// Locate fills in a Location for every address of the medium's groups. When the
 	// answers may have changed, the medium calls Reach.Reassess.
 	Locate(groups []*catalog.Group, into Locations)
-	// SiteOf finds the site of a binding that an earlier process left, or nil.
+	// SiteOf finds the site of a binding that an earlier process left. It is nil for another medium's.
 	SiteOf(b lease.Binding) Site
 	// Open says that this host has a new claim on e, at the given site. It comes before
 	// any other call about that claim. An adopted claim is Held at once, and gets no
@@ -74,6 +74,11 @@ type Watcher interface {
 
 // Advertiser sends clients to this host.
 type Advertiser interface {
+	// Prepare says that the claim on e is to serve. It comes with the order to add the
+	// address, and again if a departure is called off.
+	Prepare(e *catalog.Entry)
+	// Generation is what the record says of the claim on e, in the field of that name.
+	Generation(e *catalog.Entry) uint64
 	// Advertise tells the network of an address that the kernel has just got. It ends
 	// in Reports.Advertised.
 	Advertise(e *catalog.Entry)
@@ -82,6 +87,11 @@ type Advertiser interface {
 	// Readvertise follows a change of claims that may have sent clients elsewhere. A heal
 	// is no such change: the medium hears of it as peers.RanApart.
 	Readvertise(entries []*catalog.Entry)
+	// Overlap is how long after a successor serves this host must go on doing so.
+	Overlap() time.Duration
+	// Retreat stops sending clients to e, which the kernel still has. It returns when the last
+	// of them will have come. To repeat it changes nothing.
+	Retreat(e *catalog.Entry) timing.Instant
 	// Withdraw says that this host is giving up its claim on e. It comes once for each
 	// Open, even if nothing was advertised. In a handover it comes with the order to
 	// remove the address, when the successor already serves.
@@ -124,8 +134,8 @@ type Locations map[*catalog.Entry]Location
 type Watchlist struct {
 	// Claimed has every firm claim. A loss is remembered while its claim is listed here.
 	Claimed []Claimed
-	// InTheWay are those of them that keep this host from the address, in the order of
-	// the addresses. Only these are worth asking about.
+	// InTheWay are those of them that keep this host from the address, or that share an anycast
+	// address, in the order of the addresses. Only these are worth asking about.
 	InTheWay []Claimed
 }
 
@@ -151,11 +161,14 @@ type Loss struct {
 // only compare it, and pass it on to the record and the view.
 type Blocker struct {
 	MAC      record.MAC
-	Defended bool // it runs vipd
+	Defended bool          // it runs vipd
+	Host     record.HostID // instead of a MAC, across routers
 }
 
 // BlockerOf reads the blocker from a member's claim.
-func BlockerOf(c *record.Claim) Blocker { return Blocker{c.Blocker, c.Defended} }
+func BlockerOf(c *record.Claim) Blocker { return Blocker{c.Blocker, c.Defended, c.DefendedBy} }
 
 // Describe writes b into a claim of this host's record.
-func (b Blocker) Describe(c *record.Claim) { c.Blocker, c.Defended = b.MAC, b.Defended }
+func (b Blocker) Describe(c *record.Claim) {
+	c.Blocker, c.Defended, c.DefendedBy = b.MAC, b.Defended, b.Host
+}

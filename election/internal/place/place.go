@@ -61,6 +61,8 @@ func policyFor(mode record.Mode) policy {
 		return perNode{}
 	case record.OwnHost:
 		return ownHost{}
+	case record.Anycast:
+		return anycast{}
 	}
 	return spread{}
 }

@@ -126,6 +126,7 @@ const (
 	Adopted      Cause = "restart"
 	Vanished     Cause = "vanished"
 	Outranked    Cause = "outranked"
+	Shared       Cause = "anycast"
 )
 
 // These causes move nothing. Only hooks and the log get them.

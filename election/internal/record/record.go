@@ -275,6 +275,8 @@ type Claim struct {
 	FailedAt time.Duration `cbor:"14,keyasint,omitempty"`
 	// Generation numbers the routes of routed addresses. Routers prefer the higher one.
 	Generation uint64 `cbor:"15,keyasint,omitempty"`
+	// DefendedBy stands in for Blocker where the addresses are routed.
+	DefendedBy HostID `cbor:"16,keyasint,omitzero"`
 }
 
 // Group finds the host's standing in a group, or nil.

@@ -197,7 +197,7 @@ func (ls *links) tick() {
 			ls.awaitOpinion(l)
 			ls.callRoll(l)
 			ls.shareNeighbours(l)
-		} else if l.Up && l.Bridged && ls.asksAboutBackends(l) {
+		} else if l.Up && l.Bridged && ls.servesKnocks(l) {
 			ls.findUplink(l)
 		}
 	}

@@ -231,7 +231,7 @@ func (l *link) hasSubnetAddress(of int) bool {
 func (ls *links) views() []LinkView {
 	var out []LinkView
 	for _, l := range ls.all {
-		if l.families != [2]bool{} || ls.asksAboutBackends(l) {
+		if l.families != [2]bool{} || ls.servesKnocks(l) {
 			out = append(out, LinkView{Link: l.Link, Families: l.families, VirtualMACs: l.virtualMACs(), Uplinks: l.uplinkPorts()})
 		}
 	}

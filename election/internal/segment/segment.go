@@ -267,6 +267,18 @@ func (s *Segment) Loss(p *peers.Member, e *catalog.Entry) (medium.Loss, bool) {
 	return s.watches.loss(p, s.address(e))
 }
 
+// Prepare has nothing to do: a frame needs the address in the kernel.
+func (*Segment) Prepare(*catalog.Entry) {}
+
+// Generation is 0, since clients follow the last announcement.
+func (*Segment) Generation(*catalog.Entry) uint64 { return 0 }
+
+// Overlap is short, since an announcement reaches all clients at once.
+func (*Segment) Overlap() time.Duration { return timing.Linger }
+
+// Retreat has nothing to wait for. The successor's announcement has sent the clients away.
+func (s *Segment) Retreat(*catalog.Entry) timing.Instant { return s.Clock.Now() }
+
 // Advertise announces e ahead of all other frames.
 func (s *Segment) Advertise(e *catalog.Entry) { s.announcer.announceFirst(s.address(e)) }
 

@@ -71,5 +71,9 @@ func reachOf(r *record.GroupRecord) reach {
 
 // broken reports whether something that once worked has failed.
 func (r reach) broken() bool {
-	return r.cutOff.Code == record.LinkDown || r.cutOff.Code == record.Disconnected || !r.crippled.IsZero()
+	switch r.cutOff.Code {
+	case record.LinkDown, record.Disconnected, record.NoSession:
+		return true
+	}
+	return !r.crippled.IsZero()
 }

@@ -9,7 +9,7 @@ import (
 	"vipd/election/internal/timing"
 )
 
-// This file lends the wire to the watch on backends. It implements backends.Wire.
+// This file lends the wire to the knocks. It implements knocks.Wire.
 
 // AskKernel asks p for its own address, on the links that it shares with this host.
 func (s *Segment) AskKernel(p *peers.Member) {
@@ -39,6 +39,12 @@ func (s *Segment) Witnessed() timing.Instant {
 	return l.accompanied.at
 }
 
+// ExpectsWitness reports whether the gossip link has a gateway, or is down.
+func (s *Segment) ExpectsWitness() bool {
+	l := s.links.gossipLink()
+	return l != nil && (!l.Up || len(l.gateways) > 0)
+}
+
 // gossipLink is nil if gossip uses a link without ARP and NDP.
 func (ls *links) gossipLink() *link {
 	for _, l := range ls.all {
@@ -49,8 +55,8 @@ func (ls *links) gossipLink() *link {
 	return nil
 }
 
-// asksAboutBackends reports whether l must be heard even if no address goes on it.
-func (ls *links) asksAboutBackends(l *link) bool {
-	mayBalance := func(g *catalog.Group) bool { return g.Selected() && len(g.Backends) > 0 }
-	return slices.ContainsFunc(ls.Catalog.Groups(), mayBalance) && l == ls.gossipLink()
+// servesKnocks reports whether l must be heard even if no address goes on it.
+func (ls *links) servesKnocks(l *link) bool {
+	mayKnock := func(g *catalog.Group) bool { return g.Routed || g.Selected() && len(g.Backends) > 0 }
+	return slices.ContainsFunc(ls.Catalog.Groups(), mayKnock) && l == ls.gossipLink()
 }

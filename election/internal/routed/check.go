@@ -1,0 +1,161 @@
+package routed
+
+import (
+	"slices"
+
+	"vipd/election/internal/catalog"
+	"vipd/election/internal/medium"
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// No broadcast crosses a router, so a check cannot ask everyone. Members that gossip need no
+// asking: a check only waits for their records. The others are asked one by one, as a host that
+// starts behind a closed gossip port must. One address of a group speaks for the rest.
+
+const (
+	// With a fifth of all packets lost, 12 questions all fail once in 200,000 rounds.
+	roundQuestions = 12
+	// maxAsked bounds the questions at one time, and with them the daemon's sockets.
+	maxAsked = 16
+)
+
+// check is about the addresses of one group.
+type check struct {
+	group   string
+	entries []*catalog.Entry
+	turn    int
+
+	// waitUntil gives the members time to say that they claim the addresses too.
+	waitUntil timing.Instant
+	// asks says that a round of questions is still to end.
+	asks    bool
+	blocker *peers.Member // or nil
+
+	// The round.
+	asked  []*peers.Member
+	sent   int
+	nextAt timing.Instant
+}
+
+func (c *check) subject() *catalog.Entry { return c.entries[c.turn%len(c.entries)] }
+
+// stalled begins the round again, since its answers may have come and not been read.
+func (c *check) stalled() { c.sent = 0 }
+
+// Check asks nobody if clients wait for e: the holder is known, and lost.
+func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
+	i := slices.IndexFunc(r.checks, func(c *check) bool { return c.group == e.Group.Name && c.blocker == nil })
+	if i < 0 {
+		i, r.checks = len(r.checks), append(r.checks, &check{group: e.Group.Name, asks: lost == nil})
+	}
+	c := r.checks[i]
+	c.entries, c.waitUntil = append(c.entries, e), r.Clock.After(r.Clock.ProbeWindow())
+	r.Clock.WakeAt(r.Clock.After(timing.NextTick))
+}
+
+// Recheck has nothing to ask. A member that answers sends its record anyway.
+func (*Routed) Recheck(*catalog.Entry) {}
+
+// Disproved says no, since a daemon gives no false answers. Its check ends when it stops answering.
+func (*Routed) Disproved(*catalog.Entry) bool { return false }
+
+func (r *Routed) runChecks() {
+	room := maxAsked
+	for _, c := range slices.Clone(r.checks) {
+		c.entries = slices.DeleteFunc(c.entries, func(e *catalog.Entry) bool { return r.claims.Get(e) == nil || r.Claims.State(e) != c.state() })
+		switch {
+		case len(c.entries) == 0:
+			r.checks = slices.DeleteFunc(r.checks, func(o *check) bool { return o == c })
+		case c.asks:
+			room -= r.runRound(c, room)
+		default:
+			r.finish(c)
+		}
+	}
+}
+
+// state is that of the claims which c is about.
+func (c *check) state() record.ClaimState {
+	if c.blocker != nil {
+		return record.Blocked
+	}
+	return record.Probing
+}
+
+// runRound sends the questions that are due, if there is room for them. It returns the room that it takes.
+func (r *Routed) runRound(c *check, room int) (taken int) {
+	if r.Clock.WakeAt(c.nextAt); !r.Clock.Reached(c.nextAt) {
+		return min(c.sent, 1) * len(c.asked)
+	}
+	if c.sent == 0 {
+		c.asked = r.toAsk(c)
+	}
+	gap := r.Clock.QuestionRound() / roundQuestions
+	switch {
+	case len(c.asked) == 0 || c.sent == roundQuestions:
+		c.asks = false
+		r.finish(c)
+		return 0
+	case len(c.asked) > room:
+		r.Clock.WakeAt(r.Clock.After(gap))
+		return 0
+	}
+	for _, p := range c.asked {
+		r.ask(p, c.subject(), r.Clock.QuestionRound())
+	}
+	c.sent, c.nextAt = c.sent+1, r.Clock.After(gap)
+	r.Clock.WakeAt(c.nextAt)
+	return len(c.asked)
+}
+
+// toAsk lists the hosts that may hold something unknown to us.
+func (r *Routed) toAsk(c *check) (hosts []*peers.Member) {
+	if c.blocker != nil {
+		return []*peers.Member{c.blocker}
+	}
+	for _, p := range r.Peers.Others() {
+		if !p.Responsive() && !p.Left() && len(hosts) < maxAsked {
+			hosts = append(hosts, p)
+		}
+	}
+	return hosts
+}
+
+// finish follows a check that nobody has answered.
+func (r *Routed) finish(c *check) {
+	if c.blocker != nil {
+		gone := make([]medium.Unblocked, len(c.entries))
+		for i, e := range c.entries {
+			gone[i] = medium.Unblocked{Entry: e, Loss: medium.Loss{Cause: record.HolderLost, From: c.blocker.Name(), LastSign: r.Clock.Now()}}
+		}
+		// Their new checks come back here, and ask no more.
+		c.blocker, c.entries = nil, nil
+		r.Reports.Unblocked(gone)
+		return
+	}
+	if r.Clock.WakeAt(c.waitUntil); !r.Clock.Reached(c.waitUntil) {
+		return
+	}
+	checked := map[*catalog.Entry]bool{}
+	for _, e := range c.entries {
+		checked[e] = true
+	}
+	r.Reports.Free(slices.DeleteFunc(r.claimed(), func(e *catalog.Entry) bool { return !checked[e] }))
+}
+
+// block takes p's answer that it holds e, which may be nil.
+func (r *Routed) block(p *peers.Member, e *catalog.Entry) {
+	for _, c := range r.checks {
+		if !c.asks || len(c.entries) == 0 || c.subject() != e {
+			continue
+		}
+		c.blocker, c.turn, c.sent, c.nextAt = p, c.turn+1, 0, r.Clock.After(timing.AskBlockerEvery)
+		for _, blocked := range c.entries {
+			if r.claims.Get(blocked) != nil && r.Claims.State(blocked) == record.Probing {
+				r.Reports.Blocked(blocked, medium.Blocker{Host: p.ID(), Defended: true})
+			}
+		}
+	}
+}
