@@ -60,6 +60,9 @@ func (c *Claims) handOverGroup(g *group, all loads) {
 	var unnamed []*slot // those that need a successor
 	var worst record.Tier
 	for s, leave := range c.reasonsToLeave(g) {
+		if wasShared := s.state() == record.Leaving && s.claim.departure.successor == nil; wasShared {
+			c.stay(s) // it has left mode anycast, and now needs a successor
+		}
 		if c.successorHasBegun(s) {
 			c.letSuccessorFinish(s, leave)
 			continue
