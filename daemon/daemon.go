@@ -81,6 +81,7 @@ type daemon struct {
 	notify    *notify.Notifier
 	operator  *operate.Operator
 	companion *companion
+	speaker   *speakerCalls
 
 	// introduced passes from one session to the next, so that on_standby runs once.
 	introduced []string
@@ -137,6 +138,7 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	d.ports = newPorts(d.log)
 	d.store = state.OpenStore(d.opts.StateDir, d.problems)
 	d.companion = newCompanion(d.opts.StateDir, d.inputs, d.problems)
+	d.speaker = newSpeakerCalls(d.inputs)
 	d.metrics = metrics.New(metrics.Source{
 		State: d.measure, Alive: d.alive,
 		Trouble: func(err error) { d.problems.Set(problem.MetricsNotServed, err) },
@@ -164,6 +166,7 @@ func (d *daemon) run(cfg *config.Config, server *control.Server) error {
 	tasks.Go(func() error { return d.ports.balancer.Run(ctx) })
 	tasks.Go(func() error { return d.ports.dns.Run(ctx) })
 	tasks.Go(func() error { return d.companion.store(ctx) })
+	tasks.Go(func() error { return d.speaker.keepTime(ctx) })
 	tasks.Go(func() error { return server.Serve(ctx, d.handle) })
 	tasks.Go(func() error { return d.sweepLastPort(ctx) })
 	tasks.Go(func() error { return d.followSignals(ctx) })
@@ -183,6 +186,7 @@ func (d *daemon) use(cfg *config.Config) {
 	checks := health.ChecksOf(cfg)
 	d.inputs.verdicts.Configure(cfg)
 	d.journal.Configure(cfg.Node.Name, checks)
+	d.speaker.configure(cfg.BGP)
 	d.inputs.cfg.Store(cfg)
 	d.checks.Configure(checks)
 	d.metrics.Configure(cfg.Metrics.Listen)

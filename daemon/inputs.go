@@ -25,6 +25,7 @@ type inputs struct {
 	cfg      atomic.Pointer[config.Config]
 	kube     atomic.Pointer[kube.Facts]
 	outboxes atomic.Pointer[[]election.Outbox]
+	sessions atomic.Pointer[election.SessionsChanged]
 	verdicts *health.Verdicts
 	ending   atomic.Int32
 	// changed has a signal when the loop should read them again.

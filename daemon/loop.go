@@ -105,6 +105,9 @@ func (s *session) readInputs(batch []election.Event) []election.Event {
 		batch = append(batch, told.Endpoints())
 	}
 	s.applied, s.told = cfg, told
+	if cfg.BGP.InUse {
+		batch = append(batch, *s.inputs.sessions.Load())
+	}
 	if outboxes := s.inputs.outboxes.Load(); outboxes != s.outboxes {
 		s.outboxes, batch = outboxes, append(batch, election.OutboxesChanged{Outboxes: *outboxes})
 	}

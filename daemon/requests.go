@@ -30,6 +30,8 @@ func (d *daemon) handle(ctx context.Context, req control.Request, update func(co
 		return explain.Status(facts), nil
 	case control.Kubernetes:
 		return d.answerCompanion(ctx, s, req.Report)
+	case control.BGP:
+		return d.speaker.answer(req.BGP)
 	case control.Reload:
 		return d.reload(ctx, req.DryRun)
 	case control.NotifyTest:
@@ -106,6 +108,7 @@ func (d *daemon) facts(ctx context.Context, s *session) (explain.Facts, error) {
 	f.Host = explain.HostProblems(f.Snapshot.Config, d.problems, d.hooks.Failures())
 	f.Balancer, f.DNS = d.ports.balancer.Status(), d.ports.dns.Problems()
 	f.Companion = d.companion.state()
+	f.Speaker = d.speaker.state()
 	f.Notify = d.notify.Status()
 	return f, nil
 }

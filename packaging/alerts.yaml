@@ -150,3 +150,27 @@ groups:
         annotations:
           summary: "Backend {{ $labels.backend }} of group {{ $labels.group }} is out."
           description: "Run vipd status to see why."
+
+      - alert: VipdBGPSessionDown
+        expr: vipd_bgp_session_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The BGP session of {{ $labels.instance }} with {{ $labels.peer }} is down."
+          description: "Run vipd doctor there."
+
+      - alert: VipdBGPSpeakerDown
+        expr: vipd_bgp_speaker_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "vipd-bgp does not run on {{ $labels.instance }}."
+          description: "Run systemctl status vipd-bgp there."
+
+      - alert: VipdNotAdvertised
+        expr: vipd_problems{kind="not-advertised"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds addresses that no router has been sent."
+          description: "Run vipd doctor there."

@@ -52,6 +52,7 @@ func showStatus(w io.Writer, st control.Status) {
 	}
 	showExtras(w, st.Groups...)
 	showConnections(w, st.Groups...)
+	showSessions(w, st.BGP)
 	showServices(w, st)
 	showPorts(w, st)
 	showFailover(w, st.Failover)

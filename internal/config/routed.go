@@ -13,6 +13,12 @@ func (c *Config) HasRouted() bool {
 	return slices.ContainsFunc(c.Groups, func(g Group) bool { return g.Routed })
 }
 
+// NeedsSpeaker reports whether this host has peers, and may have an address to tell them of.
+func (c *Config) NeedsSpeaker() bool {
+	mayHold := func(g Group) bool { return g.Routed && g.FileHosts().Match(c.Node) }
+	return len(c.BGP.Peers) > 0 && slices.ContainsFunc(c.Groups, mayHold)
+}
+
 // routingKeys are the places in the file that checkRouting may have to name.
 type routingKeys struct {
 	table, peers *value

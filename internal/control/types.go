@@ -21,6 +21,8 @@ type Status struct {
 	Groups  []Group  `json:"groups"`
 	// Services are those of Kubernetes, as vipd-kube last told this host.
 	Services []kube.Service `json:"services,omitempty"`
+	// BGP is absent on a host that has no use for vipd-bgp.
+	BGP *Speaker `json:"bgp,omitempty"`
 	// Failover is this host's. A daemon of the first release sends none.
 	Failover *Failover `json:"failover,omitempty"`
 	// Warnings are the texts of Problems, in the same order.

@@ -75,6 +75,9 @@ const (
 	NetworkManager Kind = "network-manager"
 	KubeProxy      Kind = "kube-proxy"
 	Firewall       Kind = "firewall"
+	Speaker        Kind = "bgp-speaker"
+	Session        Kind = "bgp-session"
+	EchoBlocked    Kind = "echo-blocked"
 )
 
 // Count returns the number of findings with that severity.

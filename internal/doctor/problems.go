@@ -107,6 +107,11 @@ var adviceFor = map[problem.Kind]advice{
 	problem.PriorityLowered: {Warning, UnfitHost, "Fix what the weighted check looks at. Until then the host serves only if no other ranks higher." + lookThereFix},
 	problem.CannotAdd:       {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
 
+	problem.SpeakerMissing: {Broken, Speaker, startSpeakerFix},
+	problem.SpeakerTrouble: {Warning, Speaker, "Remove the cause that it names; journalctl -u vipd-bgp has more. It tries again by itself."},
+	problem.SessionDown:    {Warning, Session, "See journalctl -u vipd-bgp, and the router's log. vipd-bgp tries again by itself."},
+	problem.NotAdvertised:  {Broken, Speaker, "See whether ip route show table all has the address, and what journalctl -u vipd-bgp says. Until it is repaired, drain this host."},
+
 	problem.CompanionMissing:    {Warning, Daemon, "Install vipd-kube and run systemctl enable --now vipd-kube. If this host is never to serve Services, give the pool a role that it does not have."},
 	problem.CompanionTrouble:    {Warning, Daemon, "Remove the cause that it names; journalctl -u vipd-kube has more. It tries again by itself, and failover does not need it."},
 	problem.KubernetesNotStored: {Warning, Daemon, "Make room on the disk, or let root write the state folder, and see that vipd-kube runs. The daemon tries again by itself."},

@@ -18,6 +18,7 @@ import (
 	"vipd/internal/problem"
 	"vipd/internal/prose"
 	"vipd/internal/snapshot"
+	"vipd/internal/speaker"
 )
 
 // Facts are what the daemon's parts report at one moment.
@@ -32,6 +33,7 @@ type Facts struct {
 	Balancer  balance.Status
 	DNS       []problem.Problem
 	Companion Companion
+	Speaker   speaker.State
 
 	Connections connections.Status
 	Notify      notify.Status
@@ -65,5 +67,5 @@ func (f Facts) problems(groups []control.Group) []problem.Problem {
 			out = append(out, serviceProblems(snap)...)
 		}
 	}
-	return append(out, slices.Concat(f.Balancer.Problems, f.Connections.Problems, f.DNS, f.Companion.problems(f.Snapshot.Config), f.Notify.Problems)...)
+	return append(out, slices.Concat(f.Balancer.Problems, f.Connections.Problems, f.DNS, f.Companion.problems(f.Snapshot.Config), f.speakerProblems(), f.Notify.Problems)...)
 }

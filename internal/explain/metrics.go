@@ -30,6 +30,7 @@ func Measure(f Facts, r Readings) metrics.State {
 		Members: map[election.MemberState]int{}, GossipDropped: map[string]uint64{}, Ports: measurePorts(f.Balancer.Ports),
 	}
 	state.Failover = metrics.Failover{InEffect: st.Failover.Seconds, Configured: st.Failover.ConfiguredSeconds, RoundTrip: st.Failover.RoundTripSeconds}
+	state.Speaker = measureSpeaker(st.BGP)
 	state.Problems = map[problem.Kind]int{}
 	for _, p := range st.Problems {
 		state.Problems[p.Kind]++

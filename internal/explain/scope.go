@@ -15,7 +15,7 @@ var alikeOnAllHosts = []problem.Kind{
 // Problems parts those of Status into the ones that only this host can know, and the ones
 // that other hosts may see too.
 func Problems(f Facts) (own, shared []problem.Problem) {
-	ofParts := slices.Concat(f.Host, f.Balancer.Problems, f.Connections.Problems, f.DNS, f.Companion.problems(f.Snapshot.Config), f.Notify.Problems)
+	ofParts := slices.Concat(f.Host, f.Balancer.Problems, f.Connections.Problems, f.DNS, f.Companion.problems(f.Snapshot.Config), f.speakerProblems(), f.Notify.Problems)
 	for _, p := range Status(f).Problems {
 		if slices.Contains(ofParts, p) && !slices.Contains(alikeOnAllHosts, p.Kind) {
 			own = append(own, p)

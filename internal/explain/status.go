@@ -28,6 +28,7 @@ func Status(f Facts) control.Status {
 	if st.Services = snap.Services(); len(st.Services) > 0 {
 		nameServices(st.Groups, st.Services)
 	}
+	st.BGP = f.speakerStatus()
 	st.Problems = f.problems(st.Groups)
 	for _, p := range st.Problems {
 		st.Warnings = append(st.Warnings, p.Text)

@@ -21,6 +21,7 @@ func (s *series) addTo(out page) {
 	s.groups(out)
 	s.ports(out)
 	s.targets(out)
+	s.sessions(out)
 }
 
 func (s *series) host(out page) {

@@ -19,6 +19,7 @@ type State struct {
 	Groups                 []Group
 	Ports                  []Port
 	Targets                []Target
+	Speaker                *Speaker // nil on a host that has no use for vipd-bgp
 
 	Counts        election.Counts
 	GossipDropped map[string]uint64 // by the gossip layer's reason

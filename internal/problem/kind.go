@@ -42,6 +42,14 @@ const (
 // NotifyFailed is about an entry of the answering host's notify. The subject is its number, from 1.
 const NotifyFailed Kind = "notify-failed"
 
+// Kinds about the answering host's vipd-bgp.
+const (
+	SpeakerMissing Kind = "speaker-missing"
+	SpeakerTrouble Kind = "speaker-trouble"
+	SessionDown    Kind = "session-down"   // the subject is the router's address, or the link of an unnumbered one
+	NotAdvertised  Kind = "not-advertised" // the subject is the addresses
+)
+
 // Kinds about a member or a listed peer. The subject is its gossip address.
 const (
 	PeerWrongKey     Kind = "peer-wrong-key"

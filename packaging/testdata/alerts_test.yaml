@@ -326,3 +326,48 @@ tests:
             exp_annotations:
               summary: "The cluster has the problem same-mac."
               description: "Run vipd doctor on each host."
+
+  - name: VipdBGPSessionDown
+    interval: 1m
+    input_series:
+      - {series: 'vipd_bgp_session_up{job="vipd",instance="a",peer="10.0.1.1"}', values: 0x10}
+      - {series: 'vipd_bgp_session_up{job="vipd",instance="a",peer="10.0.2.1"}', values: 1x3 0 0 1x5}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdBGPSessionDown}
+      - eval_time: 5m
+        alertname: VipdBGPSessionDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a", peer: "10.0.1.1"}
+            exp_annotations:
+              summary: "The BGP session of a with 10.0.1.1 is down."
+              description: "Run vipd doctor there."
+
+  - name: VipdBGPSpeakerDown
+    interval: 1m
+    input_series:
+      - {series: 'vipd_bgp_speaker_up{job="vipd",instance="a"}', values: 0x10}
+      - {series: 'vipd_bgp_speaker_up{job="vipd",instance="b"}', values: 1x4 0 1x4}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdBGPSpeakerDown}
+      - eval_time: 5m
+        alertname: VipdBGPSpeakerDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, instance: "a"}
+            exp_annotations:
+              summary: "vipd-bgp does not run on a."
+              description: "Run systemctl status vipd-bgp there."
+
+  - name: VipdNotAdvertised
+    interval: 1m
+    input_series:
+      - {series: 'vipd_problems{job="vipd",instance="a",kind="not-advertised"}', values: 1x10}
+      - {series: 'vipd_problems{job="vipd",instance="b",kind="session-down"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdNotAdvertised}
+      - eval_time: 5m
+        alertname: VipdNotAdvertised
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, instance: "a", kind: "not-advertised"}
+            exp_annotations:
+              summary: "a holds addresses that no router has been sent."
+              description: "Run vipd doctor there."
