@@ -33,13 +33,13 @@ type backendWatch struct {
 
 // followBackends sends a plan's knocks, and judges what h has found.
 func (w *world) followBackends(h *node, plan *election.Plan) {
-	if h.knocks, h.sent = h.knocks+len(plan.Knocks), h.sent+len(plan.Send); !w.ports {
+	if h.knocks, h.sent = h.knocks+len(plan.Knocks), h.sent+len(plan.Send); !w.ports && !w.routed {
 		return
 	}
 	for _, k := range plan.Knocks {
 		w.knock(h, k)
 	}
-	if !plan.Changed {
+	if !plan.Changed || !w.ports {
 		return
 	}
 	was := h.contacts
@@ -241,7 +241,7 @@ func TestABalancerThatIsCutOffResetsNobody(t *testing.T) {
 }
 
 // The backend is on no link of the balancer's, so only IP reaches it.
-func routed(t *testing.T) (w *world, balancer, backend *node) {
+func routedBackend(t *testing.T) (w *world, balancer, backend *node) {
 	t.Helper()
 	w = story(t, "hosts 3 addresses 1 mode together"+usual[:len(usual)-1]+" ports true\n", func(h *node) {
 		h.file.Groups = []election.Group{{Name: "extra", Mode: election.OwnHost}, {Name: "main", Mode: election.OwnHost, Backends: everyHost}}
@@ -253,7 +253,7 @@ func routed(t *testing.T) (w *world, balancer, backend *node) {
 }
 
 func TestABalancerThatIsBackWaitsForItsNeighbourCache(t *testing.T) {
-	w, h, p := routed(t)
+	w, h, p := routedBackend(t)
 	w.befall(h, "cut", 3*time.Second)
 	h.unresolved, h.resolvesFrom = []*node{p}, w.now+4*time.Second
 	w.always(t, 4*time.Second, h, p, election.NoFinding, election.Unreachable)
@@ -262,7 +262,7 @@ func TestABalancerThatIsBackWaitsForItsNeighbourCache(t *testing.T) {
 }
 
 func TestKnocksThatWereNotSentProveNothing(t *testing.T) {
-	w, h, p := routed(t)
+	w, h, p := routedBackend(t)
 	h.cannotKnock = true
 	w.befall(p, "pause", time.Minute)
 	w.always(t, 5*time.Second, h, p, election.NoFinding, election.NoFinding)

@@ -80,6 +80,7 @@ func (w *world) applyFaults() {
 		w.applyHostFaults(h)
 		w.applyKernelFaults(h)
 		w.applyCheckFaults(h)
+		w.applySessionFaults(h)
 	}
 }
 

@@ -78,7 +78,7 @@ func selects(file election.Settings, a netip.Addr) bool {
 
 // eligible is selects, except that if_all_fail: release rules out an unhealthy host.
 func (h *node) eligible(a netip.Addr) bool {
-	return selects(h.file, a) && !h.mustRelease(a)
+	return selects(h.file, a) && !h.mustRelease(a) && !h.noSession
 }
 
 func (h *node) mustRelease(a netip.Addr) bool {
@@ -187,6 +187,9 @@ func describe(r *election.Record) string {
 	}
 	for _, c := range r.Claims {
 		text += fmt.Sprintf(" [%s state %d #%d %s", c.Addrs, c.State, c.Counter, c.Cause)
+		if c.Generation != 0 {
+			text += fmt.Sprintf(" generation %d", c.Generation)
+		}
 		if c.To.IsValid() {
 			text += fmt.Sprintf(" to h%d", c.To.Addr().As4()[3]-1)
 		}
@@ -206,10 +209,13 @@ func (w *world) adding(h *node, a netip.Addr) {
 	delete(w.addedLate, holding{h.index, a})
 	w.allowed[holding{h.index, a}] = w.now
 	offered, ok := w.offered[a]
-	handover := ok && w.now-offered < time.Second+2*w.inEffect()
+	handover := ok && w.now-offered < time.Second+2*w.inEffect()+w.routesSpread()
 	seg := w.segmentOf(a)
 	healing := !seg.whole() || seg.healedAt > 0 && w.now-seg.healedAt < overlapBound
 	others := slices.DeleteFunc(w.holders(a), func(o *node) bool { return w.addedLate[holding{o.index, a}] })
+	if w.routed {
+		others = slices.DeleteFunc(others, func(o *node) bool { return w.mayBeJoined(o, h, a) })
+	}
 	if len(others) > 0 && !handover && !healing {
 		w.violate("h%d adds %s, which h%d has, with no handover or heal", h.index, a, others[0].index)
 	}
@@ -220,7 +226,7 @@ func (w *world) judgeTick() {
 		for a := range h.kernel {
 			if key := (holding{h.index, a}); h.eligible(a) || h.daemon == nil || h.paused || !w.obeys(h) {
 				w.allowed[key] = w.now
-			} else if w.now-w.allowed[key] > 6*time.Second+w.paced() {
+			} else if w.now-w.allowed[key] > 6*time.Second+w.paced()+w.routesSpread() {
 				w.violate("h%d keeps an address for which it is not eligible", h.index)
 			}
 		}
@@ -229,14 +235,14 @@ func (w *world) judgeTick() {
 	if w.now < w.calmAt {
 		return
 	}
-	wrong := cmp.Or(w.wrong(), w.wrongBackends())
+	wrong := cmp.Or(w.wrong(), w.wrongBackends(), w.wrongRoutes())
 	if wrong != "" {
 		w.wrongAt = w.now
 	}
 	if w.preempt && w.waitingToPreempt() || w.checks && w.waitingAfterFailures() {
 		w.waitedAt = w.now
 	}
-	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.inEffect() + w.paced()
+	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.inEffect() + w.paced() + w.routesSpread()
 	switch {
 	case wrong != "" && w.now > bound:
 		w.violate("%s", wrong)
@@ -268,12 +274,12 @@ func (w *world) judgeOverlaps() {
 		for i, x := range holders {
 			for _, y := range holders[:i] {
 				able := func(h *node) bool { return h.daemon != nil && !h.paused && w.gossips(h) && w.obeys(h) }
-				if key := [2]int{x.index, y.index}; able(x) && able(y) && w.joined(x, y) {
+				if key := [2]int{x.index, y.index}; able(x) && able(y) && w.joined(x, y) && !x.shares(a) && !y.shares(a) {
 					since, ok := w.overlaps[key]
 					if !ok || max(x.acquired[a], y.acquired[a], x.born, y.born) > since {
 						since = w.now
 					}
-					if now[key] = since; w.now-since > overlapBound+2*w.inEffect()+w.paced() {
+					if now[key] = since; w.now-since > overlapBound+2*w.inEffect()+w.paced()+w.routesSpread() {
 						w.violate("h%d and h%d both keep %s", x.index, y.index, a)
 					}
 				}
@@ -296,6 +302,8 @@ func (w *world) wrong() string {
 		holders := w.holders(a)
 		wanted := slices.ContainsFunc(running, func(h *node) bool { return h.eligible(a) })
 		switch {
+		case w.mode == election.Anycast && i < w.addresses:
+			continue // see wrongSharers
 		case len(holders) > 1:
 			return fmt.Sprintf("%s has %d holders", a, len(holders))
 		case len(holders) == 0 && wanted && (w.mode != election.PerNode || i == w.addresses):

@@ -220,6 +220,7 @@ func (w *world) keep(h *node, a netip.Addr, lease time.Duration) {
 		return
 	}
 	h.kernel[a] = at
+	w.export(h)
 	w.after(at-w.now, func() {
 		if h.kernel[a] == at {
 			w.drop(h, a, "expires")
@@ -249,5 +250,6 @@ func (w *world) drop(h *node, a netip.Addr, how string) {
 		delete(h.kernel, a)
 		w.logf("h%d: %s %s", h.index, a, how)
 		w.changed = w.now
+		w.export(h)
 	}
 }

@@ -58,7 +58,7 @@ func (w *world) move(f *fault) {
 // judgeMove checks that a move which was accepted is made, and holds. The addresses
 // may go elsewhere once another fault has begun.
 func (w *world) judgeMove(f *fault, arrived func() bool) {
-	bound := moveBound + w.failover + w.paced()
+	bound := moveBound + w.failover + w.paced() + w.routesSpread()
 	for _, wait := range []time.Duration{bound, bound + moveHolds} {
 		w.after(wait, func() {
 			if !w.disturbed(f) && !arrived() {

@@ -33,6 +33,7 @@ type scenario struct {
 	macs    bool // each address has a virtual MAC
 	ports   bool // the main group has a port, and every host is a backend
 	primary bool // the main group has primary: true
+	routed  bool // all groups are, and each host has a subnet of its own
 	checks  bool // the main group has a weighted check, and one for its holder
 }
 
@@ -188,9 +189,10 @@ func (s scenario) file(h, variant int) election.Settings {
 	if s.ports {
 		main.Backends = everyHost
 	}
-	main.Pool = s.pool && main.Mode == election.Spread
+	main.Pool = s.pool && (main.Mode == election.Spread || main.Mode == election.Anycast)
+	main.Routed, extra.Routed = s.routed, s.routed
 	return election.Settings{
-		Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Rate: s.rate,
+		Name: fmt.Sprintf("h%d", h), Failover: s.failover, Lease: s.lease, Refresh: time.Minute, Rate: s.rate, Speaker: s.routed,
 		Groups: []election.Group{extra, main},
 	}
 }

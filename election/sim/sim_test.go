@@ -51,8 +51,11 @@ func report(t *testing.T, s scenario) {
 	t.Errorf("%s\n%s%s", violation, s, &trace)
 }
 
-func TestSeeds(t *testing.T) {
-	count := *seeds
+func TestSeeds(t *testing.T) { runSeeds(t, *seeds, draw) }
+
+func TestSeedsRouted(t *testing.T) { runSeeds(t, (*seeds+3)/4, drawRouted) }
+
+func runSeeds(t *testing.T, count uint64, draw func(uint64) scenario) {
 	if testing.Short() {
 		count = min(count, 100)
 	}

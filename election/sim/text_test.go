@@ -24,7 +24,7 @@ func (s scenario) String() string {
 	text := fmt.Sprintf(clusterLine, s.seed, s.hosts, s.addresses, s.mode, s.failover, s.lease, s.gateway, s.preempt)
 	text += option("second", s.second) + option("rate", s.rate) + option("release", s.release)
 	text += option("wiring", s.wiring) + option("talks", s.talks) + option("pool", s.pool) + option("checks", s.checks) + option("macs", s.macs)
-	text += option("ports", s.ports) + option("primary", s.primary) + "\n"
+	text += option("ports", s.ports) + option("primary", s.primary) + option("routed", s.routed) + "\n"
 	for _, f := range s.faults {
 		text += fmt.Sprintf("%s %s %s %d %d", f.at, f.kind, f.lasts, f.a, f.b)
 		text += option("link", f.link) + option("address", f.address) + "\n"
@@ -66,6 +66,7 @@ func (s *scenario) parseCluster(line string) error {
 	err := parseOptions(options, map[string]any{
 		"second": &s.second, "rate": &s.rate, "release": &s.release, "wiring": &s.wiring,
 		"talks": &s.talks, "pool": &s.pool, "checks": &s.checks, "macs": &s.macs, "ports": &s.ports, "primary": &s.primary,
+		"routed": &s.routed,
 	})
 	if s.wiring != plain && !slices.Contains(wirings, s.wiring) {
 		return fmt.Errorf("wiring must be one of %v", wirings)
@@ -88,7 +89,7 @@ func (s *scenario) parseFault(line string) error {
 		options["link"] = &f.link
 	case f.kind == "move-address":
 		options["address"] = &f.address
-	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, echoKinds, []string{"pods"}), f.kind):
+	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, echoKinds, []string{"pods", noSession}), f.kind):
 		return errors.New("no such fault")
 	}
 	err := errors.Join(parseOptions(strings.Fields(line)[faultWords:], options), parseDuration(at, &f.at), parseDuration(lasts, &f.lasts))

@@ -45,6 +45,7 @@ type world struct {
 	// Only stories change these.
 	queueDepth  time.Duration
 	routedHosts []*node // no ARP or NDP reaches them
+	holdTime    time.Duration
 	directLinks []*node // on their bridges, the other hosts are behind a port of their own
 }
 
@@ -79,6 +80,7 @@ type node struct {
 	furtherChecks
 	backendWatch
 	echoCounts
+	routing
 }
 
 func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
@@ -129,7 +131,7 @@ func (w *world) upTo(d time.Duration) time.Duration {
 }
 
 func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
-	w := &world{scenario: s, queueDepth: fullQueue, broken: broken, trace: trace, rand: rand.New(rand.NewPCG(s.seed, 2))}
+	w := &world{scenario: s, queueDepth: fullQueue, holdTime: usualHoldTime, broken: broken, trace: trace, rand: rand.New(rand.NewPCG(s.seed, 2))}
 	w.offered, w.allowed = map[netip.Addr]time.Duration{}, map[holding]time.Duration{}
 	w.addedLate = map[holding]bool{}
 	w.nextFrameAt, w.adds = make([]time.Duration, s.hosts), map[netip.Addr]int{}
@@ -177,7 +179,7 @@ func (w *world) start(h *node) {
 	for _, a := range w.vips {
 		if expiry, ok := h.kernel[a]; ok {
 			s.Leases = append(s.Leases, election.Lease{Left: max(expiry-w.now, 0).Truncate(time.Second),
-				Binding: election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Link: w.segmentOf(a).link(), MAC: w.virtualMAC(a)}})
+				Binding: w.binding(a)})
 		}
 	}
 	w.logf("h%d starts", h.index)
@@ -187,6 +189,15 @@ func (w *world) start(h *node) {
 	w.deliver(h, election.ChecksBegun{UnjudgedRuns: h.unjudgedRuns}, election.Drain{On: w.suffers(h, "drain")}, w.endpoints(h))
 	w.later(h, w.upTo(50*time.Millisecond), nil, func() { w.check(h) })
 	w.later(h, 5*time.Millisecond, nil, func() { w.gossipTick(h) })
+	w.startRouting(h)
+}
+
+func (w *world) binding(a netip.Addr) election.Binding {
+	b := election.Binding{Prefix: netip.PrefixFrom(a, a.BitLen()), Routed: w.routed}
+	if !w.routed {
+		b.Link, b.MAC = w.segmentOf(a).link(), w.virtualMAC(a)
+	}
+	return b
 }
 
 // settings is h's file as its daemon gets it.
@@ -259,6 +270,7 @@ func (w *world) deliver(h *node, events ...election.Event) {
 	}
 	w.followBackends(h, &plan)
 	w.order(h, plan)
+	w.followRoutes(h, &plan)
 	w.followTrials(h, plan.Trials)
 	w.listNeighbours(h, plan.ListNeighbours)
 	if plan.Changed {
@@ -291,7 +303,7 @@ func (w *world) tick() {
 		w.gossipTick(h)
 	}
 	// A client asks again only for an address that no host has at all.
-	if w.now%time.Second == 0 {
+	if w.now%time.Second == 0 && !w.routed {
 		for _, c := range w.clients() {
 			if i := slices.IndexFunc(w.vips, func(a netip.Addr) bool { return w.holders(a) == nil }); i >= 0 {
 				w.transmit(c, election.Frame{Kind: election.Query, Link: w.segmentOf(w.vips[i]).link(), Addr: w.vips[i]})

@@ -32,7 +32,7 @@ func set(addrs ...string) election.Set {
 
 // samples are what testdata/message-N.hex hold. Once released, neither changes. A
 // release that adds a field appends a sample.
-var samples = []func() election.Message{firstSample, secondSample, thirdSample, fourthSample, fifthSample, sixthSample, outboxSample, forgetSample}
+var samples = []func() election.Message{firstSample, secondSample, thirdSample, fourthSample, fifthSample, sixthSample, outboxSample, forgetSample, routedSample}
 
 func sample() election.Message { return samples[len(samples)-1]() }
 
@@ -114,6 +114,12 @@ func forgetSample() election.Message {
 	msg.Search = election.Search{Host: gone, For: time.Second}
 	msg.Sighting = election.Sighting{Search: msg.Search, Daemon: true, Kernel: true, Listed: true}
 	msg.Record.TombstoneSum, msg.Record.Tombstones = 77, []election.Tombstone{{Host: gone, Name: "d", Serial: 2, Back: true}}
+	return msg
+}
+
+func routedSample() election.Message {
+	msg := forgetSample()
+	msg.Record.Claims[0].Generation, msg.Record.Claims[0].DefendedBy = 41, netip.MustParseAddrPort("192.0.2.15:7947")
 	return msg
 }
 

@@ -2,6 +2,7 @@ package routed
 
 import (
 	"slices"
+	"sort"
 
 	"vipd/election/internal/catalog"
 	"vipd/election/internal/medium"
@@ -11,19 +12,38 @@ import (
 )
 
 // No broadcast crosses a router, so a check cannot ask everyone. Members that gossip need no
-// asking: a check only waits for their records. The others are asked one by one, as a host that
-// starts behind a closed gossip port must. One address of a group speaks for the rest.
+// asking: a check only waits for their records. The others are asked one by one, as a host
+// behind a closed gossip port must.
 
 const (
 	// With a fifth of all packets lost, 12 questions all fail once in 200,000 rounds.
 	roundQuestions = 12
+	// The first of them go only to the host that answered last.
+	blockerOnly = 2
 	// maxAsked bounds the questions at one time, and with them the daemon's sockets.
 	maxAsked = 16
+	// maxParts is how many addresses of a group are asked about. Each speaks for a part of the rest.
+	maxParts = 16
 )
 
-// check is about the addresses of one group.
+// part is some addresses of a group. A together group has only one.
+type part struct {
+	group string
+	index int
+}
+
+func partOf(e *catalog.Entry) part {
+	if e.Group.Mode == record.Together {
+		return part{group: e.Group.Name}
+	}
+	all := e.Group.Entries
+	place := sort.Search(len(all), func(i int) bool { return !all[i].Addr.Less(e.Addr) })
+	return part{e.Group.Name, place % maxParts}
+}
+
+// check is about the addresses of one part.
 type check struct {
-	group   string
+	part
 	entries []*catalog.Entry
 	turn    int
 
@@ -44,15 +64,21 @@ func (c *check) subject() *catalog.Entry { return c.entries[c.turn%len(c.entries
 // stalled begins the round again, since its answers may have come and not been read.
 func (c *check) stalled() { c.sent = 0 }
 
-// Check asks nobody if clients wait for e: the holder is known, and lost.
+// Check asks nobody if e's host has only just been lost, since clients are waiting.
 func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
-	i := slices.IndexFunc(r.checks, func(c *check) bool { return c.group == e.Group.Name && c.blocker == nil })
+	of, w := partOf(e), r.watchOn(lost)
+	i := slices.IndexFunc(r.checks, func(c *check) bool { return c.part == of && c.blocker == nil })
 	if i < 0 {
-		i, r.checks = len(r.checks), append(r.checks, &check{group: e.Group.Name, asks: lost == nil})
+		urgent := r.justLost(w) && w.cause == record.HolderLost
+		i, r.checks = len(r.checks), append(r.checks, &check{part: of, asks: !urgent})
 	}
 	c := r.checks[i]
 	c.entries, c.waitUntil = append(c.entries, e), r.Clock.After(r.Clock.ProbeWindow())
 	r.Clock.WakeAt(r.Clock.After(timing.NextTick))
+}
+
+func (r *Routed) justLost(w *watch) bool {
+	return w.isLost() && r.Clock.Since(w.lostAt) < r.Clock.LossIsNews()
 }
 
 // Recheck has nothing to ask. A member that answers sends its record anyway.
@@ -86,37 +112,39 @@ func (c *check) state() record.ClaimState {
 
 // runRound sends the questions that are due, if there is room for them. It returns the room that it takes.
 func (r *Routed) runRound(c *check, room int) (taken int) {
-	if r.Clock.WakeAt(c.nextAt); !r.Clock.Reached(c.nextAt) {
-		return min(c.sent, 1) * len(c.asked)
-	}
 	if c.sent == 0 {
-		c.asked = r.toAsk(c)
+		c.asked = r.outOfTouch()
 	}
+	taken = min(len(c.asked), maxAsked)
 	gap := r.Clock.QuestionRound() / roundQuestions
-	switch {
-	case len(c.asked) == 0 || c.sent == roundQuestions:
+	switch r.Clock.WakeAt(c.nextAt); {
+	case !r.Clock.Reached(c.nextAt):
+		return min(c.sent, 1) * taken
+	case taken == 0 || c.sent == roundQuestions:
 		c.asks = false
 		r.finish(c)
 		return 0
-	case len(c.asked) > room:
+	case taken > room && c.sent == 0:
 		r.Clock.WakeAt(r.Clock.After(gap))
 		return 0
-	}
-	for _, p := range c.asked {
-		r.ask(p, c.subject(), r.Clock.QuestionRound())
+	case c.blocker != nil && c.sent < blockerOnly:
+		r.ask(c.blocker, c.subject(), r.Clock.QuestionRound())
+	default:
+		for i := range taken {
+			r.ask(c.asked[(c.sent*taken+i)%len(c.asked)], c.subject(), r.Clock.QuestionRound())
+		}
 	}
 	c.sent, c.nextAt = c.sent+1, r.Clock.After(gap)
 	r.Clock.WakeAt(c.nextAt)
-	return len(c.asked)
+	return taken
 }
 
-// toAsk lists the hosts that may hold something unknown to us.
-func (r *Routed) toAsk(c *check) (hosts []*peers.Member) {
-	if c.blocker != nil {
-		return []*peers.Member{c.blocker}
-	}
+// outOfTouch lists the hosts that may hold something unknown to us. A daemon that has only just
+// failed all our questions is not among them.
+func (r *Routed) outOfTouch() (hosts []*peers.Member) {
 	for _, p := range r.Peers.Others() {
-		if !p.Responsive() && !p.Left() && len(hosts) < maxAsked {
+		w := r.watchOn(p)
+		if dead := r.justLost(w) && !w.outlivedGossip; !p.Responsive() && !p.Left() && !dead {
 			hosts = append(hosts, p)
 		}
 	}

@@ -40,6 +40,7 @@ type routes struct {
 // claim is the medium's side of one claim.
 type claim struct {
 	generation  uint64 // 0 until it has a route, or while it has that of an earlier process
+	rival       uint64 // the highest generation of another host's claim
 	retreatedAt timing.Instant
 	changed     bool
 }
@@ -52,10 +53,11 @@ func (r *Routed) Open(e *catalog.Entry, _ medium.Site) { r.claims.Set(e, &claim{
 
 // Prepare gives e a route, unless it has one.
 func (r *Routed) Prepare(e *catalog.Entry) {
-	switch cl := r.claims.Get(e); {
-	case cl.generation == 0 || isAnycast(e):
+	cl := r.claims.Get(e)
+	ended := cl.generation <= cl.rival && !r.Claims.Outranked(e) // the successor had begun, and has given up
+	if cl.generation == 0 || isAnycast(e) || ended {
 		r.route(e, r.newGeneration(e))
-	default: // a departure that is called off must not beat a successor that did begin
+	} else {
 		r.route(e, cl.generation)
 	}
 	if r.Claims.Unproven(e) {
@@ -80,14 +82,14 @@ func (*Routed) Acquired([]*catalog.Entry) {}
 // Readvertise beats whatever route another host may have left.
 func (r *Routed) Readvertise(entries []*catalog.Entry) {
 	for _, e := range entries {
-		if isAnycast(e) && r.claims.Get(e).retreatedAt != timing.Never || r.Claims.Outranked(e) {
-			continue
-		}
-		if isAnycast(e) && r.shared[e.Group.Name] == 0 {
+		switch cl := r.claims.Get(e); {
+		case cl.generation > cl.rival || cl.retreatedAt != timing.Never || r.Claims.Outranked(e):
+		case isAnycast(e) && r.shared[e.Group.Name] == 0:
 			// It is adopted, and hosts that this one cannot hear may still use its last generation.
-			r.shared[e.Group.Name] = r.highest
+			r.share(e.Group, max(r.highest, 1))
+		default:
+			r.route(e, r.newGeneration(e))
 		}
-		r.route(e, r.newGeneration(e))
 	}
 }
 
@@ -126,7 +128,7 @@ func (r *Routed) newGeneration(e *catalog.Entry) uint64 {
 // route has e's route ordered, if it is not as it should be.
 func (r *Routed) route(e *catalog.Entry, generation uint64) {
 	if cl := r.claims.Get(e); cl.generation != generation || cl.retreatedAt != timing.Never {
-		*cl, r.changed = claim{generation: generation, changed: true}, true
+		cl.generation, cl.retreatedAt, cl.changed, r.changed = generation, timing.Never, true, true
 		r.Reports.Reconsider() // to publish it
 	}
 }
@@ -139,8 +141,12 @@ func (r *Routed) keepAhead(claimed []medium.Claimed) {
 			r.share(c.Entry.Group, r.sharedAfter(c))
 			continue
 		}
+		if cl == nil {
+			continue
+		}
+		cl.rival = max(cl.rival, c.Claim.Generation)
 		// A rival that loses the conflict may never withdraw, since it may be lost by now.
-		behind := cl != nil && cl.generation != 0 && cl.generation <= c.Claim.Generation
+		behind := cl.generation != 0 && cl.generation <= c.Claim.Generation
 		if behind && r.Claims.State(c.Entry) == record.Held && r.beats(c) {
 			r.route(c.Entry, r.newGeneration(c.Entry))
 		}

@@ -25,8 +25,7 @@ const provenQuestions = 6
 // watch follows one member that claims routed addresses.
 type watch struct {
 	member *peers.Member
-	addrs  []*catalog.Entry // those that are worth asking about
-	listed bool
+	addrs  []*catalog.Entry // to ask about; never none
 	turn   int
 
 	// askers miss the member, and wait for our word on it.
@@ -40,6 +39,9 @@ type evidence struct {
 	defendedAt, vouchedAt     timing.Instant
 	questionedAt, suspectedAt timing.Instant
 	proven                    int // questions since defendedAt
+
+	// outlivedGossip says that the daemon has shown in another way that it runs.
+	outlivedGossip bool
 
 	lostAt        timing.Instant
 	cause         record.Cause
@@ -61,8 +63,8 @@ func (w *watch) stalled(stall time.Duration) {
 func (w *watch) subject() *catalog.Entry { return w.addrs[w.turn%len(w.addrs)] }
 
 func (w *watch) defended(a netip.Addr, now timing.Instant) {
-	if len(w.addrs) > 0 && w.subject().Addr == a {
-		w.defendedAt, w.proven, w.turn = now, 0, w.turn+1
+	if w.subject().Addr == a {
+		w.defendedAt, w.proven, w.turn, w.outlivedGossip = now, 0, w.turn+1, true
 	}
 }
 
@@ -80,23 +82,30 @@ func (r *Routed) Watch(list medium.Watchlist) {
 	}
 	byMember := make(map[*peers.Member]*watch, len(r.watches))
 	for _, w := range r.watches {
-		byMember[w.member], w.addrs, w.listed = w, w.addrs[:0], false
+		byMember[w.member], w.addrs = w, w.addrs[:0]
 	}
-	for _, c := range list.Claimed {
-		if byMember[c.By] == nil {
-			byMember[c.By] = &watch{member: c.By}
-			r.watches = append(r.watches, byMember[c.By])
+	enter := func(c medium.Claimed) {
+		w := byMember[c.By]
+		if w == nil {
+			w = &watch{member: c.By}
+			byMember[c.By], r.watches = w, append(r.watches, w)
 		}
-		byMember[c.By].listed = true
+		w.addrs = append(w.addrs, c.Entry)
 	}
 	for _, c := range list.InTheWay {
-		byMember[c.By].addrs = append(byMember[c.By].addrs, c.Entry)
+		enter(c)
 	}
-	r.watches = slices.DeleteFunc(r.watches, func(w *watch) bool { return !w.listed })
+	// A claim that a successor has beaten is in the way again if that host is lost too.
+	for _, c := range list.Claimed {
+		if w := byMember[c.By]; w == nil || len(w.addrs) == 0 {
+			enter(c)
+		}
+	}
+	r.watches = slices.DeleteFunc(r.watches, func(w *watch) bool { return len(w.addrs) == 0 })
 
 	var holders []*peers.Member
 	for _, w := range r.watches {
-		if len(w.addrs) > 0 {
+		if !w.isLost() {
 			holders = append(holders, w.member)
 		}
 	}
@@ -124,7 +133,7 @@ func (w *watch) lastSign() timing.Instant {
 }
 
 func (r *Routed) runWatch(w *watch) {
-	if w.isLost() || len(w.addrs) == 0 || !w.member.OwesAnswer() {
+	if w.isLost() || !w.member.OwesAnswer() {
 		return
 	}
 	doubtedAt := max(w.vouchedAt.Add(r.Clock.VouchGoodFor()), r.Clock.SteadyAt())
@@ -217,6 +226,6 @@ func (r *Routed) suspected(p *peers.Member, h record.Hint, by *peers.Member) {
 // vouched takes a member's word that a daemon which we miss has answered it.
 func (r *Routed) vouched(h record.Hint) {
 	if w := r.watchOn(r.Peers.Find(h.Host)); w != nil && h == knockHint(h.Host) && w.member.OwesAnswer() {
-		w.vouchedAt, w.proven = r.Clock.Now(), 0
+		w.vouchedAt, w.proven, w.outlivedGossip = r.Clock.Now(), 0, true
 	}
 }

@@ -26,5 +26,8 @@ func (t *Table) VouchGoodFor() time.Duration { return t.grace() }
 // VouchAgain is how often this host then asks for that word.
 func (t *Table) VouchAgain() time.Duration { return t.VouchGoodFor() / 6 }
 
+// LossIsNews lets one candidate be passed over. After that, the lost host may well be back.
+func (t *Table) LossIsNews() time.Duration { return 2 * t.UrgentTurn() }
+
 // QuestionRound is how long a daemon that no gossip reaches gets to say that it has an address.
 func (t *Table) QuestionRound() time.Duration { return t.grace() }
