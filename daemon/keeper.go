@@ -30,22 +30,25 @@ func (s *session) newKeeper(ctx context.Context, from origin) stages {
 	missing := func(gone []netip.Addr) { s.Emit(election.Missing{Addrs: gone}) }
 	addresses := netif.NewAddresses(keeping, missing)
 	onTheirMACs := netif.NewVirtualMACs(keeping, addresses)
+	onAnyLink := netif.NewRoutedAddresses(keeping, onTheirMACs, s.inputs.cfg.Load)
 	inEitherForm := bulk.New(bulk.Keeping{
 		Mark: uint32(from.mark), Log: s.log, Problems: s.problems, Config: s.inputs.cfg.Load,
 		Progress: keeping.Progress, Missing: missing, VerifySoon: func() { signal(from.monitor.Ours) },
-	}, onTheirMACs)
+	}, onAnyLink)
 	routing := netif.NewRouting(keeping, onTheirMACs, s.inputs.cfg.Load)
+	adverts := netif.NewAdverts(keeping, onAnyLink, routing)
 	outer, inner := s.connections.Stages(connections.Keeping{
 		Progress: keeping.Progress,
 		Snapshot: func() (*snapshot.Snapshot, error) { return s.newSnapshot(ctx) },
 	})
-	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, outer, routing.Ahead(), inEitherForm, inner, routing)
-	return stages{addresses, inEitherForm}
+	s.keeper = hold.NewKeeper(s.log, s.problems, s.Emit, portsStage{s}, outer, routing.Ahead(), inEitherForm, inner, adverts, routing)
+	return stages{addresses, onAnyLink, inEitherForm}
 }
 
 // stages are those that the session must close.
 type stages struct {
 	addresses *netif.Addresses
+	routed    *netif.RoutedAddresses
 	bulk      *bulk.Stage
 }
 
@@ -90,6 +93,7 @@ func (s *session) keep(ctx context.Context, from origin, open stages) error {
 		err := s.keeper.Run(ctx, from.Leases, from.monitor.Ours)
 		cleaningUp.Store(s.inputs.wanted() == stopping)
 		open.bulk.Close(cleaningUp.Load())
+		open.routed.Close(cleaningUp.Load())
 		open.addresses.Close()
 		ended <- err
 	}()

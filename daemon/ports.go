@@ -72,7 +72,7 @@ func (p portsStage) Acquire(ctx context.Context, set []election.Binding, _ time.
 	var ready, refused []election.Binding
 	var cause error
 	for _, b := range set {
-		if s.wire.Listens(b.Link) {
+		if b.Routed || s.wire.Listens(b.Link) {
 			ready = append(ready, b)
 		} else { // this host could neither have probed, nor announce
 			refused, cause = append(refused, b), cmp.Or(s.problems.Err(problem.LinkNotHeard), errNoWire)

@@ -62,7 +62,7 @@ func (c *choice) refresh() {
 }
 
 func (c *choice) wantsRoute(b election.Binding) bool {
-	return c.inFile[b.Prefix.Addr()] && c.obstacle(b) == nil
+	return !b.Routed && c.inFile[b.Prefix.Addr()] && c.obstacle(b) == nil
 }
 
 // wantsPlain is false for an address that has left the file, since that is about to be released.
@@ -160,7 +160,7 @@ func (c *choice) trouble(plain iter.Seq[election.Binding]) error {
 	var cause error
 	for b := range plain {
 		addr := b.Prefix.Addr()
-		if !c.inFile[addr] {
+		if b.Routed || !c.inFile[addr] {
 			continue
 		}
 		if err := c.obstacle(b); err != nil {

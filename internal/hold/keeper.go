@@ -43,9 +43,11 @@ type Keeper struct {
 	finishAgain  <-chan time.Time // nil unless the last stage keeps bindings back
 }
 
+// order adds a set, removes one, or has routes.
 type order struct {
-	add bool
-	set []election.Binding
+	add    bool
+	set    []election.Binding
+	routes []election.Route
 }
 
 // NewKeeper returns a keeper that runs the stages in the order given. emit reports
@@ -64,7 +66,7 @@ func (k *Keeper) Progress() {
 
 // Submit queues a plan's orders. It never waits for the kernel.
 func (k *Keeper) Submit(p *election.Plan) {
-	if len(p.Remove)+len(p.Add)+len(p.Renew) == 0 {
+	if len(p.Remove)+len(p.Routes)+len(p.Add)+len(p.Renew) == 0 {
 		return
 	}
 	k.mu.Lock()
@@ -77,6 +79,9 @@ func (k *Keeper) Submit(p *election.Plan) {
 		for _, b := range p.Remove {
 			k.unwanted[b]++
 		}
+	}
+	if len(p.Routes) > 0 {
+		k.orders = append(k.orders, order{routes: p.Routes})
 	}
 	if len(p.Add) > 0 {
 		k.orders = append(k.orders, order{add: true, set: p.Add})
@@ -104,6 +109,8 @@ func (k *Keeper) Run(ctx context.Context, adopted []election.Lease, verify <-cha
 			k.finish()
 		case o.set != nil:
 			k.remove(o.set)
+		case o.routes != nil:
+			k.route(o.routes)
 		case k.renewBatch():
 		default:
 			k.rest(ctx, verify)
@@ -289,6 +296,14 @@ func (k *Keeper) endRound() {
 	}
 	k.emit(election.Renewed{Took: k.round})
 	k.round, k.roundFailure = 0, Failure{}
+}
+
+func (k *Keeper) route(routes []election.Route) {
+	for _, stage := range k.stages {
+		if r, ok := stage.(Router); ok {
+			r.Route(routes)
+		}
+	}
 }
 
 func (k *Keeper) verify() {

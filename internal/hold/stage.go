@@ -4,7 +4,8 @@
 // Stages work on sets. An address goes through them in order, and is reported as
 // added, and so announced, only after the last. They are released in reverse. The
 // daemon's stages are the ports, the connections, the addresses (as bulk routes, or on
-// their MACs), and the routes. So the first client of an address finds all of them in place.
+// their MACs or the route link), the routes that advertise routed addresses, and the groups'
+// routes. So the first client of an address finds all of them in place.
 package hold
 
 import (
@@ -84,6 +85,12 @@ type Renewal struct {
 type Verifier interface {
 	// Verify compares the kernel with what the stage holds.
 	Verify()
+}
+
+// Router is a Stage that advertises routed addresses.
+type Router interface {
+	// Route sets the metrics of addresses that the stage holds, or is about to acquire.
+	Route([]election.Route)
 }
 
 // Finisher is a last Stage whose work may depend on addresses of other batches, or of an

@@ -35,6 +35,8 @@ const (
 type dependents struct {
 	Keeping
 	sole map[int]netip.Addr // for each such link, the first of our addresses
+	// routeLink is no such link. Other routes on it are a routing daemon's copies of ours.
+	routeLink int
 
 	seen       map[config.Route]netip.Addr // at the last review, and the address that each needs
 	lost       map[config.Route]netip.Addr // seen before that address came back, and not since
@@ -49,7 +51,7 @@ func (d *dependents) listed(all []address) {
 	hasOwn := map[int]bool{}
 	for _, a := range all {
 		switch addr := a.Prefix.Addr(); {
-		case !addr.Is4():
+		case !addr.Is4() || a.Link == d.routeLink:
 		case !a.ours(d.Monitor.mark):
 			hasOwn[a.Link] = true
 		case !d.sole[a.Link].IsValid():

@@ -55,7 +55,7 @@ func listForEgress(sources []Source, tables map[uint32]bool) ([]route, *egressIn
 	interest := new(egressInterest)
 	var count int
 	err := routeQuery{table: unix.RT_TABLE_MAIN}.each(func(r routeMessage) bool {
-		if r.inMain() && r.protocol() != shadowProtocol {
+		if r.inMain() && r.protocol() != shadowProtocol && r.protocol() != AdvertProtocol {
 			count++
 		}
 		interest.large = count > maxListed
@@ -74,7 +74,7 @@ func listForEgress(sources []Source, tables map[uint32]bool) ([]route, *egressIn
 	for _, table := range append(slices.Sorted(maps.Keys(tables)), unix.RT_TABLE_MAIN) {
 		err := routeQuery{table: table}.each(func(b routeMessage) bool {
 			sifted := b.inMain() && interest.large && b.protocol() != shadowProtocol
-			if b.table() != table || sifted && !interest.concerns(b) {
+			if b.table() != table || b.protocol() == AdvertProtocol || sifted && !interest.concerns(b) {
 				return true
 			}
 			if r, ok := parseAnyRoute(b); ok {

@@ -22,14 +22,17 @@ import (
 func describe(all []netlink.Link, addrs []address, routes ways, mark Mark) ([]election.Link, []election.Lease) {
 	order.Sort(all, func(a, b netlink.Link) int { return cmp.Compare(a.Attrs().Index, b.Attrs().Index) })
 	gateways := maps.Clone(routes.gateways)
-	virtual := map[int]macOnLink{}
+	virtual, routed := map[int]macOnLink{}, map[int]bool{}
 	all = slices.DeleteFunc(all, func(l netlink.Link) bool {
 		at, ours := virtualMACOf(l, mark)
 		if ours {
 			virtual[l.Attrs().Index] = at
 			gateways[at.parent] = slices.Concat(gateways[at.parent], gateways[l.Attrs().Index])
 		}
-		return ours || local.IsLeaseLink(l)
+		if isRouteLink(l) {
+			routed[l.Attrs().Index] = true
+		}
+		return ours || local.IsLeaseLink(l) || isRouteLink(l)
 	})
 	own := map[int][]netip.Prefix{}
 	var leases []election.Lease
@@ -38,6 +41,8 @@ func describe(all []netlink.Link, addrs []address, routes ways, mark Mark) ([]el
 		case a.ours(mark):
 			if at, ok := virtual[a.Link]; ok {
 				a.Link, a.MAC = at.parent, at.mac
+			} else if routed[a.Link] {
+				a.Link, a.Routed = 0, true
 			}
 			leases = append(leases, election.Lease{Binding: a.Binding, Left: a.valid})
 		case a.Prefix.Addr().Is6() && a.flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DADFAILED) != 0:

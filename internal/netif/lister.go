@@ -37,6 +37,7 @@ type listing struct {
 
 // List reads all links, and the addresses on them that carry the mark. The links that vipd
 // has made for virtual MACs are not listed: what is on one counts as on the link beneath it.
+// Nor is the route link: its addresses are routed, and have no link.
 func List(mark Mark) ([]election.Link, []election.Lease, error) {
 	conn, err := dial()
 	if err != nil {

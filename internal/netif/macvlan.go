@@ -118,17 +118,23 @@ var (
 	noIPv6 = []setting{{"disable_ipv6", []string{"1"}}}
 )
 
+func tuneLink(log *slog.Logger, family, link string, settings ...setting) error {
+	var errs []error
+	for _, s := range settings {
+		path := family + "/conf/" + link + "/" + s.name
+		// A kernel with no IPv6 lacks its settings. Adding the address then says so.
+		if now := sysctl.Read(path); now != "" && !slices.Contains(s.values, now) {
+			errs = append(errs, sysctl.Set(log, path, s.values[0]))
+		}
+	}
+	return errors.Join(errs...)
+}
+
 // tuneMacvlan gives a macvlan, and the link beneath it, the settings that its addresses need.
 func tuneMacvlan(log *slog.Logger, name, parent string, ipv4, ipv6 bool) error {
 	var errs []error
 	tune := func(family, link string, settings ...setting) {
-		for _, s := range settings {
-			path := family + "/conf/" + link + "/" + s.name
-			// A kernel with no IPv6 lacks its settings. Adding the address then says so.
-			if now := sysctl.Read(path); now != "" && !slices.Contains(s.values, now) {
-				errs = append(errs, sysctl.Set(log, path, s.values[0]))
-			}
-		}
+		errs = append(errs, tuneLink(log, family, link, settings...))
 	}
 	tune("ipv4", name, ipv4Macvlan...)
 	if ipv4 {

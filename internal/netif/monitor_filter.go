@@ -79,9 +79,11 @@ var loadFound = program{bpf.TAX{}, bpf.LoadIndirect{Off: unix.SizeofNlAttr, Size
 func (f routeFilter) attach(conn *netlink.Conn, mark Mark) error {
 	newAddr := nlwatch.Loaded16(unix.RTM_NEWADDR)
 	newRoute, delRoute := nlwatch.Loaded16(unix.RTM_NEWROUTE), nlwatch.Loaded16(unix.RTM_DELROUTE)
+	loadType := program{bpf.LoadAbsolute{Off: 4, Size: 2}}
 	return nlwatch.Filter(conn, slices.Concat(
-		program{bpf.LoadAbsolute{Off: 4, Size: 2}}, // the message's type
+		loadType,
 		when(bpf.JumpEqual, newAddr, newAddresses(mark)),
+		when(bpf.JumpEqual, newRoute, newAdverts, loadType),
 		when(bpf.JumpNotEqual, newRoute, when(bpf.JumpNotEqual, delRoute, keepMessage)),
 		f.routes(mark),
 	))
@@ -98,18 +100,24 @@ func newAddresses(mark Mark) program {
 	)
 }
 
+// routeProtocol is an offset in a route's header.
+const routeProtocol = 5
+
+// newAdverts drops the echo of the routes that vipd adds for routed addresses.
+var newAdverts = slices.Concat(loadByte(routeProtocol), when(bpf.JumpEqual, AdvertProtocol, dropMessage))
+
 // routes keeps only our own routes of the other tables than the main one.
 func (f routeFilter) routes(mark Mark) program {
-	const length, table, protocol = 1, 4, 5
+	const length, table = 1, 4
 	p := slices.Concat(
-		loadByte(protocol), when(bpf.JumpEqual, uint32(mark.protocol()), keepMessage),
+		loadByte(routeProtocol), when(bpf.JumpEqual, uint32(mark.protocol()), keepMessage), when(bpf.JumpEqual, AdvertProtocol, keepMessage),
 		loadByte(table), when(bpf.JumpNotEqual, unix.RT_TABLE_MAIN, dropMessage),
 	)
 	if f.all {
 		return slices.Concat(p, keepMessage)
 	}
 	if f.operators {
-		p = slices.Concat(p, loadByte(protocol), when(bpf.JumpLessOrEqual, unix.RTPROT_STATIC, keepMessage))
+		p = slices.Concat(p, loadByte(routeProtocol), when(bpf.JumpLessOrEqual, unix.RTPROT_STATIC, keepMessage))
 	}
 	var subnets program
 	for _, start := range f.replacing {

@@ -133,6 +133,12 @@ func (m *Monitor) hearRoute(msg nldump.Message) {
 		return
 	}
 	r := routeMessage(msg.Body)
+	if r.protocol() == AdvertProtocol { // it says nothing about any link, and egress has no use for it
+		if msg.Type == unix.RTM_DELROUTE {
+			m.notifyHolding()
+		}
+		return
+	}
 	newShadow := r.protocol() == shadowProtocol && msg.Type == unix.RTM_NEWROUTE
 	if !newShadow && m.egress.concerns(r) {
 		notify(m.Routes)

@@ -45,7 +45,9 @@ type Routing struct {
 	routes   map[route]bool // that may be in the kernel; true once it has had them
 	rules    []config.Rule
 	hasRules bool // the kernel may have some
-	failure  string
+
+	failure, advertFailure error
+	shown                  string
 }
 
 // NewRouting returns a stage that has not yet touched the kernel. It must follow macs. file
@@ -267,13 +269,24 @@ func (s *Routing) setRules(want []config.Rule) error {
 }
 
 func (s *Routing) report(failure error) {
+	s.failure = failure
+	s.show()
+}
+
+func (s *Routing) reportAdverts(failure error) {
+	s.advertFailure = failure
+	s.show()
+}
+
+func (s *Routing) show() {
 	var text string
+	failure := cmp.Or(s.advertFailure, s.failure)
 	if failure != nil {
 		text = "cannot " + failure.Error()
 		failure = errors.New(text)
 	}
-	if text != s.failure {
-		s.failure = text
+	if text != s.shown {
+		s.shown = text
 		s.Problems.Set(problem.RouteFailed, failure)
 	}
 }

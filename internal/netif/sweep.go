@@ -29,17 +29,18 @@ func SweepAfterLeases(ctx context.Context, mark Mark, log *slog.Logger) error {
 	return ctx.Err()
 }
 
-// Sweep removes the routes, rules and macvlans that a dead daemon has left. Unlike its
+// Sweep removes the routes, rules and links that a dead daemon has left. Unlike its
 // addresses, they do not all expire.
 func Sweep(mark Mark, log *slog.Logger) error {
 	k := Keeping{Monitor: &Monitor{mark: mark}, Log: log, Problems: new(problem.Board), Progress: func() {}}
 	addresses := NewAddresses(k, nil)
 	defer addresses.Close()
 	macs := NewVirtualMACs(k, addresses)
-	routing := NewRouting(k, macs, func() *config.Config { return new(config.Config) })
+	noFile := func() *config.Config { return new(config.Config) }
+	routed, routing := NewRoutedAddresses(k, macs, noFile), NewRouting(k, macs, noFile)
 	// Each stage removes what it finds, and was not told to adopt.
-	if err := macs.Adopt(nil); err != nil {
+	if err := routed.Adopt(nil); err != nil {
 		return err
 	}
-	return errors.Join(routing.Adopt(nil), k.Problems.Err(problem.VirtualMACFailed), k.Problems.Err(problem.RouteFailed))
+	return errors.Join(routed.failure, routing.Adopt(nil), k.Problems.Err(problem.VirtualMACFailed), k.Problems.Err(problem.RouteFailed))
 }

@@ -43,6 +43,8 @@ type State struct {
 	Trials map[string]time.Time `json:"trials,omitempty"`
 	// Forgotten are the hosts that an operator has removed.
 	Forgotten []Tombstone `json:"forgotten,omitempty"`
+	// Generation is the highest of any route so far, so that the next one beats them all.
+	Generation uint64 `json:"generation,omitempty"`
 }
 
 // Tombstone is the file's form of an election.Tombstone.
@@ -62,7 +64,7 @@ type Hook struct {
 	To        string       `json:"to,omitempty"`
 }
 
-var knownKeys = []string{"format", "drained", "forced", "peers", "last", "pinned", "hooks", "trials", "forgotten"}
+var knownKeys = []string{"format", "drained", "forced", "peers", "last", "pinned", "hooks", "trials", "forgotten", "generation"}
 
 // File is the state file in one folder. It is for one goroutine at a time.
 type File struct {

@@ -46,6 +46,13 @@ func forgottenSample() State {
 	return s
 }
 
+// generationSample is what testdata/state-1-generation.json holds.
+func generationSample() State {
+	s := forgottenSample()
+	s.Generation = 41
+	return s
+}
+
 func content(t testing.TB, path ...string) string {
 	t.Helper()
 	b, err := os.ReadFile(filepath.Join(path...))
@@ -109,8 +116,16 @@ func TestForgottenHostsAreReadAndWritten(t *testing.T) {
 	}
 }
 
+func TestTheGenerationIsReadAndWritten(t *testing.T) {
+	text := content(t, "testdata/state-1-generation.json")
+	dir := folderWith(t, text)
+	if save(t, open(t, dir, generationSample()), generationSample()); content(t, dir, fileName) != text {
+		t.Errorf("the file is now %s", content(t, dir, fileName))
+	}
+}
+
 func TestSampleSetsEveryField(t *testing.T) {
-	for field, v := range reflect.ValueOf(forgottenSample()).Fields() {
+	for field, v := range reflect.ValueOf(generationSample()).Fields() {
 		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); v.IsZero() || !slices.Contains(knownKeys, key) {
 			t.Errorf("%s is missing from the sample or from knownKeys", field.Name)
 		}

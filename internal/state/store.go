@@ -56,7 +56,7 @@ func (s *Store) Trials() map[string]time.Time { return maps.Clone(*s.trials.Load
 func (s *Store) Memory() election.Memory {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	memory := election.Memory{Drained: s.now.Drained, Forced: s.now.Forced, Last: s.now.Last, Pinned: s.now.Pinned}
+	memory := election.Memory{Drained: s.now.Drained, Forced: s.now.Forced, Last: s.now.Last, Pinned: s.now.Pinned, Generation: s.now.Generation}
 	for _, t := range s.now.Forgotten {
 		memory.Tombstones = append(memory.Tombstones, election.Tombstone(t))
 	}
@@ -87,7 +87,7 @@ func (s *Store) Remember(snap *snapshot.Snapshot) error {
 func (s *Store) after(snap *snapshot.Snapshot) State {
 	next := State{
 		Drained: snap.Memory.Drained, Forced: snap.Memory.Forced, Last: snap.Memory.Last, Pinned: snap.Memory.Pinned,
-		Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks, Trials: s.Trials(),
+		Peers: slices.Clone(s.now.Peers), Hooks: s.now.Hooks, Trials: s.Trials(), Generation: snap.Memory.Generation,
 	}
 	for _, m := range snap.Members[1:] {
 		switch i := slices.Index(next.Peers, m.ID); {
