@@ -30,17 +30,33 @@ var binaryPath = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv(envBinary); path != "" {
 		return filepath.Abs(path)
 	}
-	path := filepath.Join(os.TempDir(), "vipd")
+	return compile("vipd", "devel")
+})
+
+// NextBinary returns the path of a build of the source tree with another version, for upgrades.
+func NextBinary(t T) string {
+	t.Helper()
+	path, err := nextBinaryPath()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return path
+}
+
+var nextBinaryPath = sync.OnceValues(func() (string, error) { return compile("vipd-next", "devel-next") })
+
+func compile(name, version string) (string, error) {
+	path := filepath.Join(os.TempDir(), name)
 	top, err := moduleRoot()
 	if err != nil {
 		return "", err
 	}
-	build := exec.Command(filepath.Join(top, "packaging/compile.sh"), path, "devel", "-buildvcs=false")
+	build := exec.Command(filepath.Join(top, "packaging/compile.sh"), path, version, "-buildvcs=false")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build vipd (or set %s): %w\n%s", envBinary, err, out)
 	}
 	return path, touchSources()
-})
+}
 
 var moduleRoot = sync.OnceValues(func() (string, error) {
 	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()

@@ -192,9 +192,10 @@ type Status struct {
 	Node    string   `json:"node"`
 	Members []Member `json:"members"`
 	Groups  []struct {
-		Name      string `json:"name"`
-		Mode      string `json:"mode"`
-		Addresses []struct {
+		Name       string   `json:"name"`
+		Mode       string   `json:"mode"`
+		Candidates []string `json:"candidates"`
+		Addresses  []struct {
 			Address netip.Addr `json:"address"`
 			Holder  string     `json:"holder"` // empty for null
 		} `json:"addresses"`

@@ -69,7 +69,7 @@ func (r *Routing) startFRR(file string, bfd bool) {
 		}
 		switch name {
 		case "zebra":
-			args = append(args, "-s", "90000000") // as in the package's /etc/frr/daemons
+			args = append(args, "-s", "90000000", "--v6-rr-semantics") // the package's buffer, and the recipe's flag
 		case "bfdd":
 			args = append(args, "--bfdctl", r.path("bfdd.sock"))
 		}
@@ -138,15 +138,38 @@ func (r *Routing) Command(lines ...string) string {
 func (r *Routing) control(args ...string) string {
 	t := r.host.lab.t
 	t.Helper()
-	program, own := "/usr/sbin/birdc", []string{"-s", r.path("bird.ctl")}
-	if r.Suite == FRR {
-		program, own = "vtysh", []string{"--vty_socket", r.dir, "--config_dir", r.dir}
-	}
-	result := r.host.Run(program, append(own, args...)...)
+	client := r.client()
+	result := r.host.Run(client[0], append(client[1:], args...)...)
 	if result.Code != 0 {
-		t.Fatalf("%s %q on %s: %v", program, args, r.host, result)
+		t.Fatalf("%s %q on %s: %v", client[0], args, r.host, result)
 	}
 	return result.Stdout
+}
+
+// client returns the start of a command line that reaches this daemon.
+func (r *Routing) client() []string {
+	if r.Suite == BIRD {
+		return []string{"/usr/sbin/birdc", "-s", r.path("bird.ctl")}
+	}
+	return []string{"/usr/bin/vtysh", "--vty_socket", r.dir, "--config_dir", r.dir}
+}
+
+// PutClientOnPath makes a plain birdc or vtysh reach this daemon, in programs that the host starts from now on.
+func (r *Routing) PutClientOnPath() {
+	h, client := r.host, r.client()
+	h.lab.t.Helper()
+	script := h.WriteFile("bin/"+filepath.Base(client[0]), "#!/bin/sh\nexec "+strings.Join(client, " ")+` "$@"`+"\n")
+	h.lab.must(os.Chmod(script, 0o755), "make %s executable", script)
+	h.Env = append(h.Env, "PATH="+filepath.Dir(script)+":"+os.Getenv("PATH"))
+}
+
+// Established counts the BGP sessions that are up.
+func (r *Routing) Established() int {
+	r.host.lab.t.Helper()
+	if r.Suite == BIRD {
+		return strings.Count(r.Command("show protocols"), "Established")
+	}
+	return strings.Count(r.Command("show bgp neighbors"), "state = Established")
 }
 
 // Socket returns the path of BIRD's control socket, or the folder with those of FRR.
