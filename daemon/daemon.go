@@ -185,7 +185,7 @@ func (d *daemon) use(cfg *config.Config) {
 	d.level.Set(cfg.LogLevel)
 	checks := health.ChecksOf(cfg)
 	d.inputs.verdicts.Configure(cfg)
-	d.journal.Configure(cfg.Node.Name, checks)
+	d.journal.Configure(cfg, checks)
 	d.speaker.configure(cfg.BGP)
 	d.inputs.cfg.Store(cfg)
 	d.checks.Configure(checks)

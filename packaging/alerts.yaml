@@ -21,8 +21,9 @@ groups:
           summary: "Group {{ $labels.group }} has addresses that no host holds."
           description: "Run vipd why {{ $labels.group }}."
 
+      # Only a group of mode anycast has vipd_group_holders.
       - alert: VipdTwoHolders
-        expr: count by (job, cluster, address) (vipd_address_held) > 1
+        expr: count by (job, cluster, address) (vipd_address_held unless on (job, instance, group) vipd_group_holders) > 1
         for: 2m
         labels: {severity: critical}
         annotations:

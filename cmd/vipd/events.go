@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"vipd/internal/control"
+	"vipd/internal/journal"
 )
 
 // A follower tries this often, and for this long, to reach a daemon that has gone.
@@ -147,8 +148,7 @@ func showEvent(w io.Writer, e control.Event) {
 		if took >= 10*time.Millisecond {
 			took = took.Round(time.Millisecond)
 		}
-		text = fmt.Sprintf("%s: %s -> %s (%s, %s) %s", e.Group, hostOr(e.From, "nobody"), hostOr(e.To, "nobody"), e.Cause,
-			strings.Replace(took.Round(100*time.Microsecond).String(), "µ", "u", 1), addressPhrase(w, e.Addresses))
+		text = journal.Describe(e, strings.Replace(took.Round(100*time.Microsecond).String(), "µ", "u", 1), addressPhrase(w, e.Addresses))
 	}
 	paragraph(w, e.Time.Local().Format(time.DateTime)+"  ", text)
 }

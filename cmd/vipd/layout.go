@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/netip"
@@ -202,10 +203,19 @@ func addressCount(n int) string {
 	return fmt.Sprintf("%d addresses", n)
 }
 
-// hostOr returns a host's name, or none for a null.
-func hostOr(name *string, none string) string {
-	if name == nil {
-		return none
+// holdersOf lists the hosts that serve an address, by the two fields of its JSON.
+func holdersOf(holder *string, holders []string) []string {
+	if holders == nil && holder != nil {
+		return []string{*holder}
 	}
-	return *name
+	return holders
+}
+
+// hostsCell lists hosts in one word. A terminal gets only the first few.
+func hostsCell(w io.Writer, names []string) string {
+	const most = 3
+	if width, _ := terminalSize(w); width > 0 && len(names) > most {
+		return fmt.Sprintf("%s,+%d", strings.Join(names[:most-1], ","), len(names)-most+1)
+	}
+	return cmp.Or(strings.Join(names, ","), "(nobody)")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"vipd/internal/control"
+	"vipd/internal/prose"
 )
 
 func init() {
@@ -29,8 +30,8 @@ func newDrainCommand() *cobra.Command {
 	c := clientFlags(cmd)
 	force := cmd.Flags().Bool("force", false, "drain anyway, and release what no other host can take")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return operate(cmd, c, control.Request{Command: control.Drain, Force: *force}, func(node string, _ int) string {
-			return node + " is drained, and takes no address until vipd resume."
+		return operate(cmd, c, control.Request{Command: control.Drain, Force: *force}, func(result control.Moved, _ int) string {
+			return result.Node + " is drained, and takes no address until vipd resume."
 		})
 	}
 	return cmd
@@ -40,14 +41,19 @@ func newResumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resume",
 		Short: "End a drain",
-		Long: "Let this host hold addresses again. It takes those that nobody holds. Others\n" +
-			"come back only through preempt, vipd rebalance or vipd move.",
+		Long: "Let this host hold addresses again. It takes those that nobody holds, and\n" +
+			"those of anycast groups. Others come back only through preempt, vipd rebalance\n" +
+			"or vipd move.",
 		Args: noArguments,
 	}
 	c := clientFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return operate(cmd, c, control.Request{Command: control.Resume}, func(node string, _ int) string {
-			return node + " may hold addresses again. To give it its share, run vipd rebalance."
+		return operate(cmd, c, control.Request{Command: control.Resume}, func(result control.Moved, _ int) string {
+			if len(result.Rejoins) > 0 {
+				return fmt.Sprintf("%s may hold addresses again, and joins %s by itself. For its share of other groups, run vipd rebalance.",
+					result.Node, prose.List(result.Rejoins))
+			}
+			return result.Node + " may hold addresses again. To give it its share, run vipd rebalance."
 		})
 	}
 	return cmd
@@ -68,7 +74,7 @@ func newMoveCommand() *cobra.Command {
 		if *to == "" {
 			return usageErrorf("move needs --to NODE")
 		}
-		return operate(cmd, c, control.Request{Command: control.MoveTo, Target: args[0], To: *to}, func(_ string, moved int) string {
+		return operate(cmd, c, control.Request{Command: control.MoveTo, Target: args[0], To: *to}, func(_ control.Moved, moved int) string {
 			if moved == 0 {
 				return fmt.Sprintf("Nothing to move: %s is on %s already.", args[0], *to)
 			}
@@ -93,7 +99,7 @@ func newRebalanceCommand() *cobra.Command {
 		if len(args) > 0 {
 			req.Target = args[0]
 		}
-		return operate(cmd, c, req, func(_ string, moved int) string {
+		return operate(cmd, c, req, func(_ control.Moved, moved int) string {
 			if moved == 0 {
 				return "Nothing to move: the held addresses are balanced."
 			}
@@ -104,17 +110,17 @@ func newRebalanceCommand() *cobra.Command {
 }
 
 // operate runs a planned operation, lists its moves, and ends with the summary.
-func operate(cmd *cobra.Command, c *client, req control.Request, summary func(node string, moved int) string) error {
+func operate(cmd *cobra.Command, c *client, req control.Request, summary func(result control.Moved, moved int) string) error {
 	return ask(cmd, c, req, func(w io.Writer, result control.Moved) {
 		moves, moved := newTable("FROM", "TO", "COUNT", "ADDRESSES"), 0
 		for _, m := range result.Moves {
-			moves.addAddresses(m.Addresses, m.From, hostOr(m.To, "(nobody)"), strconv.Itoa(len(m.Addresses)))
+			moves.addAddresses(m.Addresses, m.From, hostsCell(w, holdersOf(m.To, m.Holders)), strconv.Itoa(len(m.Addresses)))
 			moved += len(m.Addresses)
 		}
 		if moved > 0 {
 			moves.print(w)
 		}
-		paragraph(w, "", summary(result.Node, moved))
+		paragraph(w, "", summary(result, moved))
 		showWarnings(cmd.ErrOrStderr(), result.Warnings)
 	})
 }

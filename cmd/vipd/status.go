@@ -85,6 +85,9 @@ func addGroup(t *table, g control.Group, members []control.Member) {
 	if g.Primary != nil {
 		mode = "primary"
 	}
+	if g.Routed && g.Mode != election.Anycast {
+		mode += ",routed"
+	}
 	if g.Mode == election.OwnHost {
 		for _, m := range members {
 			if slices.Contains(g.Candidates, m.Name) {
@@ -101,8 +104,9 @@ func addGroup(t *table, g control.Group, members []control.Member) {
 	for _, a := range g.Addresses {
 		if a.Holder == nil {
 			unheld = append(unheld, a.Address)
-		} else {
-			held[*a.Holder] = append(held[*a.Holder], a.Address)
+		}
+		for _, holder := range holdersOf(a.Holder, a.Holders) {
+			held[holder] = append(held[holder], a.Address)
 		}
 	}
 	for _, holder := range slices.Sorted(maps.Keys(held)) {

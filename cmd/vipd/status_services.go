@@ -13,7 +13,8 @@ import (
 	"vipd/internal/kube"
 )
 
-// showServices has a row for each Kubernetes Service and holder. The warnings say why one is pending.
+// showServices has a row for each Kubernetes Service and holder, or set of anycast holders.
+// The warnings say why one is pending.
 func showServices(w io.Writer, st control.Status) {
 	holders := map[netip.Addr]string{}
 	for _, m := range st.Members {
@@ -21,7 +22,7 @@ func showServices(w io.Writer, st control.Status) {
 	}
 	for _, g := range st.Groups {
 		for _, a := range g.Addresses {
-			holders[a.Address] = hostOr(a.Holder, "(nobody)")
+			holders[a.Address] = hostsCell(w, holdersOf(a.Holder, a.Holders))
 		}
 	}
 	serviceTable(w, st.Services, newTable("SERVICE", "POLICY", "HOLDER", "ADDRESSES"), func(t *table, s kube.Service) {

@@ -12,6 +12,7 @@ import (
 
 	"vipd/internal/control"
 	"vipd/internal/kube"
+	"vipd/internal/prose"
 )
 
 func init() { register(newWhyCommand) }
@@ -39,17 +40,26 @@ func showWhy(w io.Writer, why control.Why) {
 		}
 		return
 	}
-	fmt.Fprintf(w, "Group %s, mode %s\n\n", why.Group, why.Mode)
+	fmt.Fprintf(w, "Group %s, mode %s", why.Group, why.Mode)
+	if why.Routed {
+		fmt.Fprint(w, ", routed")
+	}
+	fmt.Fprint(w, "\n\n")
 	for _, h := range why.Holdings {
 		where := "has no holder"
 		if len(h.Addresses) > 1 {
 			where = "have no holder"
 		}
-		if h.Holder != nil {
+		if len(h.Holders) > 0 {
+			where = "on " + prose.List(h.Holders)
+		} else if h.Holder != nil {
 			where = fmt.Sprintf("on %s since %s (%s)", *h.Holder, h.Since.Local().Format(time.DateTime), age(time.Since(h.Since)))
 		}
 		paragraph(w, "", addressPhrase(w, h.Addresses)+" "+where)
 		paragraph(w, "  why: ", h.Text)
+		if h.Metric > 0 {
+			fmt.Fprintf(w, "  metric: %d\n", h.Metric)
+		}
 	}
 	if len(why.Holdings) > 0 {
 		fmt.Fprintln(w)

@@ -53,6 +53,8 @@ type Event struct {
 	To        *string        `json:"to"`
 	Cause     election.Cause `json:"cause"`
 	Seconds   float64        `json:"seconds"`
+	// Anycast says that To has joined the holders, or that From has left them.
+	Anycast bool `json:"anycast,omitempty"`
 
 	Problem *problem.Problem `json:"problem,omitempty"`
 

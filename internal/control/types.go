@@ -73,6 +73,7 @@ type Member struct {
 type Group struct {
 	Name      string        `json:"name"`
 	Mode      election.Mode `json:"mode"`
+	Routed    bool          `json:"routed,omitempty"`
 	Addresses []Address     `json:"addresses"`
 	// Candidates are the hosts that could hold its addresses or, in mode host,
 	// that serve it.
@@ -128,6 +129,11 @@ type Address struct {
 	Holder  *string        `json:"holder"`
 	Since   time.Time      `json:"since,omitzero"`
 	Cause   election.Cause `json:"cause,omitempty"`
+	// Holders is there in mode anycast, even if it is empty. Holder is then one of them: the
+	// answering host, if it is one.
+	Holders []string `json:"holders,omitzero"`
+	// Metric is that of the holder's route, in a routed group.
+	Metric uint32 `json:"metric,omitempty"`
 	// Pinned says that an operator moved it to its holder, so pre-emption leaves it.
 	Pinned bool `json:"pinned,omitempty"`
 	// Services are the names of those that have it.
@@ -139,6 +145,7 @@ type Address struct {
 type Why struct {
 	Group    string         `json:"group"`
 	Mode     election.Mode  `json:"mode"`
+	Routed   bool           `json:"routed,omitempty"`
 	Holdings []Holding      `json:"holdings"`
 	Hosts    []Standing     `json:"hosts"`
 	Services []kube.Service `json:"services,omitempty"`
@@ -155,6 +162,9 @@ type Holding struct {
 	Cause     election.Cause `json:"cause,omitempty"`
 	From      string         `json:"from,omitempty"`
 	Pinned    bool           `json:"pinned,omitempty"`
+	// Holders and Metric are as in Address.
+	Holders []string `json:"holders,omitzero"`
+	Metric  uint32   `json:"metric,omitempty"`
 	// Text says how the holder came by them, or why there is none.
 	Text string `json:"text"`
 }
@@ -182,6 +192,8 @@ type Moved struct {
 	Node     string   `json:"node"`
 	Moves    []Move   `json:"moves"`
 	Warnings []string `json:"warnings"`
+	// Rejoins are the anycast groups that select a resumed host. They need no rebalance.
+	Rejoins []string `json:"rejoins,omitempty"`
 }
 
 // Move is a planned move that has been made. To is null for a release.
@@ -189,6 +201,8 @@ type Move struct {
 	Addresses []netip.Addr `json:"addresses"`
 	From      string       `json:"from"`
 	To        *string      `json:"to"`
+	// Holders are the hosts that still serve anycast addresses. Those are not handed over, so To is null.
+	Holders []string `json:"holders,omitzero"`
 }
 
 // Progress is how many of an operation's addresses have arrived. Total is 0 while

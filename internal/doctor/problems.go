@@ -101,6 +101,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.NoSuchLink:      {Warning, UnfitHost, "Create the link, or correct the group's interface." + lookThereFix},
 	problem.LinkDown:        {Warning, UnfitHost, "Bring the link up, and check its cable and switch port." + lookThereFix},
 	problem.Disconnected:    {Warning, UnfitHost, "Check the link's switch port and VLAN." + lookThereFix},
+	problem.NoSession:       {Warning, UnfitHost, "Start vipd-bgp, or fix the sessions that vipd status shows as down." + lookThereFix},
 	problem.Unhealthy:       {Warning, UnfitHost, "Fix the service that the check looks at." + lookThereFix},
 	problem.HeldBack:        {Warning, UnfitHost, "This ends by itself once the host stays healthy. To learn why its checks keep failing, see journalctl -u vipd there."},
 	problem.BackingOff:      {Warning, UnfitHost, "Find out why the service that on_acquire starts has failed there. If it only starts slowly, raise the check's grace. The host tries again by itself." + lookThereFix},

@@ -69,6 +69,8 @@ func obstacleTo(snap *snapshot.Snapshot, a election.AddressView) (o obstacle, fo
 		return barredBy(snap.Name(a.BarredBy), a.Barred), true
 	case !a.Blocker.IsZero() && a.Holder < 0:
 		return blockedBy(snap, a), true
+	case a.DefendedBy.IsValid() && a.Holder < 0:
+		return defendedBy(snap, a.DefendedBy), true
 	}
 	return obstacle{}, false
 }
@@ -85,6 +87,15 @@ func barredBy(host string, why election.Reason) obstacle {
 		return obstacle{problem.ReservedAddress, "it is " + why.String()}
 	}
 	return obstacle{problem.Unknown, "it is " + why.String()}
+}
+
+// defendedBy describes the daemon that says it holds a routed address, and sends no gossip.
+func defendedBy(snap *snapshot.Snapshot, id election.HostID) obstacle {
+	host := id.Addr().String()
+	if i, known := snap.MemberIndex(id); known && snap.Members[i].Record != nil {
+		host = fmt.Sprintf("%s (%s)", snap.Name(i), host)
+	}
+	return obstacle{problem.OtherVipdHolds, "a vipd that this cluster cannot gossip with holds it, on " + host}
 }
 
 // blockedBy describes the machine that answers for an address with no holder.

@@ -18,6 +18,7 @@ var faultKinds = map[election.Code]problem.Kind{
 	election.NoSuchLink:     problem.NoSuchLink,
 	election.LinkDown:       problem.LinkDown,
 	election.Disconnected:   problem.Disconnected,
+	election.NoSession:      problem.NoSession,
 	election.Unhealthy:      problem.Unhealthy,
 	election.HeldBack:       problem.HeldBack,
 	election.CannotAdd:      problem.CannotAdd,
@@ -91,6 +92,8 @@ func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []proble
 		if _, stranded := unheld(snap, snap.Groups[index], placingTime(snap)); stranded == nil {
 			out = append(out, problem.New(problem.NoHostHealthy, g.Name, "Group %s has no host that can take all of its addresses. See vipd why %[1]s.", g.Name))
 		}
+	case !anyHealthy && g.Mode == election.Anycast:
+		out = append(out, problem.New(problem.NoHostHealthy, g.Name, "Group %s has no healthy host, so unhealthy ones hold it (if_all_fail: hold).", g.Name))
 	case !anyHealthy:
 		out = append(out, problem.New(problem.NoHostHealthy, g.Name, "Group %s has no healthy host, so an unhealthy one holds it (if_all_fail: hold).", g.Name))
 	case len(g.Waiting) > 0 && !slices.ContainsFunc(snap.Addresses(index), isFree):

@@ -60,6 +60,10 @@ func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, checks he
 		Candidates: len(g.Candidates), Candidate: slices.Contains(g.Candidates, snap.Self().Name),
 		Checked: checks.Verdict != health.Pending, Passing: checks.Verdict == health.Passing && checks.Service.Verdict != health.Failing,
 	}
+	out.Routed = g.Routed
+	if g.Mode == election.Anycast {
+		out.Anycast, out.Holders = true, fewestHolders(snap.Addresses(index))
+	}
 	if g.Primary != nil {
 		out.Primary, out.Primaries = true, len(g.Primary.Passing)
 	}

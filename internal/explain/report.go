@@ -151,6 +151,9 @@ func StatusLine(snap *snapshot.Snapshot) string {
 	if snap.Memory.Drained {
 		line.WriteString("Drained. ")
 	}
+	if slices.ContainsFunc(snap.Self().Groups, func(g election.GroupRecord) bool { return g.Reason.Code == election.NoSession }) {
+		line.WriteString("No BGP session. ")
+	}
 	if parts == nil {
 		line.WriteString("Holding no address")
 	} else {

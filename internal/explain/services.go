@@ -88,7 +88,8 @@ func withoutEndpoint(snap *snapshot.Snapshot) election.Set {
 			continue
 		}
 		for _, a := range g.Addresses {
-			if a.Holder >= 0 && !a.Moving && !hasEndpoint(snap.Members[a.Holder], g.Name, a.Addr) {
+			lacksOne := func(member int) bool { return !hasEndpoint(snap.Members[member], g.Name, a.Addr) }
+			if !a.Moving && slices.ContainsFunc(snapshot.Holders(a), lacksOne) {
 				addrs = append(addrs, a.Addr)
 			}
 		}

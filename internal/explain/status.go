@@ -40,7 +40,9 @@ func memberStatus(snap *snapshot.Snapshot) []control.Member {
 	holds := map[int]int{}
 	for i := range snap.Groups {
 		for _, a := range snap.Addresses(i) {
-			holds[a.Holder]++
+			for _, member := range snapshot.Holders(a) {
+				holds[member]++
+			}
 		}
 	}
 	var members []control.Member
@@ -65,13 +67,16 @@ func groupStatus(snap *snapshot.Snapshot, index int) control.Group {
 	g := snap.Groups[index]
 	out := control.Group{Name: g.Name, Mode: g.Mode, Addresses: []control.Address{}, Candidates: []string{}, Waiting: []string{}}
 	out.Extras = extrasOf(snap, index, func(netip.Addr) bool { return true })
-	out.Primary = primaryStatus(snap, index)
+	out.Routed, out.Primary = snap.Config.Groups[index].Routed, primaryStatus(snap, index)
 	has := map[int]bool{}
 	for _, a := range snap.Addresses(index) {
 		entry := control.Address{Address: a.Addr}
 		if a.Holder >= 0 {
 			entry.Holder, entry.Since, entry.Cause = control.NameOrNull(snap.Name(a.Holder)), snap.HeldSince(a), a.Cause
-			entry.Pinned, has[a.Holder] = a.Pinned, true
+			entry.Pinned, entry.Metric, has[a.Holder] = a.Pinned, a.Metric, true
+		}
+		if g.Mode == election.Anycast {
+			entry.Holders = snap.Names(a.Holders)
 		}
 		out.Addresses = append(out.Addresses, entry)
 	}

@@ -78,8 +78,9 @@ func (v vacancies) stranded(a netip.Addr) bool {
 	})
 }
 
+// isDeadLink counts the BGP sessions of a routed address as its link.
 func isDeadLink(why election.Code) bool {
-	return why == election.LinkDown || why == election.Disconnected
+	return why == election.LinkDown || why == election.Disconnected || why == election.NoSession
 }
 
 // unservedProblems are about addresses that stay without a holder, or keep moving.
@@ -90,7 +91,7 @@ func unservedProblems(snap *snapshot.Snapshot) []problem.Problem {
 	}
 	var out []problem.Problem
 	limit := placingTime(snap)
-	for _, g := range snap.Groups {
+	for i, g := range snap.Groups {
 		say := func(kind problem.Kind, addrs []netip.Addr, format string) {
 			if set := election.NewSet(addrs...); len(addrs) > 0 {
 				out = append(out, problem.New(kind, problem.OfAddresses(slices.Collect(set.All())...), format, prose.Addresses(set), g.Name))
@@ -98,7 +99,11 @@ func unservedProblems(snap *snapshot.Snapshot) []problem.Problem {
 		}
 		overdue, stranded := unheld(snap, g, limit)
 		say(problem.NoHolder, overdue, "No host holds %s of group %s, though one is eligible. See vipd why %[2]s.")
-		say(problem.NoHolder, stranded, "No host is known to hold %s of group %s: no candidate that answers has a working link there. See vipd why %[2]s.")
+		if snap.Config.Groups[i].Routed {
+			say(problem.NoHolder, stranded, "No host is known to hold %s of group %s: no candidate that answers has a BGP session in that family. See vipd why %[2]s.")
+		} else {
+			say(problem.NoHolder, stranded, "No host is known to hold %s of group %s: no candidate that answers has a working link there. See vipd why %[2]s.")
+		}
 		var restless []netip.Addr
 		for _, a := range g.Addresses {
 			if a.RecentMoves >= tooManyMoves {

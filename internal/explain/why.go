@@ -27,7 +27,8 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 		return control.Why{Services: servicesOf(snap, t), Holdings: []control.Holding{}, Hosts: []control.Standing{}}, nil
 	}
 	g := snap.Groups[t.Group]
-	why := control.Why{Group: g.Name, Mode: g.Mode, Failover: groupFailover(snap, g.Name), Services: servicesOf(snap, t)}
+	spec := snap.Config.Groups[t.Group]
+	why := control.Why{Group: g.Name, Mode: g.Mode, Routed: spec.Routed, Failover: groupFailover(snap, g.Name), Services: servicesOf(snap, t)}
 	addrs := snap.Addresses(t.Group)
 	var only netip.Addr // of a Service's two, the first speaks for both
 	if t.Addrs != nil {
@@ -35,12 +36,12 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 	}
 	holds := make([]int, len(snap.Members))
 	for _, a := range addrs {
-		if a.Holder >= 0 {
-			holds[a.Holder]++
+		for _, member := range snapshot.Holders(a) {
+			holds[member]++
 		}
 	}
 	why.Holdings, why.Extras = holdings(snap, g, addrs), extrasOf(snap, t.Group, t.Covers)
-	rules := settings.Group(snap.Config.Groups[t.Group], snap.Config, snap.Kube.Node)
+	rules := settings.Group(spec, snap.Config, snap.Kube.Node)
 	needsEndpoint := only.IsValid() && slices.ContainsFunc(why.Services, func(s kube.Service) bool { return s.Local })
 	for i, m := range snap.Members {
 		st := standing(snap, i, t.Group, only)
@@ -73,6 +74,10 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 // holdings gathers addresses that share an explanation. Many addresses move in batches,
 // so those that were decided on together count as one move, as long as its slowest.
 func holdings(snap *snapshot.Snapshot, g election.GroupView, addrs []election.AddressView) []control.Holding {
+	if g.Mode == election.Anycast {
+		return sharedHoldings(snap, g, addrs)
+	}
+	routed := isRouted(snap, g.Name)
 	out := []control.Holding{}
 	var slowest []election.AddressView // of each holding
 	free, limit := vacanciesOf(snap, g), placingTime(snap)
@@ -81,7 +86,8 @@ func holdings(snap *snapshot.Snapshot, g election.GroupView, addrs []election.Ad
 		if a.Holder < 0 {
 			h.Text = describeVacancy(snap, g, a, free, limit)
 		} else {
-			h = control.Holding{Holder: control.NameOrNull(snap.Name(a.Holder)), Since: snap.HeldSince(a), Cause: a.Cause, From: a.From, Text: describeArrival(a)}
+			h = control.Holding{Holder: control.NameOrNull(snap.Name(a.Holder)), Since: snap.HeldSince(a), Cause: a.Cause, From: a.From}
+			h.Metric, h.Text = a.Metric, describeArrival(a, routed)
 			if h.Pinned = a.Pinned; a.Pinned {
 				h.Text += ". An operator put it there, so pre-emption leaves it until vipd rebalance"
 			}
@@ -105,7 +111,7 @@ func holdings(snap *snapshot.Snapshot, g election.GroupView, addrs []election.Ad
 
 // sameMove reports whether two held addresses came to their holder together.
 func sameMove(a, b election.AddressView) bool {
-	sameWay := a.Holder == b.Holder && a.Cause == b.Cause && a.From == b.From && a.Pinned == b.Pinned
+	sameWay := a.Holder == b.Holder && a.Cause == b.Cause && a.From == b.From && a.Pinned == b.Pinned && a.Metric == b.Metric
 	decidedApart := (a.Age + a.Took - b.Age - b.Took).Abs()
 	return sameWay && decidedApart < time.Second
 }
@@ -138,8 +144,13 @@ func standing(snap *snapshot.Snapshot, i, group int, only netip.Addr) control.St
 	return st
 }
 
+func isRouted(snap *snapshot.Snapshot, group string) bool {
+	i, found := snap.GroupIndex(group)
+	return found && snap.Config.Groups[i].Routed
+}
+
 // describeArrival says how a holder came by an address.
-func describeArrival(a election.AddressView) string {
+func describeArrival(a election.AddressView, routed bool) string {
 	from := cmp.Or(a.From, "its last holder")
 	var text string
 	switch a.Cause {
@@ -153,6 +164,9 @@ func describeArrival(a election.AddressView) string {
 		text = from + " was lost"
 	case election.LeaseEnded:
 		text = fmt.Sprintf("the daemon on %s stopped answering, and then so did its kernel", from)
+		if routed {
+			text = fmt.Sprintf("the daemon on %s stopped answering for most of its lease", from)
+		}
 	case election.StrangerLeft:
 		text = fmt.Sprintf("the machine with MAC %s stopped answering for it", from)
 	case election.Moved, election.Rebalanced:
@@ -163,6 +177,8 @@ func describeArrival(a election.AddressView) string {
 		text = fmt.Sprintf("%s gave way, as a weighted check had lowered its priority", from)
 	case election.Cause(election.BackingOff):
 		text = fmt.Sprintf("%s handed it over, as its service had failed", from)
+	case election.Cause(election.NoSession):
+		text = fmt.Sprintf("%s handed it over, as it had no BGP session", from)
 	case election.Regrouped:
 		text = fmt.Sprintf("%s handed it over, as the group's mode requires", from)
 	default:
@@ -186,6 +202,9 @@ func describeVacancy(snap *snapshot.Snapshot, g election.GroupView, a election.A
 	case awaited || a.Moving || snap.Starting():
 		return "it is being placed"
 	case g.Mode != election.PerNode && free.stranded(a.Addr):
+		if isRouted(snap, g.Name) {
+			return "no candidate has a BGP session in its family"
+		}
 		return "no candidate has a working link for it"
 	}
 	for i := range snap.Members {

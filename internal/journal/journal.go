@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"vipd/election"
+	"vipd/internal/config"
 	"vipd/internal/control"
 	"vipd/internal/health"
 	"vipd/internal/prose"
@@ -28,13 +29,19 @@ type Journal struct {
 	observe func(election.Move)
 
 	mu     sync.Mutex
-	node   string
+	cfg    *config.Config
 	checks map[string]health.State
 }
 
 // New returns a journal. observe sees each move that is kept, and must not block.
 func New(log *slog.Logger, history History, observe func(election.Move)) *Journal {
-	return &Journal{log: log, history: history, observe: observe, checks: map[string]health.State{}}
+	return &Journal{log: log, history: history, observe: observe, cfg: &config.Config{}, checks: map[string]health.State{}}
+}
+
+func (j *Journal) config() *config.Config {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.cfg
 }
 
 // Record logs a move and keeps it.
@@ -61,7 +68,7 @@ func (j *Journal) Record(m election.Move) {
 		return
 	}
 	j.observe(m)
-	if event := EventOf(m, time.Now()); m.Kind == election.Observed {
+	if event := EventOf(m, j.config(), time.Now()); m.Kind == election.Observed {
 		j.history.Keep(event)
 	} else {
 		j.history.Share(event)

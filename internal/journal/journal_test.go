@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"vipd/election"
+	"vipd/internal/config"
 	"vipd/internal/control"
 	"vipd/internal/health"
 	"vipd/internal/snapshot"
@@ -31,7 +32,7 @@ func (p *pages) want(t *testing.T, texts ...string) {
 func newJournal(observe func(election.Move)) (*Journal, *pages) {
 	p := new(pages)
 	j := New(slog.New(slog.DiscardHandler), p, observe)
-	j.Configure("b", nil)
+	j.Configure(&config.Config{Node: config.Node{Name: "b"}, Groups: []config.Group{{Name: "edge", Mode: config.Anycast}}}, nil)
 	return j, p
 }
 
@@ -106,4 +107,40 @@ func TestTheFirstHostSharesWhatAllSeeOfAMember(t *testing.T) {
 	see(election.Running, map[string]election.MemberState{"a": election.Alive, "c": election.Silent})
 	see(election.Running, map[string]election.MemberState{"a": election.Alive, "c": election.Alive})
 	p.want(t, "a: silent, as seen by b", "c: silent, as seen by b", "a: alive, as seen by b", "c: alive, as seen by b")
+}
+
+func TestAnycastHostsJoinAndLeave(t *testing.T) {
+	j, p := newJournal(func(election.Move) {})
+	addr := netip.MustParseAddr("203.0.113.1")
+	for _, m := range []election.Move{
+		{Kind: election.Acquired, To: "b", Cause: election.Shared},
+		{Kind: election.Observed, To: "c", Cause: election.Shared},
+		{Kind: election.Released, From: "b", Cause: "drained"},
+	} {
+		m.Group, m.Addrs = "edge", election.NewSet(addr)
+		j.Record(m)
+	}
+	p.want(t, "edge: b joins (anycast) 203.0.113.1", "kept: edge: c joins (anycast) 203.0.113.1", "edge: b leaves (drained) 203.0.113.1")
+
+	follow := j.FollowMembers()
+	see := func(own election.Code, c election.MemberState, holders ...int) {
+		member := func(name string, state election.MemberState, why election.Code) election.MemberView {
+			group := election.GroupRecord{Name: "edge", Reason: election.Reason{Code: why}, Offers: []election.Offer{{Addrs: election.NewSet(addr)}}}
+			id := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, name[0]}), 7947)
+			return election.MemberView{ID: id, State: state, Record: &election.Record{Name: name, Groups: []election.GroupRecord{group}}}
+		}
+		follow(&snapshot.Snapshot{View: election.View{
+			Members: []election.MemberView{member("b", election.Alive, own), member("c", c, "")},
+			Groups:  []election.GroupView{{Name: "edge", Mode: election.Anycast, Addresses: []election.AddressView{{Addr: addr, Holders: holders}}}},
+		}})
+	}
+	see("", election.Alive, 0, 1)
+	see("", election.Alive, 0) // c tells of that itself
+	see("", election.Alive, 0, 1)
+	p.want(t)
+	see("", election.Silent, 0)
+	see("", election.Alive, 0, 1)
+	p.want(t, "edge: c leaves (holder-lost) 203.0.113.1", "c: silent, as seen by b", "c: alive, as seen by b")
+	see(election.NoSession, election.Silent, 0) // the fault is here
+	p.want(t, "c: silent, as seen by b")
 }

@@ -7,6 +7,7 @@ import (
 	"vipd/election"
 	"vipd/internal/control"
 	"vipd/internal/history"
+	"vipd/internal/prose"
 	"vipd/internal/snapshot"
 )
 
@@ -19,8 +20,11 @@ type sighting struct {
 // FollowMembers returns a follower of snapshots, which notes members as they come and go.
 func (j *Journal) FollowMembers() func(*snapshot.Snapshot) {
 	var before map[election.HostID]sighting
+	var last *snapshot.Snapshot
 	settled := false // those that a starting host finds were there before it
 	return func(snap *snapshot.Snapshot) {
+		j.noteLostHolders(last, snap)
+		last = snapshot.ForLeavers(snap)
 		now := map[election.HostID]sighting{}
 		for i, m := range snap.Members {
 			if i == 0 || m.Record == nil {
@@ -42,6 +46,21 @@ func (j *Journal) FollowMembers() func(*snapshot.Snapshot) {
 			}
 		}
 		before, settled = now, !snap.Starting()
+	}
+}
+
+// noteLostHolders tells of the anycast holders that could not tell of their own leaving.
+func (j *Journal) noteLostHolders(before, now *snapshot.Snapshot) {
+	for _, l := range snapshot.Leavers(before, now) {
+		if l.Cause != election.HolderLost || now.CutOff() {
+			continue
+		}
+		j.log.Info("holder lost", "group", l.Group, "addresses", prose.Addresses(l.Addrs), "name", l.Name)
+		if event := EventOfLeaver(l, now.At); speaksFor(now, l.Host) {
+			j.history.Share(event)
+		} else {
+			j.history.Keep(event)
+		}
 	}
 }
 

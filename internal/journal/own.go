@@ -14,19 +14,17 @@ import (
 
 // This file has the events that only this host can know of.
 
-// Configure gives it this host's name, and the groups that have checks here.
-func (j *Journal) Configure(node string, checks map[string][]config.Check) {
+// Configure gives it the file, and the groups that have checks here.
+func (j *Journal) Configure(cfg *config.Config, checks map[string][]config.Check) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.node = node
+	j.cfg = cfg
 	maps.DeleteFunc(j.checks, func(group string, _ health.State) bool { return checks[group] == nil })
 }
 
 // own shares an event. Its text follows this host's name.
 func (j *Journal) own(e control.Event, format string, args ...any) {
-	j.mu.Lock()
-	e.Node = j.node
-	j.mu.Unlock()
+	e.Node = j.config().Node.Name
 	e.Time, e.Text = time.Now(), e.Node+": "+fmt.Sprintf(format, args...)
 	j.history.Share(e)
 }

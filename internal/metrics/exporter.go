@@ -118,6 +118,12 @@ func (e *exporter) startCauses(g Group) {
 	if g.Pool {
 		e.moves[election.Cause(election.NoEndpoint)] += 0
 	}
+	if g.Routed {
+		e.moves[election.Cause(election.NoSession)] += 0
+	}
+	if g.Anycast {
+		e.moves[election.Shared] += 0
+	}
 	if g.Weighted {
 		e.moves[election.Outranked] += 0
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 // Names and labels are fixed for good: users' alerts depend on them. No series
-// is per address and host, or per pair of hosts, so a cluster's total grows with
-// its addresses plus its hosts.
+// is per pair of hosts, and only a holder has one for an address. So except in mode
+// anycast, a cluster's total grows with its addresses plus its hosts.
 
 // series gives one scrape's State to a page.
 type series struct {
@@ -57,6 +57,7 @@ func (s *series) groups(out page) {
 		all        = out.gauge("vipd_group_addresses", "Addresses in the group.", "group")
 		held       = out.gauge("vipd_group_addresses_held", "Addresses of the group that this host holds.", "group")
 		unheld     = out.gauge("vipd_group_addresses_unheld", "Addresses of the group that no member holds, less the spares of a per-node group.", "group")
+		holders    = out.gauge("vipd_group_holders", "The fewest hosts that hold one of the group's addresses. Only in mode anycast.", "group")
 		candidates = out.gauge("vipd_group_candidates", "Hosts that could hold the group's addresses or, in mode host, that serve it.", "group")
 		eligible   = out.gauge("vipd_group_eligible", "Whether this host is one of the group's candidates.", "group")
 		passing    = out.gauge("vipd_group_checks_passing", "Whether this host passes the group's checks. Absent with no checks or no verdict.", "group")
@@ -83,6 +84,9 @@ func (s *series) groups(out page) {
 		if g.Copy != nil {
 			known(float64(g.Copy.Known), g.Name)
 			behind(g.Copy.BehindSeconds, g.Name)
+		}
+		if g.Anycast {
+			holders(float64(g.Holders), g.Name)
 		}
 		if g.Primary {
 			primaries(float64(g.Primaries), g.Name)

@@ -33,6 +33,7 @@ type Failover struct{ InEffect, Configured, RoundTrip float64 }
 type Group struct {
 	Name      string
 	Pool      bool // for Kubernetes Services
+	Routed    bool
 	Addresses int
 	Held      []netip.Addr // by this host
 	// Unheld counts the addresses that should have a holder and have none.
@@ -49,6 +50,9 @@ type Group struct {
 	// Primary says that exactly one host should pass the checks. Primaries is how many do.
 	Primary   bool
 	Primaries int
+	// Anycast says that hosts share the addresses. Holders is the fewest that one of them has.
+	Anycast bool
+	Holders int
 	// Copy is nil unless this host has, or should have, a copy of a holder's connections.
 	Copy *Copy
 }

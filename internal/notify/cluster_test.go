@@ -29,6 +29,7 @@ type world struct {
 	mu        sync.Mutex
 	problems  []problem.Problem
 	primaries []int
+	sharers   []*host // of an anycast group, unless it is nil
 	// answer decides a try. It may take time.
 	answer func(ctx context.Context, h *host, t config.Target) error
 	tries  []try
@@ -164,6 +165,9 @@ func (w *world) snapshot(self *host) *snapshot.Snapshot {
 		if h != self {
 			snap.Members = append(snap.Members, m)
 		}
+	}
+	if w.sharers != nil {
+		snap.Groups = []election.GroupView{edge(snap.Members, w.sharers)}
 	}
 	return snap
 }

@@ -54,19 +54,27 @@ func newMoveNotice(e control.Event, identity ...string) notice {
 func stampText(stamp time.Duration) string { return strconv.FormatInt(int64(stamp), 10) }
 
 // moveNotice leaves out releases. The successor's move tells of one, or else its vacancy does.
-func moveNotice(m election.Move, now time.Time) (n notice, ok bool) {
+func moveNotice(m election.Move, cfg *config.Config, now time.Time) (n notice, ok bool) {
 	acquisition := m.Kind == election.Acquired || m.Kind == election.Observed
 	switch {
 	case acquisition && m.Cause != election.Adopted:
-		n = newMoveNotice(journal.EventOf(m, now), "move", m.Group, m.From, m.To, string(m.Cause), stampText(m.Stamp))
+		n = newMoveNotice(journal.EventOf(m, cfg, now), "move", m.Group, m.From, m.To, string(m.Cause), stampText(m.Stamp))
 		n.late = m.Ago
 	case m.Kind == election.Reasserted:
-		n = newMoveNotice(journal.EventOf(m, now), "conflict", m.Group, m.From, m.To, now.String())
+		n = newMoveNotice(journal.EventOf(m, cfg, now), "conflict", m.Group, m.From, m.To, now.String())
 		n.own = true
 	default:
 		return notice{}, false
 	}
 	return n, true
+}
+
+// leaverNotice is for a holder of anycast addresses, which has no successor.
+func leaverNotice(l snapshot.Leaver, now time.Time) notice {
+	e := journal.EventOfLeaver(l, now)
+	n := newMoveNotice(e, "leaver", l.Name, e.Addresses[0].String(), stampText(l.Joined))
+	n.inferred = true
+	return n
 }
 
 // repeatsTakeover reports whether a conflict was won against the host that the addresses were

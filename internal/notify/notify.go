@@ -93,7 +93,7 @@ func (n *Notifier) Moved(m election.Move) {
 	if !n.on() {
 		return
 	}
-	if news, ok := moveNotice(m, time.Now()); ok {
+	if news, ok := moveNotice(m, n.cfg.Load(), time.Now()); ok {
 		n.mu.Lock()
 		n.moves = append(n.moves, news)
 		n.mu.Unlock()

@@ -51,16 +51,3 @@ func othersWith(snap *snapshot.Snapshot, target uint32) others {
 
 // headStart is how long this host waits for those ahead of it.
 func (o others) headStart() time.Duration { return time.Duration(min(o.ahead, maxTurns)) * turnWait }
-
-// cutOff reports whether this host hears no member, and knows that the fault is on its side.
-func cutOff(snap *snapshot.Snapshot) bool {
-	alive := func(m election.MemberView) bool { return m.State == election.Alive }
-	missing := func(m election.MemberView) bool { return m.State != election.Departed }
-	dead := func(r election.Reason) bool { return r.Code == election.LinkDown || r.Code == election.Disconnected }
-	onDeadLink := func(g election.GroupRecord) bool {
-		return dead(g.Reason) || slices.ContainsFunc(g.Offers, func(o election.Offer) bool { return dead(o.Reason) })
-	}
-	members := snap.Members[1:]
-	alone := !slices.ContainsFunc(members, alive) && slices.ContainsFunc(members, missing)
-	return alone && slices.ContainsFunc(snap.Self().Groups, onDeadLink)
-}

@@ -29,6 +29,7 @@ type office struct {
 	problems []standing
 	warming  warming
 	holds    holds
+	before   *snapshot.Snapshot // the last that was searched for leavers
 	cutOff   bool
 
 	surveyed  time.Time
@@ -149,7 +150,7 @@ func (o *office) configure() {
 		}
 	}
 	if len(o.outboxes) == 0 {
-		o.problems, o.holds = nil, nil
+		o.problems, o.holds, o.before = nil, nil, nil
 	}
 }
 
@@ -181,10 +182,10 @@ func (o *office) queueMoves(snap *snapshot.Snapshot, now time.Time) {
 // noteReach starts afresh when this host is no longer cut off, since what it saw meanwhile was wrong.
 func (o *office) noteReach(snap *snapshot.Snapshot) {
 	was := o.cutOff
-	if o.cutOff = cutOff(snap); o.cutOff || !was {
+	if o.cutOff = snap.CutOff(); o.cutOff || !was {
 		return
 	}
-	o.holds, o.problems = nil, slices.DeleteFunc(o.problems, func(p standing) bool { return p.inferred })
+	o.holds, o.before, o.problems = nil, nil, slices.DeleteFunc(o.problems, func(p standing) bool { return p.inferred })
 	for _, box := range o.outboxes {
 		box.reconnect()
 	}
@@ -200,6 +201,7 @@ func (o *office) survey(ctx context.Context, snap *snapshot.Snapshot, now time.T
 	if snap.Starting() {
 		shared = nil // it has not heard every member yet
 	} else {
+		o.queueLeavers(snap, now)
 		o.queueVacancies(snap, now, vacancyAfter+2*max(snap.Self().Failover, snap.Self().Pace.InEffect))
 	}
 	// That becomes a problem by lasting, with no change in the election.
@@ -217,6 +219,15 @@ func (o *office) survey(ctx context.Context, snap *snapshot.Snapshot, now time.T
 		box.sent.review(o.problems, othersWith(snap, box.digest).sent, now)
 		box.raise(o.problems, now)
 	}
+}
+
+func (o *office) queueLeavers(snap *snapshot.Snapshot, now time.Time) {
+	for _, l := range snapshot.Leavers(o.before, snap) {
+		for _, box := range o.outboxes {
+			box.push(leaverNotice(l, now), now)
+		}
+	}
+	o.before = snapshot.ForLeavers(snap)
 }
 
 func (o *office) queueVacancies(snap *snapshot.Snapshot, now time.Time, patience time.Duration) {
@@ -272,6 +283,7 @@ func (o *office) flush(ctx context.Context, end ending) {
 	}
 	o.queueMoves(snap, now)
 	if end.forGood && end.last != nil {
+		o.queueLeavers(snap, now)
 		o.queueVacancies(snap, now, 0)
 	}
 	failed := map[*outbox]bool{}

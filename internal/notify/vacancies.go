@@ -1,7 +1,6 @@
 package notify
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -30,6 +29,9 @@ type hold struct {
 func (before holds) follow(snap *snapshot.Snapshot, now time.Time) (after holds, anyEnded bool) {
 	after = make(holds, len(before))
 	for _, g := range snap.Groups {
+		if g.Mode == election.Anycast { // see leaverNotice
+			continue
+		}
 		for _, a := range g.Addresses {
 			switch h, wasHeld := before[a.Addr]; {
 			case a.Holder >= 0:
@@ -37,28 +39,13 @@ func (before holds) follow(snap *snapshot.Snapshot, now time.Time) (after holds,
 				after[a.Addr] = hold{group: g.Name, holder: m.ID, record: m.Record}
 			case wasHeld:
 				if h.ended.IsZero() {
-					h.ended, h.cause = now, causeOfRelease(snap, h, a.Addr)
+					h.ended, h.cause = now, snap.CauseOfRelease(h.holder, a.Addr)
 				}
 				after[a.Addr], anyEnded = h, true
 			}
 		}
 	}
 	return after, anyEnded
-}
-
-func causeOfRelease(snap *snapshot.Snapshot, h hold, addr netip.Addr) election.Cause {
-	i := slices.IndexFunc(snap.Members, func(m election.MemberView) bool { return m.ID == h.holder })
-	switch {
-	case i >= 0 && snap.Members[i].State == election.Departed:
-		return election.Cause(election.IsStopping)
-	case i < 0 || snap.Members[i].State != election.Alive:
-		return election.HolderLost
-	}
-	g := snap.Members[i].Record.Lists(addr)
-	if g == nil {
-		return election.Cause(election.NotConfigured)
-	}
-	return cmp.Or(election.Cause(g.Reason.Code), election.Cause(g.Offer(addr).Reason.Code), election.Unheld)
 }
 
 // takeVacant returns a move to nobody for the holds that ended by a time, and forgets them.

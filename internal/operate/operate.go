@@ -75,12 +75,23 @@ func (o *Operator) Run(ctx context.Context, loop Loop, req control.Request, prog
 	switch req.Command {
 	case control.Resume:
 		_, err = op.setDrained(ctx, election.Drain{})
+		op.result.Rejoins = anycastGroups(snap)
 	case control.Drain:
 		err = op.drain(ctx, req.Force)
 	default:
 		err = op.relocate(ctx, snap, req)
 	}
 	return op.result, err
+}
+
+// anycastGroups lists those that select this host.
+func anycastGroups(snap *snapshot.Snapshot) (names []string) {
+	for _, g := range snap.Groups {
+		if g.Mode == election.Anycast && snap.Selects(0, g.Name) {
+			names = append(names, g.Name)
+		}
+	}
+	return names
 }
 
 // setDrained returns the state just after the change.

@@ -79,7 +79,7 @@ func (f *forgetting) seenBy(snap *snapshot.Snapshot, sign func(election.Sighting
 func (f *forgetting) objection(snap *snapshot.Snapshot, knocked bool) error {
 	member := slices.IndexFunc(snap.Members, func(m election.MemberView) bool { return m.ID == f.host.id })
 	for a := range snap.AllAddresses() {
-		if isHeld(a) && a.Holder == member {
+		if slices.Contains(snapshot.Holders(a), member) {
 			return fmt.Errorf("%s still holds %s\n  Wait until another host has it; see vipd why %[2]s", f.host, a.Addr)
 		}
 	}
@@ -106,7 +106,7 @@ func (f *forgetting) objection(snap *snapshot.Snapshot, knocked bool) error {
 func isCutOff(snap *snapshot.Snapshot) bool {
 	alive := func(m election.MemberView) bool { return m.State == election.Alive }
 	deadLink := func(g election.GroupRecord) bool {
-		return g.Reason.Code == election.Disconnected || g.Reason.Code == election.LinkDown
+		return g.Reason.Code == election.Disconnected || g.Reason.Code == election.LinkDown || g.Reason.Code == election.NoSession
 	}
 	return !slices.ContainsFunc(snap.Members[1:], alive) && slices.ContainsFunc(snap.Self().Groups, deadLink)
 }

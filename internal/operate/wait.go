@@ -134,22 +134,28 @@ func nextPoll(ctx context.Context) bool {
 }
 
 func madeMoves(snap *snapshot.Snapshot, from map[netip.Addr]string) []control.Move {
-	type route struct{ from, to string }
+	type route struct{ from, to, holders string }
 	index := map[route]int{}
 	moves := []control.Move{}
-	for a := range snap.AllAddresses() {
-		name, ok := from[a.Addr]
-		if !ok {
-			continue
+	for _, g := range snap.Groups {
+		for _, a := range g.Addresses {
+			name, ok := from[a.Addr]
+			if !ok {
+				continue
+			}
+			r, move := route{from: name}, control.Move{From: name}
+			if g.Mode == election.Anycast {
+				move.Holders = snap.Names(a.Holders)
+				r.holders = fmt.Sprint(a.Holders)
+			} else if a.Holder >= 0 {
+				r.to = snap.Name(a.Holder)
+				move.To = control.NameOrNull(r.to)
+			}
+			if _, ok := index[r]; !ok {
+				index[r], moves = len(moves), append(moves, move)
+			}
+			moves[index[r]].Addresses = append(moves[index[r]].Addresses, a.Addr)
 		}
-		r := route{from: name}
-		if a.Holder >= 0 {
-			r.to = snap.Name(a.Holder)
-		}
-		if _, ok := index[r]; !ok {
-			index[r], moves = len(moves), append(moves, control.Move{From: r.from, To: control.NameOrNull(r.to)})
-		}
-		moves[index[r]].Addresses = append(moves[index[r]].Addresses, a.Addr)
 	}
 	return moves
 }

@@ -109,6 +109,7 @@ const (
 	NoSuchLink      Kind = "no-such-link"
 	LinkDown        Kind = "link-down"
 	Disconnected    Kind = "disconnected"
+	NoSession       Kind = "no-session"
 	Unhealthy       Kind = "unhealthy"
 	HeldBack        Kind = "held-back"
 	CannotAdd       Kind = "cannot-add"

@@ -43,6 +43,10 @@ tests:
       - {series: 'vipd_address_held{job="vipd",instance="b",group="web",address="192.0.2.10"}', values: 1x30}
       - {series: 'vipd_address_held{job="vipd",instance="a",group="web",address="192.0.2.9"}', values: 1x18 stale}
       - {series: 'vipd_address_held{job="vipd",instance="b",group="web",address="192.0.2.9"}', values: _x18 1x12}
+      - {series: 'vipd_address_held{job="vipd",instance="a",group="edge",address="203.0.113.1"}', values: 1x30}
+      - {series: 'vipd_address_held{job="vipd",instance="b",group="edge",address="203.0.113.1"}', values: 1x30}
+      - {series: 'vipd_group_holders{job="vipd",instance="a",group="edge"}', values: 2x30}
+      - {series: 'vipd_group_holders{job="vipd",instance="b",group="edge"}', values: 2x30}
     alert_rule_test:
       - {eval_time: 0m, alertname: VipdTwoHolders}
       - eval_time: 20m
