@@ -212,6 +212,10 @@ func TestAHostWithNoSessionGivesUpAndItsRouteIsBeaten(t *testing.T) {
 func TestTheLastGenerationOutlastsARestart(t *testing.T) {
 	w, holder := racks(t, 2, 1, election.Together, true)
 	standby := w.otherThan(holder)
+	for _, h := range []*node{holder, standby} {
+		w.befall(h, "drain", 3*time.Second)
+		w.wait(4 * time.Second)
+	}
 	w.befall(standby, "crash", time.Second)
 	w.befall(holder, "power", forever)
 	w.wait(6 * time.Second)
@@ -240,7 +244,10 @@ func TestAnycastHostsThatLeaveTogetherKeepTheAddressServed(t *testing.T) {
 			w.befall(h, kind, forever)
 		}
 		w.wait(50 * time.Millisecond)
-		w.staysServed(t, 5*time.Second)
+		before := w.nodes[0].sent
+		if w.staysPut(t, 5*time.Second); len(w.holders(vip(0))) != 3 || w.nodes[0].sent-before > 500 {
+			t.Errorf("%s: %v have it, after %d messages from h0", kind, indexes(w.holders(vip(0))), w.nodes[0].sent-before)
+		}
 	}
 }
 
