@@ -33,6 +33,7 @@ type RoutedAddresses struct {
 
 	link     int // 0 while there is none
 	held     map[netip.Addr]bool
+	lapsed   bool // an address has left the link without an order
 	remadeAt time.Time
 	failure  error // of the last look at the link
 }
@@ -100,7 +101,12 @@ func (s *RoutedAddresses) Adopt(set []election.Binding) error {
 		return err
 	}
 	s.use(l)
-	s.note(set)
+	if s.note(set); len(s.held) == 0 {
+		// The kernel tells nobody of routes that end with a lease, so FRR may still export them.
+		if err := s.deleteLink(); err != nil {
+			return err
+		}
+	}
 	translated, _ := s.inKernel(set)
 	if err := s.inner.Adopt(translated); err != nil {
 		return err
@@ -155,6 +161,7 @@ func (s *RoutedAddresses) Verify() {
 
 // Release removes the addresses, and the link if nothing needs it any more.
 func (s *RoutedAddresses) Release(set []election.Binding) hold.Failure {
+	s.lapsed = s.lapsed || slices.ContainsFunc(set, func(b election.Binding) bool { return b.Routed && !s.Holds(b) })
 	translated, back := s.inKernel(set)
 	failed := s.inner.Release(translated)
 	failed.Set = back.undo(failed.Set)
@@ -163,7 +170,10 @@ func (s *RoutedAddresses) Release(set []election.Binding) hold.Failure {
 			delete(s.held, b.Prefix.Addr())
 		}
 	}
-	if !s.needsLink() {
+	if s.lapsed && len(s.held) == 0 {
+		s.lapsed, s.failure = false, s.deleteLink() // for FRR, as in Adopt
+		s.tend()
+	} else if !s.needsLink() {
 		s.tend()
 	}
 	return failed

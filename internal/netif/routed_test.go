@@ -64,6 +64,9 @@ func TestTheRouteLinkIsThereWhileItIsNeededAndIsNeverListed(t *testing.T) {
 		if want := uint32(working | unix.IFF_NOARP); link == nil || link.Attrs().RawFlags&want != want || link.Attrs().Group != uint32(testMark) {
 			t.Fatalf("before any address, the link is %+v", link)
 		}
+		if link.Attrs().OperState != netlink.OperDormant {
+			t.Errorf("the link is %v", link.Attrs().OperState)
+		}
 		h.add(900, a)
 		var links []election.Link
 		var leases []election.Lease
@@ -153,8 +156,27 @@ func TestRoutesEndWithTheLeasesOfADeadDaemon(t *testing.T) {
 			}))
 			return ended
 		})
-		if h.start(); len(h.adverts()) > 0 {
-			t.Errorf("the next process left %v", h.adverts())
+		old := h.routeLink().Attrs().Index
+		if h.start(); len(h.adverts()) > 0 || h.routeLink().Attrs().Index == old {
+			t.Errorf("the next process left %v, or the old link", h.adverts())
+		}
+	})
+}
+
+// A routing daemon that has missed the end of a lease does not miss that of the link.
+func TestTheRouteLinkIsMadeAgainAfterItsLeasesHaveLapsed(t *testing.T) {
+	lab.EachFamily(t, func(t *testing.T, l *lab.Lab) {
+		h, a := newRoutedHost(t, l), farAddrs(l, 1)[0]
+		old := h.routeLink().Attrs().Index
+		h.add(900, a)
+		if h.remove(a); h.routeLink().Attrs().Index != old {
+			t.Fatal("an ordinary release has replaced the link")
+		}
+		h.add(899, a)
+		h.must(h.Netlink().AddrDel(h.routeLink(), kernelAddr(a)))
+		h.renew(a)
+		if h.remove(a); h.routeLink().Attrs().Index == old {
+			t.Error("the link is still the old one")
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -67,10 +68,27 @@ func raiseRouteLink(l netlink.Link) (err error) {
 	if err == nil && l.Attrs().RawFlags&unix.IFF_UP == 0 {
 		err = netlink.LinkSetUp(l)
 	}
+	if err == nil && l.Attrs().OperState != netlink.OperDormant {
+		err = makeDormant(l)
+	}
 	if err != nil {
 		return fmt.Errorf("bring up the link %s: %v", l.Attrs().Name, err) //nolint:errorlint // a bare errno would not say what failed
 	}
 	return nil
+}
+
+// makeDormant hides the link's addresses from FRR, and not its routes. For each address on a running
+// link FRR makes up a route, prefers that to vipd's, and so exports no metric.
+func makeDormant(l netlink.Link) error {
+	const modeDormant = 1 // IF_LINK_MODE_DORMANT: the kernel then leaves the state alone
+	request := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index = int32(l.Attrs().Index)
+	request.AddData(header)
+	request.AddData(nl.NewRtAttr(unix.IFLA_LINKMODE, nl.Uint8Attr(modeDormant)))
+	request.AddData(nl.NewRtAttr(unix.IFLA_OPERSTATE, nl.Uint8Attr(netlink.OperDormant)))
+	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
+	return err
 }
 
 // upWithoutCarrier reports whether l is up, and routing daemons will not use it all the same.
