@@ -92,6 +92,7 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 		role = "role " + strings.Join(cfg.Node.Roles, ", ")
 	}
 	fmt.Fprintf(w, "This host is %s, with %s.\n", cfg.Node.Name, role)
+	printRouting(w, cfg)
 	if len(cfg.Groups) == 0 {
 		fmt.Fprintln(w, "There are no groups.")
 		return w.Flush()
@@ -118,13 +119,13 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 			selected = "selected, if its Node's labels allow"
 		}
 		if width > 0 {
-			fmt.Fprintf(out, "\nGroup %s, mode %s (checks: %d, ports: %d)\n", g.Name, g.Mode, len(g.Checks), len(g.Ports))
+			fmt.Fprintf(out, "\nGroup %s, mode %s (checks: %d, ports: %d)\n", g.Name, modeName(g), len(g.Checks), len(g.Ports))
 			paragraph(out, "  addresses: ", addresses)
 			paragraph(out, "  hosts:     ", g.Hosts.String())
 			paragraph(out, "  this host: ", selected)
 			continue
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", g.Name, g.Mode, addresses, len(g.Checks), len(g.Ports), g.Hosts, selected)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", g.Name, modeName(g), addresses, len(g.Checks), len(g.Ports), g.Hosts, selected)
 	}
 	return w.Flush()
 }

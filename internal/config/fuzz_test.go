@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{fixture(f, "sample.yaml"), fixture(f, "full.yaml"), "", "a: &a [*a]", "\xff\xfea\x00", "```\n<<: x\n```"} {
+	for _, seed := range []string{fixture(f, "sample.yaml"), fixture(f, "full.yaml"), fixture(f, "racks.yaml"), "", "a: &a [*a]", "\xff\xfea\x00", "```\n<<: x\n```"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -57,5 +57,22 @@ func FuzzSelector(f *testing.F) {
 			must(t, err)
 			same(t, s, again)
 		}
+	})
+}
+
+func FuzzCommunity(f *testing.F) {
+	for _, seed := range []string{"65000:100", "65535:65281", "local-AS", "large:1:2:3", "4200000000:0:1", "1:", ":"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var r report
+		var first, again RouteAttributes
+		r.addCommunity(&first, &value{text: text})
+		if names := first.CommunityNames(); len(names)+r.failures != 1 {
+			t.Fatalf("got %q and %d errors", names, r.failures)
+		} else if len(names) == 1 {
+			r.addCommunity(&again, &value{text: names[0]})
+		}
+		same(t, first, again)
 	})
 }

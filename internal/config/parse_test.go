@@ -73,9 +73,13 @@ func TestEveryKey(t *testing.T) {
 			Peers: []Peer{{Addr: ip("192.0.2.11"), Port: 7000}, {Addr: ip("2001:db8::12"), Port: 7000}, {Name: "lb3.example.com", Port: 7000}},
 			Bind:  Bind{Subnet: netip.MustParsePrefix("192.0.2.0/24")},
 		},
-		Node:       Node{Name: "m1", Roles: []string{"etcd", "master"}, Labels: map[string]string{"site": "tor1", "version": "1.10", "spare": "yes"}},
-		Announce:   Announce{Rate: 20, Table: 198},
-		BGP:        BGP{HoldTime: 9 * time.Second},
+		Node:     Node{Name: "m1", Roles: []string{"etcd", "master"}, Labels: map[string]string{"site": "tor1", "version": "1.10", "spare": "yes"}},
+		Announce: Announce{Rate: 20, Table: MainTable},
+		BGP: BGP{ASN: 65546, RouterID: ip("192.0.2.11"), HoldTime: 3 * time.Second, InUse: true, Peers: []BGPPeer{
+			{Address: ip("192.0.2.1"), ASN: 65546, Port: 1179, PasswordFile: "/md5", Multihop: 3, BFD: true},
+			{Gateway: true, ASN: 65000, Port: 179},
+			{Interface: "eth1", ASN: 4200000000, Port: 179},
+		}},
 		Balancer:   Balancer{Engine: EngineIPVS, Modules: []string{"ip_vs_lc", "ip_vs_sed"}},
 		Control:    Control{Group: "monitor"},
 		Metrics:    Metrics{Listen: ":9100"},
@@ -113,6 +117,11 @@ func TestEveryKey(t *testing.T) {
 					Backends: []Backend{{Addr: netip.MustParseAddrPort("192.0.2.21:443"), Weight: 1}, {Addr: netip.MustParseAddrPort("[2001:db8::22]:443"), Weight: 3}},
 					Check:    new(check(Check{Kind: CheckHTTP, Target: "https:///healthz", Insecure: true})),
 				},
+			},
+		}, {
+			Name: "x", Mode: Anycast, Routed: true, IfAllFail: Hold, Connections: Leave, Addresses: []Address{{Addr: ip("203.0.113.10")}},
+			BGP: RouteAttributes{
+				Communities: []uint32{65000<<16 | 10, 0xFFFFFF01}, LargeCommunities: [][3]uint32{{4200000000, 1, 2}}, LocalPref: new(uint32(0)), Prepend: 2,
 			},
 		}},
 	}, got)

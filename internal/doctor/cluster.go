@@ -78,6 +78,9 @@ func (e *exam) unapplied() string {
 	if !slices.EqualFunc(st.Groups, e.cfg.Groups, func(a control.Group, b config.Group) bool { return a.Name == b.Name }) {
 		return "their groups"
 	}
+	if e.cfg.NeedsSpeaker() && st.BGP == nil {
+		return "bgp.peers"
+	}
 	for i, g := range e.cfg.Groups {
 		running := map[netip.Addr]bool{}
 		for _, a := range st.Groups[i].Addresses {

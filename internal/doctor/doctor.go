@@ -83,6 +83,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		e.checkVirtualMACs()
 		e.checkBulk()
 		e.checkRoutes()
+		e.checkRouted(ctx)
 		e.checkManagers()
 		e.checkKubeProxy()
 		e.checkModules()
@@ -92,6 +93,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		if e.status != nil {
 			e.askDaemon(ctx) // one that had just started has settled by now
 		}
+		e.checkSpeaker()
 	}
 	e.checkCluster()
 	order.Stable(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })

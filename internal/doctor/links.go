@@ -60,7 +60,7 @@ type usedLink struct {
 
 func (e *exam) usedLinks() []usedLink {
 	var out []usedLink
-	records := e.ownRecords()
+	records := e.onLinks(e.ownRecords())
 	for _, l := range e.Links {
 		u := usedLink{Link: l}
 		for _, g := range records {

@@ -153,6 +153,10 @@ func (e *exam) relay(p problem.Problem) {
 		if isAbout(p, e.workingPeers) {
 			a = advice{Broken, GossipBlocked, inboundFix}
 		}
+	case problem.SpeakerMissing:
+		a = e.speakerAdvice(a)
+	case problem.SessionDown:
+		a = e.sessionAdvice(a, p)
 	}
 	e.add(a.severity, a.kind, p.Text, strings.ReplaceAll(a.fix, "GROUP", p.Group()))
 }

@@ -120,7 +120,7 @@ func (e *exam) planProbes(peers []*peer) (probes []election.Frame, links []elect
 		l, _ := e.link(func(l election.Link) bool { return covers(l, p.id.Addr()) })
 		probe(l, p.id.Addr())
 	}
-	for _, g := range e.Groups {
+	for _, g := range e.onLinks(e.Groups) {
 		for _, o := range g.Offers {
 			if l, ok := e.linkNamed(o.Link); ok && o.Reason.Code != election.Reserved {
 				for a := range o.Addrs.All() {

@@ -122,6 +122,9 @@ func terms(g config.Group) map[string]string {
 	if g.Primary {
 		t[primaryTerm] = "true"
 	}
+	if g.Routed {
+		t["routed"] = "true"
+	}
 	if g.Egress {
 		t["egress"] = "true"
 	}
@@ -154,7 +157,7 @@ func virtualMACs(g config.Group) string {
 }
 
 // TermKeys are the keys of a group's Terms that this release compares.
-var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "mac", "ports", connectionsTerm, "kubernetes", classTerm}
+var TermKeys = []string{"hosts", "preempt", "if_all_fail", "egress", "mac", "ports", connectionsTerm, "kubernetes", classTerm, "routed"}
 
 const connectionsTerm, classTerm = "connections", "kubernetes.class"
 

@@ -50,6 +50,10 @@ groups:
 	if got := From(cfg, "", kube.Node{}).Groups[0].Terms["connections"]; got != want["connections"] {
 		t.Errorf("kept connections have the term %q", got)
 	}
+	want["routed"], cfg.Groups[0].Routed = "true", true
+	if got := From(cfg, "", kube.Node{}).Groups[0].Terms["routed"]; got != want["routed"] {
+		t.Errorf("a routed group has the term %q", got)
+	}
 	if !slices.Equal(slices.Sorted(maps.Keys(want)), slices.Sorted(slices.Values(TermKeys))) {
 		t.Errorf("the keys that are compared are %v", TermKeys)
 	}

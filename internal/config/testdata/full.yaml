@@ -11,7 +11,16 @@ node:
   name: m1
   role: [Master, etcd]
   labels: {site: tor1, version: 1.10, spare: yes}
-announce: {refresh: off, rate: 20}
+announce: {refresh: off, rate: 20, table: main}
+bgp:
+  asn: {m1: 1.10, m2: 65002}
+  router_id: 192.0.2.11
+  hold_time: 3
+  peers:
+    - {address: 192.0.2.1, asn: 65546, port: 1179, password_file: /md5, multihop: 3, bfd: yes, role: master}
+    - {address: Gateway, asn: AS65000}
+    - {interface: eth1, asn: 4200000000, selector: site=tor1}
+    - {address: 2001:db8::1, asn: 65000, nodes: [m2]}
 balancer: {engine: IPVS, modules: [ip_vs_sed, lc]}
 control: {group: monitor}
 metrics: {listen: 9100}
@@ -50,3 +59,11 @@ groups:
   syslog:
     mode: host
     ports: {port: 6514, backends: {selector: "!spare, a in (c, b)", port: 514}, check: none}
+  x:
+    routed: true
+    mode: anycast
+    addresses: 203.0.113.10
+    bgp:
+      communities: [65000:10, No_Export, 4200000000:1:2]
+      local_pref: 0
+      prepend: 2
