@@ -251,6 +251,15 @@ func TestAnycastHostsThatLeaveTogetherKeepTheAddressServed(t *testing.T) {
 	}
 }
 
+func TestAnAnycastAddressLeavesOneFileWithNoLoss(t *testing.T) {
+	w, _ := racks(t, 3, 2, election.Anycast, true)
+	for _, h := range w.hostNodes()[:2] {
+		w.reload(h, func(s *election.Settings) { s.Groups[1].Addresses = s.Groups[1].Addresses[1:] })
+		w.staysServed(t, 2*time.Second)
+	}
+	w.holder(t, vip(0))
+}
+
 func TestEachHostObservesAnAnycastJoinOnce(t *testing.T) {
 	w, h := racks(t, 3, 2, election.Anycast, true)
 	witness := w.otherThan(h)

@@ -52,6 +52,17 @@ func (c *Claims) leaveShared(g *group) {
 	}
 }
 
+// sharedOrphan reports whether s has left the file, and was an anycast address there.
+func (s *slot) sharedOrphan() bool { return s.group == nil && s.claimed() && s.claim.shared }
+
+// leaveSharedOrphan needs no successor, since any other host that wants s has it already.
+func (c *Claims) leaveSharedOrphan(s *slot) {
+	if record.Serving(s.state()) {
+		c.beginDeparture(s, c.Standing.ReasonToLeave(s.entry, false))
+		c.retreatAt(c.Clock.Now(), s)
+	}
+}
+
 // relievedSince is since when some member serves s that is good enough for this host to leave.
 // One that is drained itself is not, so two hosts never leave an address to each other.
 func (s *slot) relievedSince(leave standing.ReasonToLeave) (since timing.Instant, relieved bool) {

@@ -94,7 +94,7 @@ func (c *Claims) Configured() {
 			s := c.byEntry.Get(e)
 			s.group, g.slots = g, append(g.slots, s)
 			if s.claim != nil {
-				s.claim.group = g.Name
+				s.claim.joinGroup(g)
 			}
 		}
 		c.groups = append(c.groups, g)

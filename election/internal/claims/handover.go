@@ -43,7 +43,9 @@ func (c *Claims) handOver(all loads) {
 	// While a new file is rolled out, other hosts may still want what ours has dropped.
 	var orphans []*slot
 	for _, s := range c.slots {
-		if s.group == nil && s.claimed() {
+		if s.sharedOrphan() {
+			c.leaveSharedOrphan(s)
+		} else if s.group == nil && s.claimed() {
 			orphans = append(orphans, s)
 		}
 	}

@@ -52,12 +52,15 @@ type claim struct {
 	unproven   bool           // see unproven.go
 	pinned     bool           // see pin.go
 	tolerance  tolerance      // see outranked.go
+	shared     bool           // its group has, or last had, mode anycast
 	advertised bool
 	reported   bool // its acquisition was reported, so its release will be
 	restored   bool // see restored.go
 	departure  departure
 	rival      rival
 }
+
+func (cl *claim) joinGroup(g *group) { cl.group, cl.shared = g.Name, g.Mode == record.Anycast }
 
 func (c *Claims) find(a netip.Addr) *slot { return c.byAddr[a] }
 

@@ -78,7 +78,7 @@ func (c *Claims) surveyClaim(b theirClaim) {
 	}
 	for a := range b.Addrs.All() {
 		s := c.find(a)
-		if s == nil {
+		if s == nil || s.sharedOrphan() {
 			continue
 		}
 		if firm && s.watchable() {

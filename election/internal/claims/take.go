@@ -50,7 +50,7 @@ func (c *Claims) openAt(s *slot, b *batch, m medium.Medium, site medium.Site, te
 	s.claim = &claim{batch: b, medium: m, site: site, term: term}
 	s.vacancy = vacancy{}
 	if s.group != nil {
-		s.claim.group = s.group.Name
+		s.claim.joinGroup(s.group)
 	}
 	s.claim.medium.Open(s.entry, site)
 }
