@@ -147,6 +147,9 @@ func (s *session) carryOut(plan *election.Plan) {
 	for _, k := range plan.Knocks {
 		go s.knock(k)
 	}
+	for _, q := range plan.Questions {
+		go s.question(q)
+	}
 	if plan.CheckCarriers {
 		s.carriers.Check()
 	}

@@ -247,6 +247,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	}))
 	tasks.Go(func() error { return s.followPeers(ctx, from) })
 	tasks.Go(func() error { return s.listNeighbours(ctx) })
+	tasks.Go(s.defender(ctx, from.Self.Port()))
 
 	tasks.Go(func() error { return s.connections.Run(ctx) })
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, s.connections.Update))

@@ -1,5 +1,6 @@
 // Package knock asks another host's kernel for a sign of life, by ICMP and TCP. A kernel
-// answers both with no help from any program.
+// answers both with no help from any program. It also asks a daemon, by ICMP, whether it holds
+// an address, and answers such questions.
 package knock
 
 import (
