@@ -52,7 +52,7 @@ func TestMembersReadAndDoNothingElse(t *testing.T) {
 	byPrimary.want(t, h, "drain --json", 1, `"kind":"refused"`)
 	byPrimary.want(t, h, "check", 1, "sudo")
 	byPrimary.want(t, h, "doctor", 1, "sudo")
-	for _, command := range []string{"kubernetes", "a-later-one", "STATUS", ""} {
+	for _, command := range []string{"kubernetes", "bgp", "a-later-one", "STATUS", ""} {
 		if got := answer(byPrimary.dial(t, h, 1)[0], fmt.Sprintf(`{"command":%q}`, command)); !strings.Contains(got, `"refused":true`) {
 			t.Errorf("the command %q got %s", command, got)
 		}
