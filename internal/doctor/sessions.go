@@ -72,7 +72,7 @@ func (e *exam) noteGracefulRestart() {
 	}
 	if routers != nil {
 		e.skip("Whether an outage is acceptable each time that vipd-bgp restarts: graceful restart is off on %s, "+
-			"which so drops this host's routes meanwhile. Turn it on there, or drain this host first.", some(routers))
+			"so this host's routes are dropped meanwhile. Turn it on there, or drain this host first.", some(routers))
 	}
 }
 
