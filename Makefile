@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := build
-.PHONY: build build-kube test test-race test-kube test-patroni test-tools test-compat test-undone lint soak help
+.PHONY: build build-kube build-bgp test test-race test-kube test-patroni test-tools test-compat test-undone lint soak help
 
 GOLANGCI := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 MODULES = $(dir $(shell find . -name go.mod -not -path './.*' -not -path '*/testdata/*'))
@@ -20,6 +20,9 @@ build: ## Build bin/vipd, a static binary
 
 build-kube: ## Build bin/vipd-kube, the companion for Kubernetes
 	$(SHARED_FLAGS) go build -C cmd/vipd-kube -ldflags "-s -w -X main.version=$(VERSION)" -o ../../bin/vipd-kube
+
+build-bgp: ## Build bin/vipd-bgp, the BGP speaker
+	$(SHARED_FLAGS) go build -C cmd/vipd-bgp -ldflags "-s -w -X main.version=$(VERSION)" -o ../../bin/vipd-bgp
 
 # Lab tests mostly wait, so many run at once, and the longest package starts first.
 # They share one binary, which each package would otherwise link.
