@@ -22,13 +22,15 @@ type row struct {
 	name  string
 	about string
 	order int
-	// needs lists programs, each from the Debian package of the same name.
+	// needs lists programs, each from the Debian package of the same name unless packageOf has it.
 	needs []string
 	// run reports its figures with b.report. An error counts as a miss.
 	run func(b *bench) error
 }
 
 var rows []row
+
+var packageOf = map[string]string{"bird": "bird2", "vtysh": "frr"}
 
 func register(r row) { rows = append(rows, r) }
 
@@ -145,8 +147,9 @@ func install(chosen []row) error {
 	var missing []string
 	for _, r := range chosen {
 		for _, program := range r.needs {
-			if _, err := exec.LookPath(program); err != nil && !slices.Contains(missing, program) {
-				missing = append(missing, program)
+			name := cmp.Or(packageOf[program], program)
+			if _, err := exec.LookPath(program); err != nil && !slices.Contains(missing, name) {
+				missing = append(missing, name)
 			}
 		}
 	}
