@@ -3,7 +3,7 @@ run:
   tests: true
   timeout: 20m
   # Tests behind these tags are linted too.
-  build-tags: [vm, tools, soak, manual, compat, undone, kube, patroni]
+  build-tags: [vm, tools, soak, manual, compat, undone, kube, patroni, bgp]
 linters:
   default: standard
   enable:

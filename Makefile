@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := build
-.PHONY: build build-kube build-bgp test test-race test-kube test-patroni test-tools test-compat test-undone lint soak help
+.PHONY: build build-kube build-bgp test test-race test-kube test-patroni test-bgp test-tools test-compat test-undone lint soak help
 
 GOLANGCI := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 MODULES = $(dir $(shell find . -name go.mod -not -path './.*' -not -path '*/testdata/*'))
@@ -49,6 +49,10 @@ test-tools: ## Run the tests that need keepalived or promtool, or a machine to t
 test-patroni: ## Test the recipe for PostgreSQL with real Patroni and etcd
 	internal/lab/tagged.sh patroni
 
+test-bgp: build-bgp ## Test vipd-bgp, then the recipes for routed addresses, with real BIRD and FRR
+	$(SHARED_FLAGS) go test -C cmd/vipd-bgp -count=1 -parallel 12 -timeout 10m -tags bgp ./...
+	internal/lab/tagged.sh bgp
+
 test-compat: ## Test against each released commit: exported names, upgrades, mixed clusters
 	internal/lab/compat/test.sh
 
@@ -63,7 +67,7 @@ soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons
 lint: ## Check go.mod, and run go vet and golangci-lint, in every module and on the tests too
 	set -e; for module in $(MODULES); do \
 		go mod tidy -C $$module -diff || { echo "run: go mod tidy -C $$module" >&2; exit 1; }; \
-		$(SHARED_FLAGS) go vet -C $$module -tags vm,tools,soak,manual,compat,undone,kube,patroni ./...; \
+		$(SHARED_FLAGS) go vet -C $$module -tags vm,tools,soak,manual,compat,undone,kube,patroni,bgp ./...; \
 		go run -C $$module -exec "$(SHARED_FLAGS)" $(GOLANGCI) run; \
 	done
 

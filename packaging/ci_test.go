@@ -56,7 +56,7 @@ func TestCIMakesEveryCheckAndOnlyComputesBesideTheGuest(t *testing.T) {
 }
 
 func TestCIFailsWithATargetOfAnyLane(t *testing.T) {
-	for _, target := range []string{"test", "test-vm", "build-kube", "lint", "test-kube"} {
+	for _, target := range []string{"test", "test-vm", "build-kube", "build-bgp", "lint", "test-bgp", "test-kube"} {
 		if out, err := runCI(t, target); err == nil || !strings.Contains(out, "== make "+target+" FAILED") {
 			t.Errorf("when %s fails, the run ends with %v and prints:\n%s", target, err, out)
 		}

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# tagged.sh TAG: runs the tests that the build tag adds, and no others.
+# tagged.sh TAG: runs the tests that the build tag adds, and no others. vipd-bgp is a module
+# of its own, so it is left out.
 set -euo pipefail
 tag=${1:?usage: tagged.sh TAG}
-mapfile -t files < <(grep -rlE "^//go:build $tag\$" --include='*_test.go' . | sort)
+mapfile -t files < <(grep -rlE "^//go:build $tag\$" --include='*_test.go' --exclude-dir=vipd-bgp . | sort)
 mapfile -t packages < <(dirname "${files[@]}" | sort -u)
 names=$(sed -nE 's/^func (Test[A-Za-z0-9_]*)\(t .*/\1/p' "${files[@]}" | paste -sd'|')
 # The packages share one binary, which each would otherwise link.

@@ -1,0 +1,136 @@
+//go:build bgp
+
+package routed
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"vipd/internal/lab"
+)
+
+// sessions is how many the router has: one for each host and family.
+const sessions = 6
+
+// job is one of the manual's recipes.
+type job struct {
+	name, heading string
+	// exporter is the routing daemon that the hosts run. If it is empty, they run vipd-bgp.
+	exporter lab.Suite
+	keys     []string // added to the recipe's group
+}
+
+var (
+	masters = job{name: "masters", heading: "Masters in three racks"}
+	anycast = job{name: "anycast", heading: "Anycast"}
+	ownBIRD = job{name: "own-BIRD", heading: "The host runs BIRD", exporter: lab.BIRD}
+	ownFRR  = job{name: "own-FRR", heading: "The host runs FRR", exporter: lab.FRR}
+)
+
+func (j job) with(name string, keys ...string) job {
+	j.name, j.keys = j.name+"-"+name, keys
+	return j
+}
+
+func (j job) file(t *testing.T) string {
+	return withGroupKeys(t, lab.RoutedRecipe(t, j.heading), j.keys...)
+}
+
+// trial is a job, and the kind of router that it meets.
+type trial struct {
+	job
+	router lab.Suite
+}
+
+// againstBoth pairs each job with each kind of router.
+func againstBoth(jobs ...job) (trials []trial) {
+	for _, j := range jobs {
+		trials = append(trials, trial{j, lab.BIRD}, trial{j, lab.FRR})
+	}
+	return trials
+}
+
+// each runs a story for every trial, in parallel with other tests. Its site has BGP running, and no vipd yet.
+func each(t *testing.T, trials []trial, story func(*bgpSite)) {
+	t.Parallel()
+	for _, trial := range trials {
+		t.Run(trial.name+"/"+string(trial.router), func(t *testing.T) {
+			t.Parallel()
+			story(newBGPSite(t, trial))
+		})
+	}
+}
+
+// bgpSite is a site with a real router.
+type bgpSite struct {
+	*site
+	trial
+	routing  *lab.Routing
+	speakers map[*lab.Host]*lab.Process
+}
+
+func newBGPSite(t *testing.T, trial trial) *bgpSite {
+	s := &bgpSite{site: newSite(t, trial.file(t)), trial: trial, speakers: map[*lab.Host]*lab.Process{}}
+	s.routing = s.Router.StartRouting(trial.router, lab.RouterRecipe(t, trial.router))
+	for _, h := range s.Hosts {
+		if trial.exporter != "" {
+			h.StartRouting(trial.exporter, s.HostRecipe(h, trial.exporter)).PutClientOnPath()
+		}
+	}
+	return s
+}
+
+func (s *bgpSite) begin() {
+	s.t.Helper()
+	if s.exporter == "" {
+		for _, h := range s.Hosts {
+			s.startSpeaker(h)
+		}
+	}
+	s.site.begin()
+}
+
+func (s *bgpSite) startSpeaker(h *lab.Host) { s.speakers[h] = h.StartSpeaker() }
+
+// setSessions has the router close both sessions with a host, or allow them again.
+func (s *bgpSite) setSessions(h *lab.Host, allowed bool) {
+	s.t.Helper()
+	if s.router == lab.BIRD {
+		verb := map[bool]string{false: "disable ", true: "enable "}[allowed]
+		s.routing.Command(verb+s.rack(h)+"_4", verb+s.rack(h)+"_6")
+		return
+	}
+	verb := map[bool]string{false: "neighbor", true: "no neighbor"}[allowed]
+	s.routing.Command("configure", "router bgp 65000",
+		fmt.Sprint(verb, " ", h.Addr4(), " shutdown"), fmt.Sprint(verb, " ", h.Addr6(), " shutdown"))
+}
+
+// waitNoStaleRoutes waits until the router has no route, not even a beaten one, from a host that does not serve.
+func (s *bgpSite) waitNoStaleRoutes() {
+	s.t.Helper()
+	for _, h := range s.Hosts.Without(s.servers...) {
+		rack := s.rack(h)
+		ask := []string{"show route protocol " + rack + "_4", "show route protocol " + rack + "_6"}
+		if s.router == lab.FRR {
+			ask = []string{fmt.Sprint("show bgp ipv4 neighbors ", h.Addr4(), " routes"), fmt.Sprint("show bgp ipv6 neighbors ", h.Addr6(), " routes")}
+		}
+		lab.Eventually(s.t, "the router to have no route from "+h.Name, func() bool {
+			routes := s.routing.Command(ask...)
+			return !slices.ContainsFunc(s.addrs, func(addr netip.Addr) bool { return strings.Contains(routes, addr.String()+"/") })
+		})
+	}
+}
+
+// rack is how the names of a host's sessions begin in BIRD.
+func (s *bgpSite) rack(h *lab.Host) string { return fmt.Sprint("rack", 1+slices.Index(s.Hosts, h)) }
+
+// waitSays waits until a command on the host prints all the words.
+func (s *bgpSite) waitSays(h *lab.Host, command []string, words ...string) {
+	s.t.Helper()
+	s.waitPrints(h, command, fmt.Sprintf("%q", words), func(text string) bool {
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+	})
+}
