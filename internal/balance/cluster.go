@@ -43,6 +43,8 @@ type Member struct {
 	// Serves is the groups for which the host is selected and healthy now. Unsure
 	// is those for which it cannot tell yet, as just after a restart.
 	Serves, Unsure map[string]bool
+	// Claimed is the addresses that its kernel may have.
+	Claimed []election.Set
 }
 
 // ClusterOf works out, from a snapshot, which members can be backends of which groups.
@@ -81,7 +83,7 @@ func memberOf(snap *snapshot.Snapshot, i int) Member {
 		Self: i == 0, Gossip: m.ID.Addr(), Addrs: snap.LinkAddrs(i), Drained: m.Record.Drained,
 		Alive: snap.HostUp(i), Silent: m.State == election.Silent && m.Contact < election.Unreachable,
 		Lost:   m.Contact == election.HostLost,
-		Serves: map[string]bool{}, Unsure: map[string]bool{},
+		Serves: map[string]bool{}, Unsure: map[string]bool{}, Claimed: firmClaims(m.Record),
 	}
 	for _, g := range snap.Config.Groups {
 		switch serviceOn(snap, i, g) {

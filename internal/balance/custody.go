@@ -40,7 +40,7 @@ func holdersOf(snap *snapshot.Snapshot) map[netip.Addr]Holder {
 		case !direct:
 		case a.Holder >= 0:
 			holders[a.Addr] = AMember
-		case !a.Blocker.IsZero() || a.Barred.Code == election.OwnAddress:
+		case !a.Blocker.IsZero() || a.DefendedBy.IsValid() || a.Barred.Code == election.OwnAddress:
 			holders[a.Addr] = AStranger
 		}
 	}

@@ -21,7 +21,7 @@ func (p *planner) withSource(b rules.Backend, s side, port config.Port) rules.Ba
 	behindRouter := subnet.IsSingleIP()
 	allNear := !slices.ContainsFunc(s.fronts, func(a netip.Addr) bool { return !subnet.Contains(a) })
 	switch near := slices.IndexFunc(s.fronts, subnet.Contains); {
-	case behindRouter || allNear:
+	case behindRouter || allNear || s.Routed: // every backend reaches a routed address by its router
 		b.Movable = true
 	case near >= 0 && s.Mode == config.Together:
 		b.Movable, b.Source = true, s.fronts[near]

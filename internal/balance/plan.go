@@ -204,6 +204,9 @@ func (p *planner) addGroup(g config.Group) {
 			}
 			if s.selected {
 				backends = p.findHolder(s, port.Protocol, backends)
+				if isRoutedAndDirect(g, port) {
+					p.avoidLoops(s, backends)
+				}
 				p.judge(id, port.Check, backends)
 				p.addService(s, port, id, backends)
 				if len(s.active) > 0 {

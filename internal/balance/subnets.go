@@ -9,10 +9,12 @@ import (
 	"vipd/internal/order"
 )
 
-// needsSubnets reports whether the source of some port's connections depends on the backend's subnet.
+// needsSubnets reports whether the way to some port's backends depends on their subnets.
 func needsSubnets(cfg *config.Config) bool {
 	return slices.ContainsFunc(cfg.Groups, func(g config.Group) bool {
-		return slices.ContainsFunc(g.Ports, func(p config.Port) bool { return p.KeepsClient || g.Connections == config.Keep })
+		return slices.ContainsFunc(g.Ports, func(p config.Port) bool {
+			return p.KeepsClient || g.Connections == config.Keep || isRoutedAndDirect(g, p)
+		})
 	})
 }
 

@@ -18,7 +18,7 @@ type feature struct {
 
 const installModules = "Install the kernel's extra modules, and see that /etc/modprobe.d does not disable it"
 
-func (k kernel) features() []feature {
+func (k kernel) features(cfg *config.Config) []feature {
 	return []feature{{
 		usedBy: holdsAddresses, missing: k.lacksAddressMetric, breaks: true,
 		problem: "Group %s needs addresses with a metric, which this kernel lacks. vipd cannot tell its own addresses without that.",
@@ -39,6 +39,18 @@ func (k kernel) features() []feature {
 		usedBy: hasBulk(ipv6), missing: func() bool { return lacksNetdevExpression("dup") },
 		problem: "Group %s has bulk IPv6 addresses, and this kernel lacks nftables for links, or the module nft_dup_netdev. They will move more slowly.",
 		fix:     installModules + ". Or delete bulk from the group.",
+	}, {
+		usedBy: isRouted, missing: lacksBridge, breaks: true,
+		problem: "Group %s is routed, and this kernel lacks the module bridge, which the link for its addresses needs.",
+		fix:     installModules + ".",
+	}, {
+		usedBy: usesOwnTable(cfg, ipv4), missing: func() bool { return k.lacksRules(ipv4) }, breaks: true,
+		problem: "Group %s has routed IPv4 addresses, and this kernel lacks policy routing, so it has no table for their routes.",
+		fix:     "Use a kernel with the option IP_MULTIPLE_TABLES, or set announce.table to main.",
+	}, {
+		usedBy: usesOwnTable(cfg, ipv6), missing: func() bool { return k.lacksRules(ipv6) }, breaks: true,
+		problem: "Group %s has routed IPv6 addresses, and this kernel lacks policy routing, so it has no table for their routes.",
+		fix:     "Use a kernel with the option IPV6_MULTIPLE_TABLES, or set announce.table to main.",
 	}, {
 		usedBy: hasRules(ipv4), missing: func() bool { return k.lacksRules(ipv4) }, breaks: true,
 		problem: "Group %s has IPv4 rules, and this kernel lacks policy routing, or rules with a protocol.",
@@ -67,7 +79,7 @@ func Kernel(cfg *config.Config) []Lack { return runningKernel().lacks(cfg) }
 
 func (k kernel) lacks(cfg *config.Config) (lacks []Lack) {
 	groups := slices.DeleteFunc(slices.Clone(cfg.Groups), func(g config.Group) bool { return !g.FileHosts().Match(cfg.Node) })
-	for _, f := range k.features() {
+	for _, f := range k.features(cfg) {
 		if i := slices.IndexFunc(groups, f.usedBy); i >= 0 && f.missing() {
 			lacks = append(lacks, Lack{f.breaks, fmt.Sprintf(f.problem, groups[i].Name), f.fix})
 		}
@@ -85,9 +97,19 @@ func hasVirtualMAC(g config.Group) bool {
 	return slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.MAC != config.MAC{} })
 }
 
+func hasFamily(g config.Group, f family) bool {
+	return slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.Addr.Is6() == (f == ipv6) })
+}
+
 func hasBulk(f family) func(config.Group) bool {
+	return func(g config.Group) bool { return g.Bulk && hasFamily(g, f) }
+}
+
+func isRouted(g config.Group) bool { return g.Routed }
+
+func usesOwnTable(cfg *config.Config, f family) func(config.Group) bool {
 	return func(g config.Group) bool {
-		return g.Bulk && slices.ContainsFunc(g.Addresses, func(a config.Address) bool { return a.Addr.Is6() == (f == ipv6) })
+		return g.Routed && hasFamily(g, f) && cfg.Announce.Table != config.MainTable
 	}
 }
 

@@ -22,6 +22,7 @@ const everything = `groups:
     mac: auto
     connections: keep
     rules: [{to: 203.0.113.0/24, table: 100}, {to: "2001:db8:1::/64", table: 100}]
+  worldwide: {addresses: [10.100.0.10, "2001:db8:100::10"], routed: true}
 `
 
 func TestTheKernelIsAskedAndNothingChanges(t *testing.T) {
