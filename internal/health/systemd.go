@@ -5,26 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"path"
-
-	"github.com/coreos/go-systemd/v22/dbus"
 )
-
-// dialSystemd uses the system bus, or for root on a host without one, systemd's
-// private socket.
-func dialSystemd(ctx context.Context) (*dbus.Conn, error) { return dbus.NewWithContext(ctx) }
 
 // unitProbe asks systemd whether a unit is active. It keeps its connection,
 // since making one costs far more than the question.
 type unitProbe struct {
 	life context.Context
 	unit string
-	dial func(context.Context) (*dbus.Conn, error)
+	dial func(context.Context) (*bus, error)
 
-	conn   *dbus.Conn
-	hangUp context.CancelFunc
+	bus *bus
+	// forget undoes the closing of bus at the end of life.
+	forget func() bool
 }
 
-func newUnitProbe(life context.Context, unit string, dial func(context.Context) (*dbus.Conn, error)) probe {
+func newUnitProbe(life context.Context, unit string, dial func(context.Context) (*bus, error)) probe {
 	switch path.Ext(unit) {
 	case ".service", ".socket", ".target", ".mount", ".automount", ".device", ".swap", ".path", ".timer", ".slice", ".scope":
 	default:
@@ -34,7 +29,7 @@ func newUnitProbe(life context.Context, unit string, dial func(context.Context) 
 }
 
 func (p *unitProbe) run(ctx context.Context) error {
-	reused := p.conn != nil
+	reused := p.bus != nil
 	state, err := p.property(ctx, "ActiveState")
 	if err != nil && reused && ctx.Err() == nil {
 		// A restart of the bus or of systemd says nothing about the unit.
@@ -54,27 +49,35 @@ func (p *unitProbe) run(ctx context.Context) error {
 
 // property reads one of the unit's properties, and hangs up on any error.
 func (p *unitProbe) property(ctx context.Context, name string) (string, error) {
-	// The library closes a connection when the context that made it ends. That
-	// is also the only way to interrupt a handshake.
-	var connCtx context.Context
-	if p.conn == nil {
-		connCtx, p.hangUp = context.WithCancel(p.life)
-	}
-	defer context.AfterFunc(ctx, p.hangUp)()
-	if p.conn == nil {
-		conn, err := p.dial(connCtx)
+	if p.bus == nil {
+		b, err := p.dial(ctx)
 		if err != nil {
-			p.hangUp()
 			return "", err
 		}
-		p.conn = conn
+		p.bus, p.forget = b, context.AfterFunc(p.life, b.close)
 	}
-	prop, err := p.conn.GetUnitPropertyContext(ctx, p.unit, name)
+	value, err := p.bus.call(ctx, busCall{
+		to: "org.freedesktop.systemd1", object: unitObject(p.unit),
+		face: "org.freedesktop.DBus.Properties", method: "Get", args: []string{"org.freedesktop.systemd1.Unit", name},
+	})
 	if err != nil {
-		p.hangUp()
-		p.conn = nil
-		return "", err
+		p.forget()
+		p.bus.close()
+		p.bus = nil
 	}
-	value, _ := prop.Value.Value().(string)
-	return value, nil
+	return value, err
+}
+
+// unitObject escapes a unit's name as sd_bus_path_encode(3) does.
+func unitObject(unit string) string {
+	object := []byte("/org/freedesktop/systemd1/unit/")
+	for i, c := range []byte(unit) {
+		letter, digit := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z', '0' <= c && c <= '9'
+		if letter || digit && i > 0 {
+			object = append(object, c)
+		} else {
+			object = fmt.Appendf(object, "_%02x", c)
+		}
+	}
+	return string(object)
 }
