@@ -9,7 +9,7 @@ import (
 
 func connectionStatus(g config.Group, now connections.Status) *control.Connections {
 	copies := now.Copies[g.Name]
-	if g.Connections == config.Reset && len(copies) == 0 {
+	if g.Mode == config.Anycast || g.Connections == config.Reset && len(copies) == 0 {
 		return nil
 	}
 	out := &control.Connections{Mode: g.Connections, Copies: []control.Copy{}}

@@ -83,6 +83,9 @@ func TestAnycastCountsForEveryHolder(t *testing.T) {
 		}
 	}
 	wantList(t, st.Groups[0].Addresses[0].Holders, "a", "b", "z")
+	if c := st.Groups[0].Connections; c != nil {
+		t.Errorf("anycast has no choice of connections, yet status shows %+v", c)
+	}
 
 	why := whyOf(t, f, "edge")
 	if len(why.Holdings) != 2 || len(why.Holdings[0].Addresses) != 2 {

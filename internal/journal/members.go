@@ -52,10 +52,10 @@ func (j *Journal) FollowMembers() func(*snapshot.Snapshot) {
 // noteLostHolders tells of the anycast holders that could not tell of their own leaving.
 func (j *Journal) noteLostHolders(before, now *snapshot.Snapshot) {
 	for _, l := range snapshot.Leavers(before, now) {
-		if l.Cause != election.HolderLost || now.CutOff() {
+		if lost := l.Cause == election.HolderLost || l.Cause == election.LeaseEnded; !lost || now.CutOff() {
 			continue
 		}
-		j.log.Info("holder lost", "group", l.Group, "addresses", prose.Addresses(l.Addrs), "name", l.Name)
+		j.log.Info("holder lost", "group", l.Group, "addresses", prose.Addresses(l.Addrs), "cause", l.Cause, "name", l.Name)
 		if event := EventOfLeaver(l, now.At); speaksFor(now, l.Host) {
 			j.history.Share(event)
 		} else {

@@ -64,6 +64,9 @@ func leaversOf(before, now *Snapshot, was, is election.GroupView) (out []Leaver)
 			continue
 		}
 		l := Leaver{Group: is.Name, Host: m.ID, Name: before.Name(member), Addrs: election.NewSet(left...), Cause: now.CauseOfRelease(m.ID, left[0])}
+		if i, known := now.MemberIndex(m.ID); known && l.Cause == election.HolderLost && now.Members[i].OnWire {
+			l.Cause = election.LeaseEnded
+		}
 		l.Last = l.Addrs.Overlaps(unheld)
 		for _, c := range m.Record.Claims {
 			if c.Addrs.Contains(left[0]) {

@@ -51,6 +51,10 @@ func TestLeavers(t *testing.T) {
 			with(sharing("abc", "ac", "ac"), func(s *snapshot.Snapshot) { s.Members[1].State = election.Silent }),
 			"b holder-lost 203.0.113.1-203.0.113.2 false;",
 		},
+		"only its daemon is lost": {
+			with(sharing("abc", "ac", "ac"), func(s *snapshot.Snapshot) { s.Members[1].State, s.Members[1].OnWire = election.Silent, true }),
+			"b lease-ended 203.0.113.1-203.0.113.2 false;",
+		},
 		"a host is drained": {
 			with(sharing("abc", "ab", "ab"), func(s *snapshot.Snapshot) { s.Members[2].Record.Groups[0].Reason.Code = election.IsDrained }),
 			"c drained 203.0.113.1-203.0.113.2 false;",
