@@ -7,6 +7,7 @@ require (
 	github.com/osrg/gobgp/v4 v4.9.0
 	github.com/spf13/pflag v1.0.9
 	github.com/vishvananda/netlink v1.3.1
+	go.uber.org/goleak v1.3.0
 	golang.org/x/net v0.63.0
 	golang.org/x/sys v0.51.0
 	vipd v0.0.0

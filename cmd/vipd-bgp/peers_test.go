@@ -26,7 +26,7 @@ func (r *rig) linkLocal(link *lab.Link) (addr string) {
 }
 
 func (r *rig) birdOnLink(channels string) *lab.Routing {
-	return r.bird(fmt.Sprintf(`protocol bgp link from host { neighbor %s as 65001; interface "%s"; %s }`, r.linkLocal(r.host.Link(0)), r.Uplink(r.host).Name, channels))
+	return r.bird(fmt.Sprintf(`protocol bgp onlink from host { neighbor %s as 65001; interface "%s"; %s }`, r.linkLocal(r.host.Link(0)), r.Uplink(r.host).Name, channels))
 }
 
 func TestUnnumbered(t *testing.T) {
@@ -47,7 +47,7 @@ func TestUnnumbered(t *testing.T) {
 		r.Client.WaitServed(vip4)
 		r.Client.WaitServed(vip6)
 		r.lossless(func() { r.restart(syscall.SIGUSR2, 1) })
-		if routes := r.lab.Machines().Named("bystander").Run("ip", "-6", "route", "show", "proto", "ra").Stdout; routes != "" {
+		if routes := r.lab.Machines().Named("bystander").Run("ip", "-6", "route", "show", "via", r.linkLocal(r.host.Link(0))).Stdout; routes != "" {
 			t.Errorf("a neighbour takes the host for a router: %s", routes)
 		}
 	})
@@ -70,7 +70,7 @@ func TestGatewayIsFollowed(t *testing.T) {
 	uplink.AddAddr(netip.MustParsePrefix("10.0.1.2/24"))
 	local := r.linkLocal(uplink)
 	r.bird("protocol bgp v4 from host { local 10.0.1.2; neighbor "+host4+" as 65001; "+takes4+" }",
-		fmt.Sprintf(`protocol bgp link from host { neighbor %s as 65001; interface "%s"; ipv4 { import all; export none; extended next hop on; }; %s }`,
+		fmt.Sprintf(`protocol bgp onlink from host { neighbor %s as 65001; interface "%s"; ipv4 { import all; export none; extended next hop on; }; %s }`,
 			r.linkLocal(r.host.Link(0)), uplink.Name, takes6))
 	r.hold(5, vips...)
 	r.ip(r.host, "route del default", "route del ::/0")
@@ -136,6 +136,12 @@ func TestBFD(t *testing.T) {
 		r.host.Heal()
 		r.waitAll(2, "BFD up again", allUp)
 		r.waitRouted(vips...)
+
+		stream := r.Client.Stream(vip4)
+		r.restart(syscall.SIGUSR2, 2)
+		r.waitAll(2, "BFD up after a restart", allUp)
+		stream.WaitServedBy(r.host)
+		t.Log("a restart with BFD:", stream.Stop())
 	})
 }
 

@@ -44,24 +44,34 @@ type bfdWatch struct {
 		Rx(*bfd.BFDHeader) bool
 		Stop()
 	}
-	up atomic.Bool
+	// gobgp does not show its state. It is up once the router has said Down or Init, and then Up.
+	greeted, up atomic.Bool
 	// changed gets a value when up changes, and failed when a session that was up goes down.
 	changed, failed chan struct{}
 }
 
 // ResetPeer is how gobgp says that the session is down.
 func (w *bfdWatch) ResetPeer(context.Context, *api.ResetPeerRequest) error {
-	if w.up.Swap(false) {
+	if w.greeted.Store(false); w.up.Swap(false) {
 		poke(w.failed)
 	}
 	return nil
 }
 
 func (w *bfdWatch) hear(h *bfd.BFDHeader) {
-	// A router says Up only after it has heard this side, and names this side only while it does.
-	if w.peer.Rx(h) && h.State == bfd.StateUp && h.YourDiscriminator != 0 && !w.up.Swap(true) {
-		poke(w.changed)
+	switch h.State {
+	case bfd.StateDown, bfd.StateInit:
+		w.greeted.Store(true)
+	case bfd.StateUp:
+		if w.greeted.Load() && !w.up.Swap(true) {
+			poke(w.changed)
+		}
+	case bfd.StateAdminDown: // is no failure (RFC 5882, 3.2)
+		if w.up.Swap(false) {
+			poke(w.changed)
+		}
 	}
+	w.peer.Rx(h)
 }
 
 func (b *BFD) watch(router netip.Addr, multihop bool, log *slog.Logger) (*bfdWatch, error) {

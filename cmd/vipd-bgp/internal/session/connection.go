@@ -85,6 +85,9 @@ func (c *connection) serve(ctx context.Context) (*fault, error) {
 		case <-ctx.Done():
 			if goodbye, ok := goodbyeOf(ctx); ok {
 				c.cease(string(goodbye))
+			} else if c.bfdState() == bgp.BFDUp {
+				// The router is about to drop the routes anyway. After a failure of BFD it would also make this host wait.
+				c.cease("vipd-bgp restarts")
 			}
 			return nil, nil
 		}

@@ -83,7 +83,10 @@ func isOpenError(n *packet.BGPNotification, subcode uint8) bool {
 
 // words names a notification, and quotes an operator's message (RFC 9003).
 func words(n *packet.BGPNotification) string {
-	text := strings.ToLower(packet.NewNotificationErrorCode(n.ErrorCode, n.ErrorSubcode).String())
+	text := packet.NewNotificationErrorCode(n.ErrorCode, n.ErrorSubcode).String() // code 6(cease) subcode 2(administrative shutdown)
+	if _, name, ok := strings.Cut(text, fmt.Sprintf("subcode %d(", n.ErrorSubcode)); ok && n.ErrorCode == packet.BGP_ERROR_CEASE {
+		text = strings.TrimSuffix(name, ")")
+	}
 	byOperator := n.ErrorSubcode == packet.BGP_ERROR_SUB_ADMINISTRATIVE_SHUTDOWN || n.ErrorSubcode == packet.BGP_ERROR_SUB_ADMINISTRATIVE_RESET
 	if n.ErrorCode != packet.BGP_ERROR_CEASE || !byOperator || len(n.Data) < 2 || int(n.Data[0]) >= len(n.Data) {
 		return text

@@ -38,6 +38,9 @@ type neighbours struct {
 
 func (n *neighbours) established(addr netip.Addr) { n.tried, n.proven = nil, addr }
 
+// guessing says that a likelier neighbour than the last one picked has failed.
+func (n *neighbours) guessing() bool { return len(n.tried) > 1 }
+
 func (n *neighbours) pick(ctx context.Context, link kernel.Link) (netip.Addr, error) {
 	found, err := discover(ctx, link)
 	if err != nil {

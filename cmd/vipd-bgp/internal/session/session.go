@@ -134,7 +134,9 @@ func (s *Session) try(ctx context.Context) *fault {
 		return f
 	}
 	conn, f := dial(ctx, s.settings, t)
-	if f != nil {
+	if f != nil && s.neighbours.guessing() {
+		return new(s.fault) // that of the likeliest neighbour says more
+	} else if f != nil {
 		return f
 	}
 	c := &connection{Session: s, target: t, tap: newTap(conn, !s.established)}
