@@ -1,14 +1,14 @@
 #!/bin/bash
-# build.sh PACKAGE OUTDIR VERSION ARCH...: write a deb, an rpm and a tarball of vipd
-# or vipd-kube for each architecture, and SHA256SUMS for all that OUTDIR then holds.
+# build.sh PACKAGE OUTDIR VERSION ARCH...: write a deb, an rpm and a tarball of vipd,
+# vipd-kube or vipd-bgp for each architecture, and SHA256SUMS for all that OUTDIR then holds.
 # The same source, version and Go release give the same bytes, whoever builds them,
 # wherever and whenever.
 set -euo pipefail
-usage() { echo "usage: build.sh vipd|vipd-kube OUTDIR VERSION ARCH..." >&2; exit 2; }
+usage() { echo "usage: build.sh vipd|vipd-kube|vipd-bgp OUTDIR VERSION ARCH..." >&2; exit 2; }
 [ $# -ge 4 ] || usage
 case $1 in
 vipd) recipe=packaging/nfpm.yaml ;;
-vipd-kube) recipe=packaging/nfpm-kube.yaml ;;
+vipd-kube | vipd-bgp) recipe=packaging/nfpm${1#vipd}.yaml ;;
 *) usage ;;
 esac
 mkdir -p "$2"

@@ -20,7 +20,7 @@ cd "$tmp/one"
 diff -r dist "$tmp/another/clone/dist" || fail "two builds of one commit differ"
 (cd dist && sha256sum --check --quiet SHA256SUMS)
 for name in _amd64.deb _arm64.deb .x86_64.rpm .aarch64.rpm _amd64.tar.gz _arm64.tar.gz; do
-	for package in vipd vipd-kube; do
+	for package in vipd vipd-kube vipd-bgp; do
 		grep -q " ${package}[-_][0-9].*$name\$" dist/SHA256SUMS || fail "$package has no *$name"
 	done
 done
@@ -32,14 +32,18 @@ echo "ok: lintian finds no other error"
 
 version=$(packaging/version.sh)
 arch=$(go env GOHOSTARCH)
-[ "$(dpkg-deb --field dist/vipd-kube_*"_$arch.deb" Depends)" = "vipd (>= $version)" ] ||
-	fail "vipd-kube does not depend on vipd $version"
+for package in vipd-kube vipd-bgp; do
+	[ "$(dpkg-deb --field "dist/${package}_"*"_$arch.deb" Depends)" = "vipd (>= $version)" ] ||
+		fail "$package does not depend on vipd $version"
+done
 
-for package in vipd vipd-kube; do
+for package in vipd vipd-kube vipd-bgp; do
 	tar -xzf "dist/${package}_${version}_linux_$arch.tar.gz" --one-top-level="$tmp/tarball" --strip-components=1
 done
 [ "$("$tmp/tarball/bin/vipd" version)" = "vipd $version" ] || fail "the tarball's vipd is not $version"
-[ "$("$tmp/tarball/bin/vipd-kube" --version)" = "vipd-kube $version" ] || fail "the tarball's vipd-kube is not $version"
+for package in vipd-kube vipd-bgp; do
+	[ "$("$tmp/tarball/bin/$package" --version)" = "$package $version" ] || fail "the tarball's $package is not $version"
+done
 [ -x "$tmp/tarball/share/vipd-kube/kubeconfig.sh" ] || fail "the tarball's kubeconfig.sh is not executable"
 
 case $arch in
@@ -59,10 +63,12 @@ grep -qx 'ExecStart=/opt/vipd/bin/vipd run' "$stage/opt/vipd/lib/systemd/system/
 echo edited >"$stage/etc/vipd.yaml"
 make -s install DESTDIR="$stage" PREFIX=/opt/vipd
 [ "$(cat "$stage/etc/vipd.yaml")" = edited ] || fail "make install overwrote vipd.yaml"
-[ -z "$(find "$stage" -name '*kube*')" ] || fail "make install installed a part of vipd-kube"
+[ -z "$(find "$stage" -name '*kube*' -o -name '*bgp*')" ] || fail "make install installed a part of vipd-kube or vipd-bgp"
 
-make -s install-kube DESTDIR="$stage" PREFIX=/opt/vipd
-[ "$("$stage/opt/vipd/bin/vipd-kube" --version)" = "vipd-kube $version" ] || fail "the installed vipd-kube is not $version"
-grep -qx 'ExecStart=/opt/vipd/bin/vipd-kube' "$stage/opt/vipd/lib/systemd/system/vipd-kube.service" ||
-	fail "vipd-kube's unit ignores PREFIX"
-echo "ok: the tarballs, make install and make install-kube"
+make -s install-kube install-bgp DESTDIR="$stage" PREFIX=/opt/vipd
+for package in vipd-kube vipd-bgp; do
+	[ "$("$stage/opt/vipd/bin/$package" --version)" = "$package $version" ] || fail "the installed $package is not $version"
+	grep -qx "ExecStart=/opt/vipd/bin/$package" "$stage/opt/vipd/lib/systemd/system/$package.service" ||
+		fail "$package's unit ignores PREFIX"
+done
+echo "ok: the tarballs, make install, make install-kube and make install-bgp"

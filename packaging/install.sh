@@ -1,8 +1,8 @@
 #!/bin/bash
-# install.sh PACKAGE BINARY VERSION: install vipd or vipd-kube under $DESTDIR$PREFIX.
+# install.sh PACKAGE BINARY VERSION: install vipd, vipd-kube or vipd-bgp under $DESTDIR$PREFIX.
 # The packages are made from what this lays out. Run it from the top of the source tree.
 set -euo pipefail
-[ $# -eq 3 ] || { echo "usage: install.sh vipd|vipd-kube BINARY VERSION" >&2; exit 2; }
+[ $# -eq 3 ] || { echo "usage: install.sh vipd|vipd-kube|vipd-bgp BINARY VERSION" >&2; exit 2; }
 package=$1 binary=$2 version=$3
 destdir=${DESTDIR:-} prefix=${PREFIX:-/usr/local}
 prefix=${prefix%/}
@@ -28,8 +28,8 @@ put 644 "$tmp/$package.8.gz" "$root/share/man/man8/$package.8.gz"
 if [ "$package" = vipd-kube ]; then
 	put 644 packaging/kube/rbac.yaml "$root/share/vipd-kube/rbac.yaml"
 	put 755 packaging/kube/kubeconfig.sh "$root/share/vipd-kube/kubeconfig.sh"
-	exit
 fi
+[ "$package" = vipd ] || exit 0
 
 put 644 packaging/firewalld.xml "$root/lib/firewalld/services/vipd.xml"
 put 644 "$tmp/vipd.yaml.5.gz" "$root/share/man/man5/vipd.yaml.5.gz"

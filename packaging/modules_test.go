@@ -12,3 +12,9 @@ func TestTheMainModuleNeedsNoKubernetesModule(t *testing.T) {
 		t.Errorf("go.mod has %v; code that needs them belongs in the module cmd/vipd-kube", found)
 	}
 }
+
+func TestTheMainModuleHasNoBGPLibrary(t *testing.T) {
+	if found := regexp.MustCompile(`\S*bgp\S*`).FindAllString(readText(t, "../go.mod"), -1); found != nil {
+		t.Errorf("go.mod has %v; code that needs them belongs in the module cmd/vipd-bgp", found)
+	}
+}

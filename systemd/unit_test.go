@@ -21,8 +21,10 @@ func wantNoSetting(t *testing.T, file, names string) {
 func TestTheUnitLetsAReloadSeeANewHostName(t *testing.T) {
 	wantNoSetting(t, "vipd.service", "ProtectHostname")
 	wantNoSetting(t, "vipd-kube.service", "ProtectHostname")
+	wantNoSetting(t, "vipd-bgp.service", "ProtectHostname")
 }
 
 func TestTheCompanionDoesNotStopWithTheDaemon(t *testing.T) {
 	wantNoSetting(t, "vipd-kube.service", "Requires|Requisite|BindsTo|PartOf")
+	wantNoSetting(t, "vipd-bgp.service", "Requires|Requisite|BindsTo|PartOf")
 }

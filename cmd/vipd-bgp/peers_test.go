@@ -26,7 +26,7 @@ func (r *rig) linkLocal(link *lab.Link) (addr string) {
 }
 
 func (r *rig) birdOnLink(channels string) *lab.Routing {
-	return r.bird(fmt.Sprintf(`protocol bgp onlink from host { neighbor %s as 65001; interface "%s"; %s }`, r.linkLocal(r.host.Link(0)), r.Uplink(r.host).Name, channels))
+	return r.bird(fmt.Sprintf(`protocol bgp nearby from host { neighbor %s as 65001; interface "%s"; %s }`, r.linkLocal(r.host.Link(0)), r.Uplink(r.host).Name, channels))
 }
 
 func TestUnnumbered(t *testing.T) {
@@ -70,7 +70,7 @@ func TestGatewayIsFollowed(t *testing.T) {
 	uplink.AddAddr(netip.MustParsePrefix("10.0.1.2/24"))
 	local := r.linkLocal(uplink)
 	r.bird("protocol bgp v4 from host { local 10.0.1.2; neighbor "+host4+" as 65001; "+takes4+" }",
-		fmt.Sprintf(`protocol bgp onlink from host { neighbor %s as 65001; interface "%s"; ipv4 { import all; export none; extended next hop on; }; %s }`,
+		fmt.Sprintf(`protocol bgp nearby from host { neighbor %s as 65001; interface "%s"; ipv4 { import all; export none; extended next hop on; }; %s }`,
 			r.linkLocal(r.host.Link(0)), uplink.Name, takes6))
 	r.hold(5, vips...)
 	r.ip(r.host, "route del default", "route del ::/0")
@@ -86,7 +86,7 @@ func TestGatewayIsFollowed(t *testing.T) {
 	r.waitRouted(vips...)
 	r.Client.WaitServed(vip6)
 
-	r.ip(r.host, "route add default via inet6 "+local+" dev eth0 metric 5")
+	r.ip(r.host, "route add 0.0.0.0/0 via inet6 "+local+" dev eth0 metric 5")
 	r.waitAll(1, "one for both families", func(s bgp.Session) bool { return s.Up && s.IPv4 && s.IPv6 })
 	r.waitRouted(vips...)
 	r.Client.WaitServed(vip4)

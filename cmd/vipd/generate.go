@@ -43,11 +43,16 @@ func generate(dir string, release manpage.Release) error {
 	if err != nil {
 		return err
 	}
+	speakerGuide, err := os.ReadFile("docs/bgp.md")
+	if err != nil {
+		return err
+	}
 	root := newRoot()
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, "vipd.8"), manpage.Commands(root, release), 0o644),
 		os.WriteFile(filepath.Join(dir, "vipd.yaml.5"), manpage.Configuration(string(reference), release), 0o644),
 		os.WriteFile(filepath.Join(dir, "vipd-kube.8"), manpage.Companion(string(guide), release), 0o644),
+		os.WriteFile(filepath.Join(dir, "vipd-bgp.8"), manpage.Speaker(string(speakerGuide), release), 0o644),
 		root.GenBashCompletionFileV2(filepath.Join(dir, "vipd.bash"), true),
 		root.GenZshCompletionFile(filepath.Join(dir, "vipd.zsh")),
 		root.GenFishCompletionFile(filepath.Join(dir, "vipd.fish"), true),

@@ -68,3 +68,8 @@ func TestTheCompanionsPageIsTheGuide(t *testing.T) {
 		".SH EXIT STATUS\n",
 	}, []string{"The title"})
 }
+
+func TestTheSpeakersPageIsTheGuide(t *testing.T) {
+	page := Speaker("# The title\n\nIt announces routes.\n", release)
+	wantPage(t, page, []string{`.TH VIPD-BGP 8 2020-02-03 "vipd 1.2.3"`, "It announces routes.", "SIGUSR2"}, []string{"The title"})
+}

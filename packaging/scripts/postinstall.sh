@@ -38,9 +38,9 @@ systemctl --quiet is-active "$package.service" || exit 0
 
 # systemd before 244 has no RestartKillSignal=. Its restart is a stop, which moves the addresses.
 sigusr2=12
-if [ "$package" = vipd ] && [ "$(property RestartKillSignal)" != $sigusr2 ]; then
+if [ "$package" != vipd-kube ] && [ "$(property RestartKillSignal)" != $sigusr2 ]; then
 	restart() { restart_by_signal; }
-	by_hand="systemctl kill --kill-who=main --signal=USR2 vipd"
+	by_hand="systemctl kill --kill-who=main --signal=USR2 $package"
 else
 	restart() { systemctl try-restart "$package.service"; }
 	by_hand="systemctl restart $package"

@@ -181,6 +181,10 @@ func TestBeforeSystemd244AnUpgradeSendsTheSignalItself(t *testing.T) {
 			t.Errorf("postinstall %s called\n%sand said\n%s", upgrade, calls, said)
 		}
 	}
+	s.pkg = "vipd-bgp"
+	if calls, _ := s.run("postinstall", "2"); !strings.Contains(calls, signal+"-bgp.service") || strings.Contains(calls, "vipd.service") || strings.Contains(calls, "restart") {
+		t.Errorf("the speaker's upgrade called\n%s", calls)
+	}
 	s.pkg = "vipd-kube" // which SIGUSR2 would not end
 	if calls, _ := s.run("postinstall", "2"); !strings.Contains(calls, "try-restart") || strings.Contains(calls, "USR2") {
 		t.Errorf("the companion's upgrade called\n%s", calls)

@@ -34,6 +34,14 @@ build_first_release() {
 		"$tmp/first/packaging/build.sh" "$1" 0.9.0 amd64
 }
 
+# copy_bird OUTDIR lends the guest this machine's BIRD, with its libraries. Both have one Debian release.
+copy_bird() {
+	local programs=(/usr/sbin/bird /usr/sbin/birdc)
+	[ -x "${programs[0]}" ] || { echo "TestVMPackageBGP needs Debian's package bird2" >&2; return 1; }
+	mkdir "$1" && cp "${programs[@]}" "$1" &&
+		ldd "${programs[@]}" | grep -oP '=> \K/\S+' | grep -v '/libc\.so' | sort -u | xargs cp -t "$1"
+}
+
 # run_package DIR TESTS runs them in a guest of their own.
 run_package() {
 	local dir=$1 tests=$2 share=$tmp/share
@@ -51,6 +59,11 @@ run_package() {
 	if grep -qx TestVMPackageKube <<<"$tests"; then
 		packaging/build.sh vipd-kube "$tmp/kube" 1.0.1 amd64 || return
 		mv "$tmp"/kube/*.deb "$share/vipd-kube.deb" || return
+	fi
+	if grep -qx TestVMPackageBGP <<<"$tests"; then
+		packaging/build.sh vipd-bgp "$tmp/bgp" 1.0.1 amd64 || return
+		mv "$tmp"/bgp/*.deb "$share/vipd-bgp.deb" || return
+		copy_bird "$share/bird" || return
 	fi
 	# The tests time out before the guest does, so that Go says which one hung.
 	printf 'VIPD_BINARY=/share/vipd ./vm.test -test.v -test.timeout %ds -test.run %q\n' \
