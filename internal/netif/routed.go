@@ -132,6 +132,8 @@ func (s *RoutedAddresses) Acquire(ctx context.Context, set []election.Binding, l
 	if len(routed) == 0 {
 		return
 	}
+	putBack := func(b election.Binding) bool { return s.held[b.Prefix.Addr()] && !s.Holds(b) }
+	s.lapsed = s.lapsed || slices.ContainsFunc(routed, putBack)
 	s.note(routed)
 	if s.tend(); s.failure != nil {
 		next.Refuse(routed, s.failure)

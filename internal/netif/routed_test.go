@@ -178,6 +178,15 @@ func TestTheRouteLinkIsMadeAgainAfterItsLeasesHaveLapsed(t *testing.T) {
 		if h.remove(a); h.routeLink().Attrs().Index == old {
 			t.Error("the link is still the old one")
 		}
+
+		old = h.routeLink().Attrs().Index
+		h.add(898, a)
+		h.must(h.Netlink().AddrDel(h.routeLink(), kernelAddr(a)))
+		h.renew(a)
+		h.add(897, a)
+		if h.remove(a); h.routeLink().Attrs().Index == old {
+			t.Error("the link is still the old one, after an address was put back")
+		}
 	})
 }
 
