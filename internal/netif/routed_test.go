@@ -302,3 +302,14 @@ func TestAThousandRoutesInTheMainTableCauseNoListingOfTheLinks(t *testing.T) {
 		}
 	})
 }
+
+func TestAPlanThatRemovesAnAddressAndAddsItAgainKeepsItsNewMetric(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.IPv4)
+	h, addrs := newRoutedHost(t, l), farAddrs(l, 1)
+	h.add(900, addrs...)
+	h.submit(election.Plan{Remove: routedBindings(addrs), Routes: metricFor(899, addrs), Add: routedBindings(addrs)})
+	if h.awaitAdded(1); !h.advertsAre(testTable, 899, addrs...) {
+		t.Errorf("the routes are %v", h.adverts())
+	}
+}

@@ -27,7 +27,9 @@ func TestHooksRoutesAndRulesFollowARoutedAddress(t *testing.T) {
 		text, _ := os.ReadFile(log)
 		return strings.Count(string(text), fmt.Sprintln(h.Name, what, w.addrs[0], w.addrs[1])) == 1
 	}
-	hasAll := func(h *lab.Host) bool { return ran(h, "acquire") && len(h.VipdRoutes()) == 2 && len(h.VipdRules()) == 2 }
+	hasAll := func(h *lab.Host) bool {
+		return ran(h, "acquire") && len(h.VipdRoutes()) == 2 && len(h.VipdRules()) == 2
+	}
 
 	first := w.holder(w.Hosts)
 	lab.Eventually(t, "the first holder's hook, routes and rules", func() bool { return hasAll(first) })
