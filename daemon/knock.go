@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
 	"vipd/election"
 	"vipd/internal/knock"
+	"vipd/internal/problem"
 	"vipd/internal/snapshot"
 )
 
@@ -29,7 +31,6 @@ func (s *session) question(q election.Question) {
 // defender returns a task that answers other hosts' questions while the file has a routed group.
 func (s *session) defender(ctx context.Context, port uint16) func() error {
 	var defender *knock.Defender
-	var warned bool
 	listen := func(wanted bool) {
 		var err error
 		if wanted && defender == nil {
@@ -38,10 +39,10 @@ func (s *session) defender(ctx context.Context, port uint16) func() error {
 			defender.Close()
 			defender = nil
 		}
-		if err != nil && !warned {
-			s.log.Warn("cannot tell hosts that gossip does not reach what this host holds; trying again", "error", err)
+		if err != nil {
+			err = fmt.Errorf("a closed gossip port would move this host's routed addresses, since it cannot %w", err)
 		}
-		warned = err != nil
+		s.problems.Set(problem.NotDefended, err)
 	}
 	follow := s.feed.Follow(ctx, defenderGap, func(snap *snapshot.Snapshot) { listen(snap.Config.HasRouted()) })
 	return func() error {

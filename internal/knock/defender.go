@@ -13,12 +13,12 @@ import (
 	"golang.org/x/net/ipv6"
 )
 
-// Anyone who can ping a host can ask it. A member asks at most twice in a window.
+// Anyone who can ping a host can ask it. A member with many groups may ask 64 times in a window.
 const (
 	window = 100 * time.Millisecond
 	// A flood from one host leaves room for the others' questions.
-	answersToEach = 10
-	answersInAll  = 200
+	answersToEach = 80
+	answersInAll  = 400
 	// readsInAll bounds the cost of a flood. The kernel drops the rest.
 	readsInAll = 2000
 )

@@ -21,6 +21,7 @@ const (
 	HistoryNotWritten Kind = "history-not-written"
 	EgressFailed      Kind = "egress-failed"
 	ChecksHeldUp      Kind = "checks-held-up"
+	NotDefended       Kind = "not-defended"
 	RouteFailed       Kind = "route-failed"
 	RoutesLost        Kind = "routes-lost"
 	VirtualMACFailed  Kind = "virtual-mac-failed"
