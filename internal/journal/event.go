@@ -30,13 +30,16 @@ func isAnycast(m election.Move, cfg *config.Config) bool {
 	return alone && slices.ContainsFunc(cfg.Groups, func(g config.Group) bool { return g.Name == m.Group && g.Mode == config.Anycast })
 }
 
-// EventOfLeaver returns the leaving of an anycast holder, as another host infers it.
-func EventOfLeaver(l snapshot.Leaver, now time.Time) control.Event {
+// EventOfChange returns what a host has inferred of an anycast holder.
+func EventOfChange(c snapshot.AnycastChange, now time.Time) control.Event {
 	e := control.Event{
-		Time: now, Kind: control.MoveEvent, Node: l.Name, Group: l.Group,
-		Addresses: slices.Collect(l.Addrs.All()), From: &l.Name, Cause: l.Cause, Anycast: true,
+		Time: now, Kind: control.MoveEvent, Node: c.Name, Group: c.Group,
+		Addresses: slices.Collect(c.Addrs.All()), From: &c.Name, Cause: c.Cause, Anycast: true,
 	}
-	if e.Text = Describe(e, "", prose.Addresses(l.Addrs)); l.Last {
+	if c.Back {
+		e.From, e.To = nil, &c.Name
+	}
+	if e.Text = Describe(e, "", prose.Addresses(c.Addrs)); c.Last {
 		e.Text += "; no holder is left"
 	}
 	return e

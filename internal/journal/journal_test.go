@@ -140,7 +140,8 @@ func TestAnycastHostsJoinAndLeave(t *testing.T) {
 	p.want(t)
 	see("", election.Silent, 0)
 	see("", election.Alive, 0, 1)
-	p.want(t, "edge: c leaves (holder-lost) 203.0.113.1", "c: silent, as seen by b", "c: alive, as seen by b")
+	p.want(t, "edge: c leaves (holder-lost) 203.0.113.1", "c: silent, as seen by b",
+		"edge: c joins (anycast) 203.0.113.1", "c: alive, as seen by b")
 	see(election.NoSession, election.Silent, 0) // the fault is here
 	p.want(t, "c: silent, as seen by b")
 }

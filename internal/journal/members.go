@@ -20,11 +20,10 @@ type sighting struct {
 // FollowMembers returns a follower of snapshots, which notes members as they come and go.
 func (j *Journal) FollowMembers() func(*snapshot.Snapshot) {
 	var before map[election.HostID]sighting
-	var last *snapshot.Snapshot
+	var anycast snapshot.AnycastWatch
 	settled := false // those that a starting host finds were there before it
 	return func(snap *snapshot.Snapshot) {
-		j.noteLostHolders(last, snap)
-		last = snapshot.ForLeavers(snap)
+		j.noteLostHolders(snap, anycast.Next(snap))
 		now := map[election.HostID]sighting{}
 		for i, m := range snap.Members {
 			if i == 0 || m.Record == nil {
@@ -49,14 +48,20 @@ func (j *Journal) FollowMembers() func(*snapshot.Snapshot) {
 	}
 }
 
-// noteLostHolders tells of the anycast holders that could not tell of their own leaving.
-func (j *Journal) noteLostHolders(before, now *snapshot.Snapshot) {
-	for _, l := range snapshot.Leavers(before, now) {
-		if lost := l.Cause == election.HolderLost || l.Cause == election.LeaseEnded; !lost || now.CutOff() {
+// noteLostHolders tells of the anycast holders that are lost, or back, which they cannot do themselves.
+func (j *Journal) noteLostHolders(now *snapshot.Snapshot, changes []snapshot.AnycastChange) {
+	for _, c := range changes {
+		switch attrs := []any{"group", c.Group, "addresses", prose.Addresses(c.Addrs), "name", c.Name}; {
+		case now.CutOff():
+			return
+		case c.Back:
+			j.log.Info("holder is back", attrs...)
+		case c.Cause == election.HolderLost, c.Cause == election.LeaseEnded:
+			j.log.Info("holder lost", append(attrs, "cause", c.Cause)...)
+		default:
 			continue
 		}
-		j.log.Info("holder lost", "group", l.Group, "addresses", prose.Addresses(l.Addrs), "cause", l.Cause, "name", l.Name)
-		if event := EventOfLeaver(l, now.At); speaksFor(now, l.Host) {
+		if event := EventOfChange(c, now.At); speaksFor(now, c.Host) {
 			j.history.Share(event)
 		} else {
 			j.history.Keep(event)

@@ -69,10 +69,9 @@ func moveNotice(m election.Move, cfg *config.Config, now time.Time) (n notice, o
 	return n, true
 }
 
-// leaverNotice is for a holder of anycast addresses, which has no successor.
-func leaverNotice(l snapshot.Leaver, now time.Time) notice {
-	e := journal.EventOfLeaver(l, now)
-	n := newMoveNotice(e, "leaver", l.Name, e.Addresses[0].String(), stampText(l.Joined))
+func anycastNotice(c snapshot.AnycastChange, now time.Time) notice {
+	e := journal.EventOfChange(c, now)
+	n := newMoveNotice(e, "anycast", c.Name, strconv.FormatBool(c.Back), e.Addresses[0].String(), stampText(c.Joined))
 	n.inferred = true
 	return n
 }

@@ -29,7 +29,7 @@ type office struct {
 	problems []standing
 	warming  warming
 	holds    holds
-	before   *snapshot.Snapshot // the last that was searched for leavers
+	anycast  snapshot.AnycastWatch
 	cutOff   bool
 
 	surveyed  time.Time
@@ -150,7 +150,7 @@ func (o *office) configure() {
 		}
 	}
 	if len(o.outboxes) == 0 {
-		o.problems, o.holds, o.before = nil, nil, nil
+		o.problems, o.holds, o.anycast = nil, nil, snapshot.AnycastWatch{}
 	}
 }
 
@@ -185,7 +185,8 @@ func (o *office) noteReach(snap *snapshot.Snapshot) {
 	if o.cutOff = snap.CutOff(); o.cutOff || !was {
 		return
 	}
-	o.holds, o.before, o.problems = nil, nil, slices.DeleteFunc(o.problems, func(p standing) bool { return p.inferred })
+	o.holds, o.anycast = nil, snapshot.AnycastWatch{}
+	o.problems = slices.DeleteFunc(o.problems, func(p standing) bool { return p.inferred })
 	for _, box := range o.outboxes {
 		box.reconnect()
 	}
@@ -201,7 +202,7 @@ func (o *office) survey(ctx context.Context, snap *snapshot.Snapshot, now time.T
 	if snap.Starting() {
 		shared = nil // it has not heard every member yet
 	} else {
-		o.queueLeavers(snap, now)
+		o.queueAnycastChanges(snap, now)
 		o.queueVacancies(snap, now, vacancyAfter+2*max(snap.Self().Failover, snap.Self().Pace.InEffect))
 	}
 	// That becomes a problem by lasting, with no change in the election.
@@ -221,13 +222,12 @@ func (o *office) survey(ctx context.Context, snap *snapshot.Snapshot, now time.T
 	}
 }
 
-func (o *office) queueLeavers(snap *snapshot.Snapshot, now time.Time) {
-	for _, l := range snapshot.Leavers(o.before, snap) {
+func (o *office) queueAnycastChanges(snap *snapshot.Snapshot, now time.Time) {
+	for _, c := range o.anycast.Next(snap) {
 		for _, box := range o.outboxes {
-			box.push(leaverNotice(l, now), now)
+			box.push(anycastNotice(c, now), now)
 		}
 	}
-	o.before = snapshot.ForLeavers(snap)
 }
 
 func (o *office) queueVacancies(snap *snapshot.Snapshot, now time.Time, patience time.Duration) {
@@ -283,7 +283,7 @@ func (o *office) flush(ctx context.Context, end ending) {
 	}
 	o.queueMoves(snap, now)
 	if end.forGood && end.last != nil {
-		o.queueLeavers(snap, now)
+		o.queueAnycastChanges(snap, now)
 		o.queueVacancies(snap, now, 0)
 	}
 	failed := map[*outbox]bool{}

@@ -29,7 +29,7 @@ type hold struct {
 func (before holds) follow(snap *snapshot.Snapshot, now time.Time) (after holds, anyEnded bool) {
 	after = make(holds, len(before))
 	for _, g := range snap.Groups {
-		if g.Mode == election.Anycast { // see leaverNotice
+		if g.Mode == election.Anycast { // see anycastNotice
 			continue
 		}
 		for _, a := range g.Addresses {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"vipd/election"
 	"vipd/internal/snapshot"
@@ -35,7 +36,7 @@ func sharing(hosts string, holders ...string) *snapshot.Snapshot {
 	return snap
 }
 
-func TestLeavers(t *testing.T) {
+func TestAnycastChanges(t *testing.T) {
 	with := func(snap *snapshot.Snapshot, change func(*snapshot.Snapshot)) *snapshot.Snapshot {
 		change(snap)
 		return snap
@@ -71,11 +72,41 @@ func TestLeavers(t *testing.T) {
 		},
 	} {
 		var got string
-		for _, l := range snapshot.Leavers(sharing("abc", "abc", "abc"), c.now) {
+		var watch snapshot.AnycastWatch
+		watch.Next(sharing("abc", "abc", "abc"))
+		for _, l := range watch.Next(c.now) {
 			got += fmt.Sprintf("%s %s %v %v;", l.Name, l.Cause, l.Addrs, l.Last)
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
+}
+
+func TestALostHolderIsBackOnlyByItsOwnWord(t *testing.T) {
+	var watch snapshot.AnycastWatch
+	see := func(state election.MemberState, outdated, since time.Duration, holders, want string) {
+		t.Helper()
+		snap := sharing("ab", holders)
+		b := &snap.Members[1]
+		b.State, b.Outdated = state, outdated
+		b.Record.Claims = []election.Claim{{Addrs: election.NewSet(shared[0]), State: election.Held, Since: since}}
+		var got string
+		for _, c := range watch.Next(snap) {
+			got += fmt.Sprint(c.Name, " back ", c.Back)
+		}
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	see(election.Alive, 0, 1, "ab", "")
+	see(election.Dead, 0, 1, "a", "b back false")
+	see(election.Silent, 0, 1, "ab", "")
+	see(election.Alive, 0, 1, "ab", "b back true")
+
+	// This time it has let go meanwhile. The election tells of its new claim.
+	see(election.Dead, 0, 1, "a", "b back false")
+	see(election.Alive, time.Millisecond, 1, "ab", "")
+	see(election.Alive, 0, 2, "ab", "")
+	see(election.Dead, 0, 2, "a", "b back false")
 }
