@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"vipd/internal/bgp"
 	"vipd/internal/lab"
+	"vipd/internal/netif"
 )
 
 // restart returns when the new process has that many sessions up.
@@ -153,9 +155,11 @@ func TestANewTableAndPort(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.host.WriteConfig("announce: {table: main}\n" + strings.Replace(string(text), "cluster: {", "cluster: {port: 8000, ", 1))
-	r.speaker.Signal(syscall.SIGHUP)
-	r.ip(r.host, "route add "+vip4.String()+" dev "+routeLink+" metric 4")
+	r.ip(r.host, fmt.Sprintf("route add %s dev %s metric 4 proto %d", vip4, routeLink, netif.AdvertProtocol), route("del", vip4, 5))
 	r.waitShown(bird, "show route all", "BGP.med: 4")
+	r.speaker.Signal(syscall.SIGHUP)
+	r.ip(r.host, "route add "+vip4.String()+" dev "+routeLink+" metric 2")
+	r.waitShown(bird, "show route all", "BGP.med: 2")
 	if got := received(t, bird, "v4"); got[1] != 0 {
 		t.Errorf("the router got %d withdrawals", got[1])
 	}

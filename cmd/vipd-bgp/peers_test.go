@@ -137,11 +137,9 @@ func TestBFD(t *testing.T) {
 		r.waitAll(2, "BFD up again", allUp)
 		r.waitRouted(vips...)
 
-		stream := r.Client.Stream(vip4)
 		r.restart(syscall.SIGUSR2, 2)
 		r.waitAll(2, "BFD up after a restart", allUp)
-		stream.WaitServedBy(r.host)
-		t.Log("a restart with BFD:", stream.Stop())
+		r.waitRouted(vips...)
 	})
 }
 

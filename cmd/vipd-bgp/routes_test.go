@@ -100,6 +100,23 @@ func TestAnExpiredLeaseIsWithdrawnWithNoDaemon(t *testing.T) {
 	r.waitUp(2)
 }
 
+func TestAnExpiredRouteThatIsRenewedInSilence(t *testing.T) {
+	r := newRig(t)
+	r.router(lab.BIRD, false)
+	r.ip(r.host, addAddress(vip6), route("add", vip6, 5)+" expires 1")
+	lab.Eventually(t, "the route to expire", func() bool {
+		shown := r.host.Run("ip", "-6", "route", "show", "table", "198").Stdout
+		return shown == "" || strings.Contains(shown, "expires -")
+	})
+	r.start(peers("address: " + router6))
+	if s := r.waitUp(1)[0]; len(s.Advertised) > 0 {
+		t.Errorf("it announces an expired route: %+v", s)
+	}
+	// The daemon renews in this way. The kernel does it, reports an error, and sends no news.
+	r.host.Run("ip", strings.Fields(route("prepend", vip6, 5)+" expires 60")...)
+	r.waitRouted(vip6)
+}
+
 // ticks is the processor time that a process has had, in hundredths of a second.
 func ticks(t *testing.T, p *lab.Process) int {
 	t.Helper()

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -45,7 +47,12 @@ type follower struct {
 	source Source
 	news   *news
 	held   *held
+	// While a route may revive, the next list is due at recheck, after a wait that grows.
+	recheck time.Time
+	wait    time.Duration
 }
+
+const firstRecheck, lastRecheck = 10 * time.Millisecond, time.Second
 
 // list makes a new copy. News that comes meanwhile makes up for what the lists skip.
 func (f *follower) list() error {
@@ -63,14 +70,27 @@ func (f *follower) list() error {
 			return err
 		}
 		if stale, err := f.hear(false); err != nil || !stale {
+			f.planRecheck()
 			return err
 		}
 	}
 }
 
+func (f *follower) planRecheck() {
+	if !f.held.reviving {
+		f.recheck, f.wait = time.Time{}, 0
+		return
+	}
+	f.wait = min(max(2*f.wait, firstRecheck), lastRecheck)
+	f.recheck = time.Now().Add(f.wait)
+}
+
 func (f *follower) catchUp() error {
+	// These fail only on a closed socket, which the read reports.
+	_ = f.news.conn.SetReadDeadline(f.recheck)
 	stale, err := f.hear(true)
-	if err == nil && stale {
+	_ = f.news.conn.SetReadDeadline(time.Time{})
+	if err == nil && stale || errors.Is(err, os.ErrDeadlineExceeded) {
 		return f.list()
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"vipd/internal/netif"
 	"vipd/internal/nldump"
 )
 
@@ -23,7 +24,9 @@ type held struct {
 	// The kernel may remove routes with an address, and not say so. That is harmless until
 	// an address is added: then the copy is stale.
 	doubtful, stale bool
-	changed         bool
+	// reviving says that an address on the link has an expired route. The kernel tells nobody if that is renewed.
+	reviving bool
+	changed  bool
 }
 
 type entry struct{ table, metric uint32 }
@@ -42,12 +45,19 @@ func (h *held) list() error {
 	}
 	for _, table := range h.tables {
 		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-			if err := eachRoute(family, table, h.link, func(r route) bool { h.setRoute(r, !r.expired()); return true }); err != nil {
+			if err := eachRoute(family, table, h.link, h.listed); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (h *held) listed(r route) bool {
+	if h.setRoute(r, !r.expired()); r.expired() && h.counts(r) {
+		h.doubtful, h.reviving = true, h.reviving || h.present[r.dst()]
+	}
+	return true
 }
 
 func (h *held) hear(m nldump.Message) {
@@ -67,13 +77,19 @@ func (h *held) hear(m nldump.Message) {
 	}
 }
 
-func (h *held) setRoute(r route, exists bool) {
-	dst, e := r.dst(), entry{r.table(), r.metric()}
+func (h *held) counts(r route) bool {
 	// An address brings a route of the kernel's own into the main table.
-	isHostRoute := r.unicast() && r.bits() == dst.BitLen() && r.protocol() != unix.RTPROT_KERNEL
-	if !isHostRoute || r.link() != h.link || !slices.Contains(h.tables, e.table) {
+	isHostRoute := r.unicast() && r.bits() == r.dst().BitLen() && r.protocol() != unix.RTPROT_KERNEL
+	// The daemon moves its routes to a new table a moment before this process reads the file.
+	inTable := slices.Contains(h.tables, r.table()) || r.protocol() == netif.AdvertProtocol
+	return isHostRoute && inTable && r.link() == h.link
+}
+
+func (h *held) setRoute(r route, exists bool) {
+	if !h.counts(r) {
 		return
 	}
+	dst, e := r.dst(), entry{r.table(), r.metric()}
 	entries := h.routes[dst]
 	switch i := slices.Index(entries, e); {
 	case exists == (i >= 0):

@@ -95,7 +95,7 @@ func (c *connection) serve(ctx context.Context) (*fault, error) {
 }
 
 func (c *connection) becomeUp() {
-	c.established, c.fault = true, fault{}
+	c.established, c.fault, c.upUntil = true, fault{}, time.Time{}
 	c.neighbours.established(c.target.addr)
 	router := c.tap.story().open
 	troubles := c.missingFamilies(router)

@@ -42,6 +42,7 @@ type Session struct {
 	established bool // ever
 	fault       fault
 	faultAt     time.Time
+	upUntil     time.Time // see Succeed
 
 	mu       sync.Mutex
 	state    bgp.Session
@@ -60,10 +61,10 @@ func New(settings Settings, offer *Offer, shared *Shared) *Session {
 }
 
 // Succeed is for a session that takes over from one that ended with no goodbye. While the router
-// keeps the routes, it counts as up until its first try fails. Call it before Run.
+// keeps the routes, it counts as up for a little longer. Call it before Run.
 func (s *Session) Succeed(old *Session) {
 	if state, _ := old.State(); state.Up && state.GracefulRestart {
-		s.state = state
+		s.state, s.upUntil = state, time.Now().Add(successorGrace)
 	}
 }
 
@@ -148,7 +149,7 @@ func (s *Session) try(ctx context.Context) *fault {
 }
 
 func (s *Session) fail(f fault) {
-	if s.fault.explains(f, time.Since(s.faultAt)) {
+	if time.Now().Before(s.upUntil) || s.fault.explains(f, time.Since(s.faultAt)) {
 		return
 	}
 	isNew := f != s.fault

@@ -30,6 +30,9 @@ const (
 	knockAfter = 300 * time.Millisecond
 	knockWait  = 650 * time.Millisecond
 
+	// successorGrace is for a router that refuses a connection until it has seen the last one end.
+	successorGrace = 3 * time.Second
+
 	openTimeout    = 10 * time.Second
 	goodbyeTimeout = time.Second
 
