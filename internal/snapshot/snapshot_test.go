@@ -85,6 +85,7 @@ func TestWhetherAMemberCanTakeClients(t *testing.T) {
 		{plain, election.Barred, election.CannotAdd, ServiceUp},
 		{plain, election.Barred, election.NoLinkOnSubnet, ServiceUp},
 		{checked, election.Barred, election.NoLinkOnSubnet, ServiceDown},
+		{plain, election.Barred, election.NoSession, ServiceUp},
 		{config.Group{Name: "web"}, election.Unsure, election.ChecksPending, ServiceDown},
 		{config.Group{Name: "other", Mode: config.Host}, election.Fit, "", ServiceDown},
 	} {
