@@ -108,18 +108,18 @@ func (s *bgpSite) setSessions(h *lab.Host, allowed bool) {
 		fmt.Sprint(verb, " ", h.Addr4(), " shutdown"), fmt.Sprint(verb, " ", h.Addr6(), " shutdown"))
 }
 
-// waitNoStaleRoutes waits until the router has no route, not even a beaten one, from a host that does not serve.
+// waitNoStaleRoutes waits until the router has routes from the servers, and none from another host, not even a beaten one.
 func (s *bgpSite) waitNoStaleRoutes() {
 	s.t.Helper()
-	for _, h := range s.Hosts.Without(s.servers...) {
-		rack := s.rack(h)
+	for _, h := range s.Hosts {
+		rack, serves := s.rack(h), slices.Contains(s.servers, h)
 		ask := []string{"show route protocol " + rack + "_4", "show route protocol " + rack + "_6"}
 		if s.router == lab.FRR {
 			ask = []string{fmt.Sprint("show bgp ipv4 neighbors ", h.Addr4(), " routes"), fmt.Sprint("show bgp ipv6 neighbors ", h.Addr6(), " routes")}
 		}
-		lab.Eventually(s.t, "the router to have no route from "+h.Name, func() bool {
+		lab.Eventually(s.t, fmt.Sprintf("the router's routes from %s to agree that %v serve", h, s.servers), func() bool {
 			routes := s.routing.Command(ask...)
-			return !slices.ContainsFunc(s.addrs, func(addr netip.Addr) bool { return strings.Contains(routes, addr.String()+"/") })
+			return !slices.ContainsFunc(s.addrs, func(addr netip.Addr) bool { return strings.Contains(routes, addr.String()+"/") != serves })
 		})
 	}
 }
