@@ -25,9 +25,8 @@ const (
 type Routing struct {
 	Suite Suite
 
-	host      *Host
-	dir       string // has its sockets
-	processes []*Process
+	host *Host
+	dir  string // has its sockets
 }
 
 // StartRouting starts a routing daemon on the host, and returns once that has accepted every
@@ -91,7 +90,6 @@ func (r *Routing) start(socket, program string, args ...string) {
 		}
 		return cmd.Start()
 	})
-	r.processes = append(r.processes, p)
 	if !poll(Patience, 5*time.Millisecond, func() bool {
 		if !p.Running() {
 			l.t.Fatalf("%s did not start: %v", p, p.Wait())
@@ -170,21 +168,4 @@ func (r *Routing) Established() int {
 		return strings.Count(r.Command("show protocols"), "Established")
 	}
 	return strings.Count(r.Command("show bgp neighbors"), "state = Established")
-}
-
-// Socket returns the path of BIRD's control socket, or the folder with those of FRR.
-func (r *Routing) Socket() string {
-	if r.Suite == BIRD {
-		return r.path("bird.ctl")
-	}
-	return r.dir
-}
-
-// Kill ends all its processes with SIGKILL. Their routes stay in the kernel.
-func (r *Routing) Kill() {
-	r.host.lab.t.Helper()
-	for _, p := range r.processes {
-		p.Signal(unix.SIGKILL)
-		p.Wait()
-	}
 }

@@ -112,16 +112,26 @@ func (s *bgpSite) setSessions(h *lab.Host, allowed bool) {
 func (s *bgpSite) waitNoStaleRoutes() {
 	s.t.Helper()
 	for _, h := range s.Hosts {
-		rack, serves := s.rack(h), slices.Contains(s.servers, h)
-		ask := []string{"show route protocol " + rack + "_4", "show route protocol " + rack + "_6"}
-		if s.router == lab.FRR {
-			ask = []string{fmt.Sprint("show bgp ipv4 neighbors ", h.Addr4(), " routes"), fmt.Sprint("show bgp ipv6 neighbors ", h.Addr6(), " routes")}
+		for _, addr := range s.addrs {
+			s.waitAnnounces(h, addr, slices.Contains(s.servers, h))
 		}
-		lab.Eventually(s.t, fmt.Sprintf("the router's routes from %s to agree that %v serve", h, s.servers), func() bool {
-			routes := s.routing.Command(ask...)
-			return !slices.ContainsFunc(s.addrs, func(addr netip.Addr) bool { return strings.Contains(routes, addr.String()+"/") != serves })
-		})
 	}
+}
+
+// waitAnnounces waits until the router has a route to addr from the host, or has none.
+func (s *bgpSite) waitAnnounces(h *lab.Host, addr netip.Addr, want bool) {
+	s.t.Helper()
+	version, peer := "4", h.Addr4()
+	if addr.Is6() {
+		version, peer = "6", h.Addr6()
+	}
+	ask := fmt.Sprintf("show route protocol %s_%s", s.rack(h), version)
+	if s.router == lab.FRR {
+		ask = fmt.Sprintf("show bgp ipv%s neighbors %s routes", version, peer)
+	}
+	lab.Eventually(s.t, fmt.Sprintf("it to be %t that %s announces %s", want, h, addr), func() bool {
+		return strings.Contains(s.routing.Command(ask), addr.String()+"/") == want
+	})
 }
 
 // rack is how the names of a host's sessions begin in BIRD.

@@ -26,7 +26,12 @@ func TestRecipesSurviveFaults(t *testing.T) {
 		s.leaveAndReturn("a failed check", s.stopService, s.startService)
 		s.leaveAndReturn("a drain", drain, resume)
 		// The kernel serves until the lease ends. So no loss means that the route was gone or beaten by then.
-		s.leaveAndReturn("a killed daemon", (*lab.Host).Kill, (*lab.Host).Start)
+		s.leaveAndReturn("a killed daemon", (*lab.Host).Kill, func(h *lab.Host) {
+			if s.exporter != lab.FRR { // the kernel drops an IPv4 route silently, and FRR never looks again
+				s.waitAnnounces(h, s.addrs[0], false)
+			}
+			h.Start()
+		})
 		s.waitNoStaleRoutes()
 		s.loseSessions()
 	})
