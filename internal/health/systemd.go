@@ -5,21 +5,26 @@ import (
 	"errors"
 	"fmt"
 	"path"
+
+	"github.com/coreos/go-systemd/v22/dbus"
 )
+
+// dialSystemd uses the system bus, or for root on a host without one, systemd's
+// private socket.
+func dialSystemd(ctx context.Context) (*dbus.Conn, error) { return dbus.NewWithContext(ctx) }
 
 // unitProbe asks systemd whether a unit is active. It keeps its connection,
 // since making one costs far more than the question.
 type unitProbe struct {
 	life context.Context
 	unit string
-	dial func(context.Context) (*bus, error)
+	dial func(context.Context) (*dbus.Conn, error)
 
-	bus *bus
-	// forget undoes the closing of bus at the end of life.
-	forget func() bool
+	conn   *dbus.Conn
+	hangUp context.CancelFunc
 }
 
-func newUnitProbe(life context.Context, unit string, dial func(context.Context) (*bus, error)) probe {
+func newUnitProbe(life context.Context, unit string, dial func(context.Context) (*dbus.Conn, error)) probe {
 	switch path.Ext(unit) {
 	case ".service", ".socket", ".target", ".mount", ".automount", ".device", ".swap", ".path", ".timer", ".slice", ".scope":
 	default:
@@ -29,7 +34,7 @@ func newUnitProbe(life context.Context, unit string, dial func(context.Context) 
 }
 
 func (p *unitProbe) run(ctx context.Context) error {
-	reused := p.bus != nil
+	reused := p.conn != nil
 	state, err := p.property(ctx, "ActiveState")
 	if err != nil && reused && ctx.Err() == nil {
 		// A restart of the bus or of systemd says nothing about the unit.
@@ -49,35 +54,27 @@ func (p *unitProbe) run(ctx context.Context) error {
 
 // property reads one of the unit's properties, and hangs up on any error.
 func (p *unitProbe) property(ctx context.Context, name string) (string, error) {
-	if p.bus == nil {
-		b, err := p.dial(ctx)
+	// The library closes a connection when the context that made it ends. That
+	// is also the only way to interrupt a handshake.
+	var connCtx context.Context
+	if p.conn == nil {
+		connCtx, p.hangUp = context.WithCancel(p.life)
+	}
+	defer context.AfterFunc(ctx, p.hangUp)()
+	if p.conn == nil {
+		conn, err := p.dial(connCtx)
 		if err != nil {
+			p.hangUp()
 			return "", err
 		}
-		p.bus, p.forget = b, context.AfterFunc(p.life, b.close)
+		p.conn = conn
 	}
-	value, err := p.bus.call(ctx, busCall{
-		to: "org.freedesktop.systemd1", object: unitObject(p.unit),
-		face: "org.freedesktop.DBus.Properties", method: "Get", args: []string{"org.freedesktop.systemd1.Unit", name},
-	})
+	prop, err := p.conn.GetUnitPropertyContext(ctx, p.unit, name)
 	if err != nil {
-		p.forget()
-		p.bus.close()
-		p.bus = nil
+		p.hangUp()
+		p.conn = nil
+		return "", err
 	}
-	return value, err
-}
-
-// unitObject escapes a unit's name as sd_bus_path_encode(3) does.
-func unitObject(unit string) string {
-	object := []byte("/org/freedesktop/systemd1/unit/")
-	for i, c := range []byte(unit) {
-		letter, digit := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z', '0' <= c && c <= '9'
-		if letter || digit && i > 0 {
-			object = append(object, c)
-		} else {
-			object = fmt.Appendf(object, "_%02x", c)
-		}
-	}
-	return string(object)
+	value, _ := prop.Value.Value().(string)
+	return value, nil
 }

@@ -3,7 +3,10 @@ package metrics
 import (
 	"context"
 	"errors"
+	"io"
+	"log"
 	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"syscall"
@@ -16,18 +19,20 @@ import (
 // is the pace of all work.
 const (
 	maxConnections = 64
+	maxHeaderBytes = 8 << 10
 	acceptEvery    = time.Millisecond
+	readTimeout    = 5 * time.Second
+	writeTimeout   = 15 * time.Second
 )
 
 // listener is an HTTP server on one address.
 type listener struct {
-	address   string
-	socket    net.Listener
-	routes    routes
-	accepting sync.WaitGroup
+	address string
+	server  *http.Server
+	tasks   sync.WaitGroup
 
 	mu      sync.Mutex
-	clients []*client // oldest first
+	clients []client // oldest first
 }
 
 type client struct {
@@ -35,13 +40,18 @@ type client struct {
 	asked bool // its request has been read
 }
 
-func listen(ctx context.Context, address string, rs routes) (*listener, error) {
+func listen(ctx context.Context, address string, handler http.Handler) (*listener, error) {
 	socket, err := (&net.ListenConfig{Control: freeBind}).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{address: address, socket: socket, routes: rs}
-	l.accepting.Go(l.accept)
+	l := &listener{address: address}
+	l.server = &http.Server{
+		Handler: handler, ConnState: l.track, ErrorLog: log.New(io.Discard, "", 0),
+		ReadTimeout: readTimeout, WriteTimeout: writeTimeout, MaxHeaderBytes: maxHeaderBytes,
+	}
+	l.server.SetKeepAlivesEnabled(false)
+	l.tasks.Go(func() { _ = l.server.Serve(paced{socket}) }) // it ends only when it is closed
 	return l, nil
 }
 
@@ -53,62 +63,43 @@ func freeBind(_, _ string, c syscall.RawConn) error {
 }
 
 func (l *listener) stop() {
-	if l == nil {
+	if l != nil {
+		_ = l.server.Close()
+		l.tasks.Wait()
+	}
+}
+
+func (l *listener) track(conn net.Conn, state http.ConnState) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if state == http.StateNew {
+		// The oldest that has asked nothing makes room, so that idle connections
+		// cannot shut Prometheus out.
+		if len(l.clients) == maxConnections {
+			i := max(0, slices.IndexFunc(l.clients, func(c client) bool { return !c.asked }))
+			_ = l.clients[i].conn.Close()
+			l.clients = slices.Delete(l.clients, i, i+1)
+		}
+		l.clients = append(l.clients, client{conn: conn})
 		return
 	}
-	_ = l.socket.Close()
-	l.accepting.Wait()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range l.clients {
-		_ = c.conn.Close()
+	switch i := slices.IndexFunc(l.clients, func(c client) bool { return c.conn == conn }); {
+	case i < 0:
+	case state == http.StateClosed:
+		l.clients = slices.Delete(l.clients, i, i+1)
+	default:
+		l.clients[i].asked = true
 	}
 }
 
-// accept goes slowly until the socket is closed, and outlasts errors such as having no descriptor left.
-func (l *listener) accept() {
-	for {
-		time.Sleep(acceptEvery)
-		switch conn, err := l.socket.Accept(); {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			time.Sleep(100 * acceptEvery)
-		default:
-			go l.serve(l.admit(conn))
+// paced accepts slowly, and outlasts errors such as having no descriptor left.
+type paced struct{ net.Listener }
+
+func (p paced) Accept() (net.Conn, error) {
+	for wait := acceptEvery; ; wait = 100 * acceptEvery {
+		time.Sleep(wait)
+		if conn, err := p.Listener.Accept(); err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
 		}
 	}
-}
-
-// admit lets the oldest client that has asked nothing make room, so that idle connections
-// cannot shut Prometheus out.
-func (l *listener) admit(conn net.Conn) *client {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.clients) == maxConnections {
-		l.drop(l.clients[max(0, slices.IndexFunc(l.clients, func(c *client) bool { return !c.asked }))])
-	}
-	c := &client{conn: conn}
-	l.clients = append(l.clients, c)
-	return c
-}
-
-// drop needs l.mu.
-func (l *listener) drop(c *client) {
-	_ = c.conn.Close()
-	l.clients = slices.DeleteFunc(l.clients, func(other *client) bool { return other == c })
-}
-
-func (l *listener) serve(c *client) {
-	defer func() {
-		_ = recover() // as in net/http: a fault in a page must not cost the host its addresses
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.drop(c)
-	}()
-	l.routes.answer(c.conn, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		c.asked = true
-	})
 }

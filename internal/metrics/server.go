@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -68,7 +69,9 @@ func (s *Server) Run(ctx context.Context) error {
 	var open *listener
 	var retry <-chan time.Time
 	defer func() { open.stop() }()
-	paths := routes{"/metrics": func() reply { return s.metrics(ctx) }, "/healthz": func() reply { return s.health(ctx) }}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /metrics", s.serveMetrics)
+	routes.HandleFunc("GET /healthz", s.serveHealth)
 	for {
 		select {
 		case <-ctx.Done():
@@ -83,7 +86,7 @@ func (s *Server) Run(ctx context.Context) error {
 		}
 		var err error
 		if open == nil && address != "" {
-			if open, err = listen(ctx, address, paths); err != nil {
+			if open, err = listen(ctx, address, routes); err != nil {
 				err = fmt.Errorf("this host does not serve metrics: %w", err)
 				retry = time.After(retryListen)
 			}
@@ -92,27 +95,31 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 }
 
-func (s *Server) metrics(ctx context.Context) reply {
-	page, err := s.exporter.Load().scrape(ctx)
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	page, err := s.exporter.Load().scrape(r.Context())
 	if err != nil {
-		return unavailable(err)
+		unavailable(w, err)
+		return
 	}
-	return reply{http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", page}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	w.Header().Set("Content-Length", strconv.Itoa(len(page)))
+	_, _ = w.Write(page) // only the client can make it fail
 }
 
-func (s *Server) health(ctx context.Context) reply {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loopTimeout)
+func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), loopTimeout)
 	defer cancel()
 	if err := s.source.Alive(ctx); err != nil {
-		return unavailable(err)
+		unavailable(w, err)
+		return
 	}
-	return textReply(http.StatusOK, "ok")
+	_, _ = fmt.Fprintln(w, "ok")
 }
 
-func unavailable(err error) reply {
+func unavailable(w http.ResponseWriter, err error) {
 	text := err.Error()
 	if errors.Is(err, context.DeadlineExceeded) {
 		text = fmt.Sprintf("the daemon's loop has not turned for %v", loopTimeout)
 	}
-	return textReply(http.StatusServiceUnavailable, text)
+	http.Error(w, text, http.StatusServiceUnavailable)
 }

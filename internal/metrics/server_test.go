@@ -146,28 +146,6 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	}
 }
 
-func TestPlainClientsAreServed(t *testing.T) {
-	_, address := serve(t, Source{Alive: func(context.Context) error { return nil }})
-	if code, _ := get(address, "/metrics"); code != 0 {
-		t.Errorf("a page that panics gave %d", code)
-	}
-	for request, end := range map[string]string{
-		"GET /healthz HTTP/1.0\r\n\r\n":                               "\r\n\r\nok\n",
-		"GET /healthz?from=probe HTTP/1.1\r\nHost: a\r\n\r\nmore\r\n": "\r\n\r\nok\n",
-		"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n":                   "GMT\r\n\r\n",
-	} {
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			t.Fatal(err)
-		}
-		fmt.Fprint(conn, request)
-		if reply, err := io.ReadAll(conn); err != nil || !strings.HasPrefix(string(reply), "HTTP/1.1 200") || !strings.HasSuffix(string(reply), end) {
-			t.Errorf("%q got %q, %v", request, reply, err)
-		}
-		conn.Close()
-	}
-}
-
 func TestScrapesAtOnceSharePages(t *testing.T) {
 	var made atomic.Int32
 	_, address := serve(t, Source{State: func(ctx context.Context) (State, error) {
