@@ -27,6 +27,9 @@ type engine struct {
 }
 
 // startEngine returns an engine that must be stopped.
+//
+// StartBgp writes two global options of gobgp, which other engines read. The race detector reports
+// that. It is harmless while every engine leaves the options for choosing routes at zero.
 func startEngine(s Settings, router netip.Addr, log *slog.Logger) (*engine, error) {
 	e := &engine{server: server.NewBgpServer(server.LoggerOption(log, nil)), accept: make(chan net.Conn), listening: make(chan struct{}, 1), router: router}
 	doorErr := acceptFrom(e.server, e.accept)
