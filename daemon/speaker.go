@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -15,18 +16,20 @@ import (
 // speakerCalls is the daemon's side of vipd-bgp. It gives a speaker.Watch the calls and
 // the time, and passes its verdict to the election.
 type speakerCalls struct {
-	inputs     *inputs
-	configured chan struct{} // has a signal when the file has been read
+	inputs  *inputs
+	changed chan struct{} // has a signal when keepTime's next tick may be too late
 
 	mu     sync.Mutex
 	watch  speaker.Watch
-	at     time.Time // of the watch
+	steady speaker.Steady
+	again  time.Duration // until the verdict changes by itself, or 0
+	at     time.Time     // of the watch
 	inUse  bool
 	loaded uint64
 }
 
 func newSpeakerCalls(in *inputs) *speakerCalls {
-	return &speakerCalls{inputs: in, configured: make(chan struct{}, 1), at: time.Now(), loaded: rand.Uint64()}
+	return &speakerCalls{inputs: in, changed: make(chan struct{}, 1), at: time.Now(), loaded: rand.Uint64()}
 }
 
 // update brings the watch to the present, and lets change act on it. It needs mu.
@@ -35,8 +38,11 @@ func (c *speakerCalls) update(change func()) {
 	c.watch.Advance(now.Sub(c.at))
 	c.at = now
 	change()
-	if old, next := c.inputs.sessions.Load(), c.watch.Verdict(); old == nil || *old != next {
+	next, again := c.steady.Verdict(now, c.watch.Verdict())
+	c.again = again
+	if old := c.inputs.sessions.Load(); old == nil || *old != next {
 		c.inputs.sessions.Store(&next)
+		signal(c.changed)
 		c.inputs.wakeLoop()
 	}
 }
@@ -48,7 +54,7 @@ func (c *speakerCalls) configure(file config.BGP) {
 	c.inUse = file.InUse
 	c.loaded++
 	c.update(func() { c.watch.Configure(file) })
-	signal(c.configured)
+	signal(c.changed)
 }
 
 func (c *speakerCalls) answer(report *bgp.Report) (bgp.Reply, error) {
@@ -67,12 +73,12 @@ func (c *speakerCalls) keepTime(ctx context.Context) error {
 		var tick <-chan time.Time
 		c.mu.Lock()
 		if c.update(func() {}); c.inUse {
-			tick = time.After(speaker.Tick)
+			tick = time.After(min(speaker.Tick, cmp.Or(c.again, speaker.Tick)))
 		}
 		c.mu.Unlock()
 		select {
 		case <-tick:
-		case <-c.configured:
+		case <-c.changed:
 		case <-ctx.Done():
 			return nil
 		}

@@ -85,7 +85,7 @@ func (w *world) links(h *node) (links []election.Link) {
 			Index: seg.link(), Name: []string{"eth0", "eth1"}[i], MACs: []election.MAC{seg.mac(h)}, Up: !seg.noCarrier[h.index],
 			Addrs: []netip.Prefix{netip.PrefixFrom(seg.addr(h), 24), netip.PrefixFrom(onSegment(i, addr6), 64)},
 		}
-		if w.routed {
+		if w.routed && i == 0 {
 			l.Addrs = []netip.Prefix{netip.PrefixFrom(h.addr, 32)}
 		}
 		if w.gateway {
@@ -171,7 +171,7 @@ func (w *world) transmit(from *node, f election.Frame) {
 }
 
 func (w *world) hear(seg *segment, from, to *node, f election.Frame) {
-	if acrossRouter := w.routed && from.index < w.hosts && to.index < w.hosts; acrossRouter || slices.Contains(w.routedHosts, to) {
+	if acrossRouter := w.routed && seg.index == 0 && from.index < w.hosts && to.index < w.hosts; acrossRouter || slices.Contains(w.routedHosts, to) {
 		return
 	}
 	if w.macs {

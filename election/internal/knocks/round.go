@@ -133,7 +133,7 @@ func (w *Watcher) pause(t *target, usual time.Duration) time.Duration {
 
 func (w *Watcher) runRound(t *target) {
 	r := t.round
-	if t.KernelAnsweredAt() >= r.began {
+	if t.KernelAnsweredAt() >= r.began && !t.holds {
 		w.kernelAnswered(t)
 		return
 	}
@@ -155,7 +155,11 @@ func (w *Watcher) knock(t *target, proven bool) {
 		r.proven++
 	}
 	k := Knock{Host: t.ID(), Echo: []netip.Addr{t.ID().Addr()}, Wait: r.window}
-	if r.sent%thoroughEvery == firstThorough {
+	switch thorough := r.sent%thoroughEvery == firstThorough; {
+	case thorough && t.holds:
+		// Its routes may well depend on the gossip link, so an answer on another would only delay a failover.
+		k.Connect = w.portsOf(t, k.Echo)
+	case thorough:
 		k.Echo = w.addrsOf(t)
 		k.Connect = w.portsOf(t, k.Echo)
 		w.addListed(&k, t)
