@@ -20,6 +20,9 @@ const (
 	// noSession is the fault in which host a's speaker is dead. The router keeps its routes, as for a restart.
 	noSession = "no-session"
 
+	// lowestMetric allows for far more moves than the faults of any run cause.
+	lowestMetric = 16_000_000 - 500
+
 	usualHoldTime = 5 * time.Second
 	bgpLatency    = 5 * time.Millisecond
 )
@@ -105,6 +108,9 @@ func (w *world) followRoutes(h *node, plan *election.Plan) {
 	}
 	for _, r := range plan.Routes {
 		w.logf("h%d routes %s with metric %d", h.index, r.Addrs, r.Metric)
+		if r.Metric != 0 && r.Metric < lowestMetric {
+			w.violate("h%d lowers its metric without end", h.index)
+		}
 		for a := range r.Addrs.All() {
 			h.metrics[a] = r.Metric
 		}

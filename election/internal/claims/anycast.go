@@ -42,6 +42,8 @@ func (c *Claims) leaveShared(g *group) {
 		switch since, relieved := s.relievedSince(leave); {
 		case leave.Forced && s.state() == record.Leaving:
 			c.retreatAt(c.Clock.Now(), s)
+		case record.OutOfReach(record.Code(leave.Why)): // the others beat its route only once it is Leaving
+			c.retreatAt(c.Clock.Now(), s)
 		case relieved:
 			c.retreatAt(since.Add(s.claim.medium.Overlap()), s)
 		case leave.Forced: // a last resort may yet join

@@ -56,7 +56,13 @@ func (ms *Media) Watch(w Watchlist) {
 			if !slices.ContainsFunc(all, foreign) {
 				return all
 			}
-			return slices.DeleteFunc(slices.Clone(all), foreign)
+			var part []Claimed // no copy of the whole, since most files use only one medium
+			for _, c := range all {
+				if !foreign(c) {
+					part = append(part, c)
+				}
+			}
+			return part
 		}
 		m.Watch(Watchlist{own(w.Claimed), own(w.InTheWay)})
 	}

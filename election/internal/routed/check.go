@@ -50,7 +50,10 @@ type check struct {
 	// waitUntil gives the members time to say that they claim the addresses too.
 	waitUntil timing.Instant
 	// asks says that a round of questions is still to end.
-	asks    bool
+	asks bool
+	// hurried says that a dead daemon's lease is about to end. There is time for one round, and
+	// none to wait for room.
+	hurried bool
 	blocker *peers.Member // or nil
 
 	// The round.
@@ -73,6 +76,7 @@ func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
 		i, r.checks = len(r.checks), append(r.checks, &check{part: of, asks: !urgent})
 	}
 	c := r.checks[i]
+	c.hurried = c.hurried || r.justDied(w)
 	c.entries, c.waitUntil = append(c.entries, e), r.Clock.After(r.Clock.ProbeWindow())
 	r.Clock.WakeAt(r.Clock.After(timing.NextTick))
 }
@@ -80,6 +84,9 @@ func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
 func (r *Routed) justLost(w *watch) bool {
 	return w.isLost() && r.Clock.Since(w.lostAt) < r.Clock.LossIsNews()
 }
+
+// justDied reports whether w's daemon has only just failed all our questions, and is not merely behind a closed port.
+func (r *Routed) justDied(w *watch) bool { return r.justLost(w) && !w.outlivedGossip }
 
 // Recheck has nothing to ask. A member that answers sends its record anyway.
 func (*Routed) Recheck(*catalog.Entry) {}
@@ -117,14 +124,15 @@ func (r *Routed) runRound(c *check, room int) (taken int) {
 	}
 	taken = min(len(c.asked), maxAsked)
 	gap := r.Clock.QuestionRound() / roundQuestions
+	noRoom := taken > room && c.sent == 0
 	switch r.Clock.WakeAt(c.nextAt); {
 	case !r.Clock.Reached(c.nextAt):
 		return min(c.sent, 1) * taken
-	case taken == 0 || c.sent == roundQuestions:
+	case taken == 0 || c.sent == roundQuestions || noRoom && c.hurried:
 		c.asks = false
 		r.finish(c)
 		return 0
-	case taken > room && c.sent == 0:
+	case noRoom:
 		r.Clock.WakeAt(r.Clock.After(gap))
 		return 0
 	case c.blocker != nil && c.sent < blockerOnly:
@@ -143,8 +151,7 @@ func (r *Routed) runRound(c *check, room int) (taken int) {
 // failed all our questions is not among them.
 func (r *Routed) outOfTouch() (hosts []*peers.Member) {
 	for _, p := range r.Peers.Others() {
-		w := r.watchOn(p)
-		if dead := r.justLost(w) && !w.outlivedGossip; !p.Responsive() && !p.Left() && !dead {
+		if !p.Responsive() && !p.Left() && !r.justDied(r.watchOn(p)) {
 			hosts = append(hosts, p)
 		}
 	}
@@ -180,6 +187,7 @@ func (r *Routed) block(p *peers.Member, e *catalog.Entry) {
 			continue
 		}
 		c.blocker, c.turn, c.sent, c.nextAt = p, c.turn+1, 0, r.Clock.After(timing.AskBlockerEvery)
+		c.hurried = false
 		for _, blocked := range c.entries {
 			if r.claims.Get(blocked) != nil && r.Claims.State(blocked) == record.Probing {
 				r.Reports.Blocked(blocked, medium.Blocker{Host: p.ID(), Defended: true})

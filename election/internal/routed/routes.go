@@ -139,6 +139,7 @@ func (r *Routed) keepAhead(claimed []medium.Claimed) {
 		cl := r.claims.Get(c.Entry)
 		if isAnycast(c.Entry) {
 			r.share(c.Entry.Group, r.sharedAfter(c))
+			r.catchUp(c.Entry) // it may have come from another group
 			continue
 		}
 		if cl == nil {
@@ -153,9 +154,19 @@ func (r *Routed) keepAhead(claimed []medium.Claimed) {
 	}
 }
 
-// beats reports whether this host's claim is to outlast c.
+// beats reports whether this host's claim is to outlast c. While files differ, c may be an
+// anycast claim. That never yields, and would follow each rise of ours without end.
 func (r *Routed) beats(c medium.Claimed) bool {
-	return r.Lost(c.By) || r.Claims.Counter(c.Entry) > c.Claim.Counter
+	return r.Lost(c.By) || r.Claims.Counter(c.Entry) > c.Claim.Counter && !sharedByOwner(c)
+}
+
+// sharedByOwner reports whether the file of c's owner has the address in an anycast group.
+func sharedByOwner(c medium.Claimed) bool {
+	theirs := c.By.Standing(c.Entry.Group)
+	if theirs == nil || theirs.Offer(c.Entry.Addr) == nil {
+		theirs = c.By.StandingFor(record.NewSet(c.Entry.Addr))
+	}
+	return theirs != nil && theirs.Mode == record.Anycast
 }
 
 // sharedAfter is the least generation that the holders of an anycast address need, given c.
@@ -180,9 +191,16 @@ func (r *Routed) share(g *catalog.Group, generation uint64) {
 	}
 	r.shared[g.Name], r.highest = generation, max(r.highest, generation)
 	for _, e := range g.Entries {
-		if cl := r.claims.Get(e); cl != nil && cl.retreatedAt == timing.Never && record.Firm(r.Claims.State(e)) {
-			r.route(e, generation)
-		}
+		r.catchUp(e)
+	}
+}
+
+// catchUp raises this host's route for an anycast address, if it has one, to its group's generation.
+func (r *Routed) catchUp(e *catalog.Entry) {
+	cl := r.claims.Get(e)
+	hasRoute := cl != nil && cl.retreatedAt == timing.Never && record.Firm(r.Claims.State(e))
+	if shared := r.shared[e.Group.Name]; hasRoute && cl.generation < shared {
+		r.route(e, shared)
 	}
 }
 
