@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"vipd/internal/bgp"
 	"vipd/internal/lab"
@@ -140,7 +141,21 @@ func TestBFD(t *testing.T) {
 		r.restart(syscall.SIGUSR2, 2)
 		r.waitAll(2, "BFD up after a restart", allUp)
 		r.waitRouted(vips...)
+		if log := r.speaker.Stderr(); strings.Contains(log, "BFD") {
+			t.Errorf("the last process's BFD has ended a new session:\n%s", log)
+		}
+		r.end(syscall.SIGKILL)
+		lab.Within(t, 10*time.Second, "the router to drop a killed speaker's routes", func() bool { return len(r.AllNextHops()) == 0 })
 	})
+}
+
+func TestBFDThatTheRouterLacks(t *testing.T) {
+	r := newRig(t)
+	r.router(lab.BIRD, false)
+	r.start(peers("bfd: true, address: " + router4))
+	if s := r.waitTrouble("does not answer BFD").Sessions[0]; !s.Up || s.BFD != bgp.BFDDown {
+		t.Errorf("the session is %+v", s)
+	}
 }
 
 func TestBFDWhosePortIsTaken(t *testing.T) {

@@ -107,7 +107,7 @@ func (s *speaker) run(cfg *config.Config, signals <-chan os.Signal) error {
 				s.notifier.Ready()
 			case signal == syscall.SIGUSR2:
 				s.notifier.Stopping()
-				s.log.Info("stopped for a restart; routers keep the routes")
+				s.log.Info("stopped for a restart; routers with graceful restart keep the routes")
 				return nil
 			case !s.awaitHandover():
 				return s.sayGoodbye()

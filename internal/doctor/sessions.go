@@ -64,15 +64,22 @@ func (e *exam) sessions() []bgp.Session {
 
 // noteGracefulRestart is no finding, because many routers cannot have it, and all else works.
 func (e *exam) noteGracefulRestart() {
-	var routers []string
+	var routers, withBFD []string
 	for _, s := range e.sessions() {
-		if s.Up && !s.GracefulRestart {
+		switch {
+		case !s.Up || s.GracefulRestart:
+		case s.BFD != "":
+			withBFD = append(withBFD, s.Peer)
+		default:
 			routers = append(routers, s.Peer)
 		}
 	}
+	const question = "Whether an outage is acceptable each time that vipd-bgp restarts: "
 	if routers != nil {
-		e.skip("Whether an outage is acceptable each time that vipd-bgp restarts: graceful restart is off on %s, "+
-			"so this host's routes are dropped meanwhile. Turn it on there, or drain this host first.", some(routers))
+		e.skip(question+"graceful restart is off on %s, so this host's routes are dropped meanwhile. Turn it on there, or drain this host first.", some(routers))
+	}
+	if withBFD != nil {
+		e.skip(question+"BFD with %s rules out a graceful restart. Drain this host first.", some(withBFD))
 	}
 }
 

@@ -147,7 +147,8 @@ func TestFirstPeersAndAnAddressThatNoRouterIsSent(t *testing.T) {
 	ofA.say(session)
 	waitProblem(t, a, problem.NotAdvertised, vip.String())
 	wantText(t, doctor(t, a), `(?ms)^broken bgp-speaker: This host holds 10\.100\.0\.10.*^skipped: .*graceful restart is off on 10\.0\.1\.1`)
-	session.Advertised = up(vip).Advertised
+	session.Advertised, session.BFD = up(vip).Advertised, bgp.BFDUp
 	ofA.say(session)
 	a.WaitStatus("no warning", func(s lab.Status) bool { return len(s.Warnings) == 0 })
+	wantText(t, doctor(t, a), `(?m)^skipped: .*BFD with 10\.0\.1\.1 rules out a graceful restart`)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"strconv"
@@ -48,6 +49,7 @@ type bfdWatch struct {
 	greeted, up atomic.Bool
 	// changed gets a value when up changes, and failed when a session that was up goes down.
 	changed, failed chan struct{}
+	last            atomic.Pointer[bfd.BFDHeader] // from the router
 }
 
 // ResetPeer is how gobgp says that the session is down.
@@ -71,7 +73,37 @@ func (w *bfdWatch) hear(h *bfd.BFDHeader) {
 			poke(w.changed)
 		}
 	}
+	w.last.Store(h)
 	w.peer.Rx(h)
+}
+
+// sayGoodbye sends what gobgp does not (RFC 5880, 6.8.16). Left to time out, the router's side
+// would end the next process's BGP session.
+func (w *bfdWatch) sayGoodbye() error {
+	last := w.last.Load()
+	if last == nil {
+		return nil
+	}
+	const firstPort, ports = 49152, 16384 // RFC 5881, 4
+	to := net.UDPAddrFromAddrPort(netip.AddrPortFrom(w.router, w.socket.port))
+	conn, err := net.DialUDP("udp", &net.UDPAddr{Port: firstPort + rand.IntN(ports)}, to)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	setTTL := ipv4.NewConn(conn).SetTTL
+	if w.socket.ipv6 {
+		setTTL = ipv6.NewConn(conn).SetHopLimit
+	}
+	goodbye := *last
+	goodbye.State, goodbye.Poll, goodbye.Final = bfd.StateAdminDown, false, false
+	goodbye.MyDiscriminator, goodbye.YourDiscriminator = last.YourDiscriminator, last.MyDiscriminator
+	packet, err := goodbye.MarshalBinary()
+	if err := errors.Join(err, setTTL(255)); err != nil {
+		return err
+	}
+	_, err = conn.Write(packet)
+	return err
 }
 
 func (b *BFD) watch(router netip.Addr, multihop bool, log *slog.Logger) (*bfdWatch, error) {
@@ -105,6 +137,7 @@ func (b *BFD) watch(router netip.Addr, multihop bool, log *slog.Logger) (*bfdWat
 
 func (b *BFD) unwatch(w *bfdWatch) {
 	w.peer.Stop()
+	_ = w.sayGoodbye() // the link may be gone
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if delete(b.watches[w.socket], w.router); len(b.watches[w.socket]) == 0 {

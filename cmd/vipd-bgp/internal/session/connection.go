@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"vipd/cmd/vipd-bgp/internal/kernel"
@@ -17,6 +18,8 @@ type connection struct {
 	tap    *tap
 	engine *engine
 	paths  paths
+	// lasting are the troubles that end only with the connection.
+	lasting []string
 }
 
 // run returns why the connection ended. An error is gobgp's.
@@ -52,8 +55,9 @@ func (c *connection) run(ctx context.Context) (f *fault, err error) {
 func (c *connection) serve(ctx context.Context) (*fault, error) {
 	c.becomeUp()
 	var bfdChanged, bfdFailed <-chan struct{}
+	var bfdDue <-chan time.Time
 	if c.bfd != nil {
-		bfdChanged, bfdFailed = c.bfd.changed, c.bfd.failed
+		bfdChanged, bfdFailed, bfdDue = c.bfd.changed, c.bfd.failed, time.After(bfdPatience)
 	}
 	var advertisementDue <-chan time.Time
 	if !c.settings.Addr.IsValid() {
@@ -76,7 +80,9 @@ func (c *connection) serve(ctx context.Context) (*fault, error) {
 		case <-advertisementDue:
 			_ = advertise(c.target.Link) // the session is up, so the router has had one
 		case <-bfdChanged:
-			c.show(func(state *bgp.Session) { state.BFD = c.bfdState() })
+			c.showBFD()
+		case <-bfdDue:
+			c.showBFD()
 		case <-bfdFailed:
 			c.cease("BFD is down")
 			return faultf(bgp.BFDFailed, "BFD lost the router"), nil
@@ -85,8 +91,8 @@ func (c *connection) serve(ctx context.Context) (*fault, error) {
 		case <-ctx.Done():
 			if goodbye, ok := goodbyeOf(ctx); ok {
 				c.cease(string(goodbye))
-			} else if c.bfdState() == bgp.BFDUp {
-				// The router is about to drop the routes anyway. After a failure of BFD it would also make this host wait.
+			} else if !c.settings.restartsGracefully() {
+				// The router drops the routes anyway. After a failure of BFD it would also make this host wait.
 				c.cease("vipd-bgp restarts")
 			}
 			return nil, nil
@@ -98,20 +104,28 @@ func (c *connection) becomeUp() {
 	c.established, c.fault, c.upUntil = true, fault{}, time.Time{}
 	c.neighbours.established(c.target.addr)
 	router := c.tap.story().open
-	troubles := c.missingFamilies(router)
+	c.lasting = c.missingFamilies(router)
 	if c.settings.BFD {
 		if err := c.startBFD(c.target); err != nil {
-			troubles = append(troubles, fmt.Sprintf("the session with %s has no BFD: %v", c.settings.Name(), err))
+			c.lasting = append(c.lasting, fmt.Sprintf("the session with %s has no BFD: %v", c.settings.Name(), err))
 		}
 	}
-	c.log.Info("session is up", "asn", c.settings.ASN, "from", c.paths.self, "graceful_restart", router.gracefulRestart)
 	up := bgp.Session{
 		Peer: c.settings.Name(), ASN: c.settings.ASN, Up: true, Since: time.Now(), IPv4: c.paths.ipv4, IPv6: c.paths.ipv6,
-		// BFD tells the router of a restart as it would of a failure.
-		GracefulRestart: router.gracefulRestart && !c.settings.BFD,
-		BFD:             c.bfdState(), Advertised: c.paths.ranges(),
+		GracefulRestart: router.gracefulRestart && c.settings.restartsGracefully(), BFD: c.bfdState(), Advertised: c.paths.ranges(),
 	}
-	c.show(func(state *bgp.Session) { *state, c.troubles = up, troubles })
+	c.log.Info("session is up", "asn", c.settings.ASN, "from", c.paths.self, "graceful_restart", up.GracefulRestart)
+	c.show(func(state *bgp.Session) { *state, c.troubles = up, c.lasting })
+}
+
+// showBFD is for when BFD has had its time to come up.
+func (c *connection) showBFD() {
+	now, troubles := c.bfdState(), c.lasting
+	if now == bgp.BFDDown {
+		troubles = append(slices.Clone(troubles), fmt.Sprintf("the router at %s does not answer BFD; turn it on there, and let UDP port %d through",
+			c.settings.Name(), c.bfd.socket.port))
+	}
+	c.show(func(state *bgp.Session) { state.BFD, c.troubles = now, troubles })
 }
 
 // missingFamilies is silent about an unnumbered router that wants only one family.

@@ -71,12 +71,12 @@ func peerFor(s Settings, router netip.Addr) *api.Peer {
 		Transport:       &api.Transport{PassiveMode: true},
 		Timers:          &api.Timers{Config: &api.TimersConfig{HoldTime: hold, KeepaliveInterval: hold / 3}},
 		EbgpMultihop:    &api.EbgpMultihop{Enabled: s.Multihop > 0, MultihopTtl: uint32(s.Multihop)},
-		GracefulRestart: &api.GracefulRestart{Enabled: true, RestartTime: uint32(restartTime / time.Second)},
+		GracefulRestart: &api.GracefulRestart{Enabled: s.restartsGracefully(), RestartTime: uint32(restartTime / time.Second)},
 	}
 	carry := func(afi api.Family_Afi) {
 		peer.AfiSafis = append(peer.AfiSafis, &api.AfiSafi{
 			Config:            &api.AfiSafiConfig{Family: &api.Family{Afi: afi, Safi: api.Family_SAFI_UNICAST}, Enabled: true},
-			MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: true}},
+			MpGracefulRestart: &api.MpGracefulRestart{Config: &api.MpGracefulRestartConfig{Enabled: s.restartsGracefully()}},
 		})
 	}
 	if s.IPv4 {

@@ -38,6 +38,8 @@ const (
 
 	bfdInterval   = 100 * time.Millisecond
 	bfdMultiplier = 3
+	// bfdPatience covers a router that sends only one packet a second until BFD is up.
+	bfdPatience = 5 * time.Second
 )
 
 // Settings are all that a session depends on. If one changes, the session starts again.
@@ -67,6 +69,10 @@ func (s Settings) Name() string {
 }
 
 func (s Settings) internal() bool { return s.ASN == s.LocalASN }
+
+// restartsGracefully is false with BFD, which tells the router of a restart as it would of a
+// failure. A router that kept the routes then would keep those of a dead host too.
+func (s Settings) restartsGracefully() bool { return !s.BFD }
 
 // Offer is what a session announces. Nobody changes one.
 type Offer struct {
