@@ -34,7 +34,7 @@ func (c *Claims) review() {
 		case !record.Firm(cl.state):
 			c.reviewAttempt(s)
 		case s.misplaced():
-			c.release(s, record.Vanished) // it is placed anew
+			c.release(s, s.whyMisplaced()) // it is placed anew
 		case record.Firm(s.best.state()):
 			c.reviewRival(s)
 		case cl.rival.member != nil && cl.state != record.Adding:
@@ -62,6 +62,14 @@ func (s *slot) misplaced() bool {
 	now := s.location
 	moved := now.Site != s.claim.site || now.Binding != s.claim.term.Binding
 	return s.claim.site.Gone() || now.Site != nil && moved
+}
+
+// whyMisplaced tells a change of the group's routed from a change of the host's links.
+func (s *slot) whyMisplaced() record.Cause {
+	if s.group != nil && s.group.Routed != s.claim.term.Routed {
+		return record.Regrouped
+	}
+	return record.Vanished
 }
 
 // reviewAttempt looks at a claim that is Probing or Blocked.

@@ -3,6 +3,7 @@ package sessions
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"unsafe"
 
@@ -53,4 +54,24 @@ func TestADaemonThatCannotHearQuestionsSaysSoWhileAGroupIsRouted(t *testing.T) {
 	h.WaitStatus("the problem to be over", func(s lab.Status) bool {
 		return !slices.ContainsFunc(decode[control.Status](t, s.JSON).Problems, func(p problem.Problem) bool { return p.Kind == problem.NotDefended })
 	})
+}
+
+func TestAReloadThatChangesRoutedIsARegrouping(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.IPv4)
+	h, addr := l.Host("a"), l.Addr(10)
+	h.Configure(lab.Config{Body: lab.Group("web", addr)})
+	h.Start()
+	lab.Eventually(t, "the address", func() bool { return h.Holds(addr) })
+	for i, isRouted := range []bool{true, false} {
+		h.Configure(lab.Config{Body: lab.Group("web", addr) + fmt.Sprintf("    routed: %t\n", isRouted)})
+		h.MustVipd("reload")
+		lab.Eventually(t, "the address to be acquired again", func() bool { return len(h.LogLines("acquired")) == i+2 })
+		if _, hasRoute := h.HostRoutes(198)[addr]; hasRoute != isRouted || !h.Holds(addr) {
+			t.Errorf("with routed: %t, it holds the address: %t, and has a route: %t", isRouted, h.Holds(addr), hasRoute)
+		}
+	}
+	if log := h.Log(); len(h.LogLines("released", "regroup")) != 2 || strings.Contains(log, "vanished") {
+		t.Errorf("the log gives another cause:\n%s", log)
+	}
 }
