@@ -166,3 +166,36 @@ func TestANewTableAndPort(t *testing.T) {
 	r.ip(r.host, "link add vipd-route8000 up type bridge", "address add 10.100.0.1 dev vipd-route8000", "route add 10.100.0.1 dev vipd-route8000 metric 3")
 	r.waitRouted(lab.Routed4(1))
 }
+
+// The daemon and the speaker read a new file at different moments. A route that lost no-export
+// meanwhile would leave the AS.
+func TestARouteHasItsCommunitiesWhileTheFilesDiffer(t *testing.T) {
+	r := newRig(t)
+	bird := r.router(lab.BIRD, false)
+	keys, comes := peers("address: "+router4), lab.Routed4(1)
+	r.hold(5, vip4)
+	r.configure(keys, `bgp: {communities: ["65000:9"]}`)
+	r.launch() // no daemon tells it of a new file
+	r.waitRouted(vip4)
+	r.waitShown(bird, "show route all "+vip4.String()+"/32", "(65000,9)")
+
+	text, err := os.ReadFile(r.host.ConfigPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.host.WriteConfig(strings.Replace(string(text), vip4.String(), comes.String(), 1))
+	r.hold(5, comes)
+	r.waitRouted(vip4, comes)
+	if shown := bird.Command("show route all " + comes.String() + "/32"); !strings.Contains(shown, "(65000,9)") {
+		t.Errorf("an address that is new in the file is sent without its community:\n%s", shown)
+	}
+
+	r.host.WriteConfig(strings.NewReplacer(vip4.String(), comes.String(), "65000:9", "65000:10").Replace(string(text)))
+	r.speaker.Signal(syscall.SIGHUP)
+	r.waitShown(bird, "show route all "+comes.String()+"/32", "(65000,10)")
+	r.ip(r.host, route("add", vip4, 4))
+	r.waitShown(bird, "show route all "+vip4.String()+"/32", "BGP.med: 4")
+	if shown := bird.Command("show route all " + vip4.String() + "/32"); !strings.Contains(shown, "(65000,9)") {
+		t.Errorf("an address that has left the file, and is still held, has lost its community:\n%s", shown)
+	}
+}

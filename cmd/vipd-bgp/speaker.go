@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"os"
 	"reflect"
@@ -82,6 +83,9 @@ func (s *speaker) run(cfg *config.Config, signals <-chan os.Signal) error {
 		}
 		select {
 		case routes := <-s.routes:
+			if s.daemonHasNewerFile(routes) {
+				s.reload(ctx)
+			}
 			s.announce(routes)
 			continue
 		case <-s.waysChanged:
@@ -170,9 +174,41 @@ func (s *speaker) follow(ctx context.Context) {
 	})
 }
 
+// daemonHasNewerFile reports whether a route has come for an address that the file lacks. The daemon
+// tells of its reload only at the next call, and until then the route would lack its communities.
+func (s *speaker) daemonHasNewerFile(routes kernel.Routes) bool {
+	if s.offer == nil {
+		return false
+	}
+	for addr := range routes {
+		if _, offered := s.offer.Routes[addr]; !offered && s.file.attributes[addr] == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// attributesFor lets an address that has left the file keep its attributes until its route goes.
+func (s *speaker) attributesFor(routes kernel.Routes) map[netip.Addr]*config.RouteAttributes {
+	if s.offer == nil {
+		return s.file.attributes
+	}
+	kept := map[netip.Addr]*config.RouteAttributes{}
+	for addr := range routes {
+		if old := s.offer.Attributes[addr]; old != nil && s.file.attributes[addr] == nil {
+			kept[addr] = old
+		}
+	}
+	if len(kept) == 0 {
+		return s.file.attributes
+	}
+	maps.Copy(kept, s.file.attributes)
+	return kept
+}
+
 func (s *speaker) announce(routes kernel.Routes) {
 	first := s.offer == nil
-	s.offer = &session.Offer{Routes: routes, Attributes: s.file.attributes}
+	s.offer = &session.Offer{Routes: routes, Attributes: s.attributesFor(routes)}
 	s.sessions.each(func(each *session.Session) { each.Announce(s.offer) })
 	if first {
 		s.arrange()

@@ -77,6 +77,6 @@ func (s Settings) restartsGracefully() bool { return !s.BFD }
 // Offer is what a session announces. Nobody changes one.
 type Offer struct {
 	Routes kernel.Routes
-	// Attributes has every virtual address of the file.
+	// Attributes has every virtual address of the file, and those of Routes that an earlier file had.
 	Attributes map[netip.Addr]*config.RouteAttributes
 }
