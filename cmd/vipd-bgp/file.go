@@ -59,12 +59,9 @@ func readFile(cfg *config.Config, old *file) *file {
 	return f
 }
 
-// newestFirst returns a value, and the last one that differed from it.
+// newestFirst returns a value, and the earlier ones that differ from it.
 func newestFirst[T comparable](value T, old []T) []T {
-	if len(old) > 0 && old[0] == value {
-		return old
-	}
-	return append([]T{value}, old[:min(1, len(old))]...)
+	return append([]T{value}, slices.DeleteFunc(slices.Clone(old), func(earlier T) bool { return earlier == value })...)
 }
 
 func (f *file) lacksPassword() bool {

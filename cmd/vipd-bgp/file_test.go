@@ -62,6 +62,17 @@ func TestPlan(t *testing.T) {
 	}
 }
 
+// The daemon keeps its port, and so its link, until it restarts.
+func TestTheLinkOfEachEarlierPortIsFollowed(t *testing.T) {
+	f := &file{}
+	for _, port := range []uint16{7947, 800, 8000, 800, 8000} {
+		f = readFile(&config.Config{Cluster: config.Cluster{Port: port}}, f)
+	}
+	if want := []string{"vipd-route8000", "vipd-route800", "vipd-route7947"}; !slices.Equal(f.source.Links, want) {
+		t.Errorf("it follows %q, want %q", f.source.Links, want)
+	}
+}
+
 func TestTheRouterIDOfNamesNeverChanges(t *testing.T) {
 	if got := routerIDOfNames("vipd", "a").String(); got != "49.187.166.224" {
 		t.Errorf("got %s", got)
