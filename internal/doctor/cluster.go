@@ -86,7 +86,7 @@ func (e *exam) unapplied() string {
 		for _, a := range st.Groups[i].Addresses {
 			running[a.Address] = true
 		}
-		same := string(g.Mode) == string(st.Groups[i].Mode)
+		same := string(g.Mode) == string(st.Groups[i].Mode) && g.Routed == st.Groups[i].Routed
 		for _, a := range g.Addresses {
 			same = same && (running[a.Addr] || a.FromBlock) // a block loses its first and last
 			delete(running, a.Addr)

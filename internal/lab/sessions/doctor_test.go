@@ -45,6 +45,15 @@ func TestDoctorOnRacks(t *testing.T) {
 	})
 }
 
+func TestDoctorSeesThatRoutedIsNotReloaded(t *testing.T) {
+	t.Parallel()
+	h := lab.New(t, lab.IPv4).Host("a")
+	h.Configure(lab.Config{Body: lab.Group("web", vip)})
+	h.Start()
+	h.Configure(lab.Config{Body: lab.Group("web", vip) + "    routed: true\n"})
+	wantText(t, doctor(t, h), `(?m)^warning not-reloaded: .* differ in group web`)
+}
+
 func TestDoctorBeforeTheFirstStart(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.IPv4)
