@@ -18,6 +18,8 @@ var transportKinds = []string{
 type transport struct {
 	codec          gossip.Codec
 	record, padded *election.Record // the last that was sent, without and with its bulk
+	counted        int              // by judgeStorm
+	countedFrom    time.Duration
 }
 
 // renumbering is what a story adds to a host's address.
@@ -27,7 +29,21 @@ func (w *world) hostAt(id election.HostID) *node {
 	return w.nodes[id.Addr().As4()[3]%renumbering-1]
 }
 
+// judgeStorm allows far more than any fault needs, and less than suspicions and vouches that feed on each other.
+func (w *world) judgeStorm(h *node) {
+	const window, perMember = 100 * time.Millisecond, 100
+	if w.now-h.transport.countedFrom > window {
+		h.transport.countedFrom, h.transport.counted = w.now, 0
+	}
+	if h.transport.counted++; h.transport.counted > perMember*w.hosts {
+		w.violate("h%d sends a storm of messages", h.index)
+	}
+}
+
 func (w *world) send(from *node, e election.Envelope) {
+	if len(e.Message.Suspects)+len(e.Message.Vouches) > 0 {
+		w.judgeStorm(from)
+	}
 	if w.encodes() {
 		w.sendEncoded(from, e)
 		return

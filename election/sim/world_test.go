@@ -162,6 +162,9 @@ func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 	return w
 }
 
+// listedHosts is how many of them cluster.peers has.
+const listedHosts = 3
+
 func (w *world) hostNodes() []*node { return w.nodes[:w.hosts] }
 func (w *world) clients() []*node   { return w.nodes[w.hosts : w.hosts+2] }
 
@@ -171,7 +174,7 @@ func (w *world) start(h *node) {
 		return
 	}
 	s := election.Start{Self: h.id(), Instance: w.rand.Uint64() | 1, Settings: w.settings(h), Memory: h.memory, Links: w.links(h), Introduced: h.introduced}
-	for _, p := range w.hostNodes()[:min(3, w.hosts)] {
+	for _, p := range w.hostNodes()[:min(listedHosts, w.hosts)] {
 		if p != h {
 			s.Peers.Peers = append(s.Peers.Peers, p.id())
 		}

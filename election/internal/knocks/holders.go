@@ -42,6 +42,12 @@ func (w *Watcher) Suspect(p *peers.Member) {
 	w.peers.Tell(record.Hint{Host: p.ID(), Addr: p.ID().Addr()}, cares)
 }
 
+// Suspected reports whether knocks have led to that since p's daemon last answered.
+func (w *Watcher) Suspected(p *peers.Member) bool {
+	t := w.find(p)
+	return t != nil && t.suspected
+}
+
 func (w *Watcher) mayHoldRouted(p *peers.Member) bool {
 	return slices.ContainsFunc(w.catalog.Groups(), func(g *catalog.Group) bool {
 		r := p.Standing(g)

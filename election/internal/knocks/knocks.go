@@ -80,6 +80,7 @@ type evidence struct {
 	// interrupted says that its kernel has failed a round. It may have rebooted, and then
 	// an answer says nothing of its service.
 	interrupted bool
+	suspected   bool // this host has told the others that it misses it
 	silence     Silence
 }
 

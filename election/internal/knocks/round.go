@@ -175,6 +175,7 @@ func (w *Watcher) knock(t *target, proven bool) {
 		w.askWitness(r)
 	}
 	if r.sent == tellAfter && !r.hinted && !t.interrupted {
+		t.suspected = true
 		w.Suspect(t.Member)
 	}
 }

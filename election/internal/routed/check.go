@@ -72,13 +72,19 @@ func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
 	of, w := partOf(e), r.watchOn(lost)
 	i := slices.IndexFunc(r.checks, func(c *check) bool { return c.part == of && c.blocker == nil })
 	if i < 0 {
-		urgent := r.justLost(w) && w.cause == record.HolderLost
+		urgent := r.justLost(w) && r.foundFirst(w)
 		i, r.checks = len(r.checks), append(r.checks, &check{part: of, asks: !urgent})
 	}
 	c := r.checks[i]
 	c.hurried = c.hurried || r.justDied(w)
 	c.entries, c.waitUntil = append(c.entries, e), r.Clock.After(r.Clock.ProbeWindow())
 	r.Clock.WakeAt(r.Clock.After(timing.NextTick))
+}
+
+// foundFirst reports whether no host can have acted on w's loss without our knowing. Hosts find a dead
+// daemon at different times. With no witness a loss takes long to find, so one that is out of touch may be ahead.
+func (r *Routed) foundFirst(w *watch) bool {
+	return w.cause == record.HolderLost && (w.witnessed || r.outOfTouch() == nil)
 }
 
 func (r *Routed) justLost(w *watch) bool {

@@ -122,8 +122,7 @@ func (r *Routed) Loss(p *peers.Member, _ *catalog.Entry) (medium.Loss, bool) {
 	if !w.isLost() {
 		return medium.Loss{}, false
 	}
-	// Hosts find a dead daemon at different times, so each must first see what the others claim.
-	certain := w.cause == record.HolderLost && r.Clock.Since(w.lostAt) < r.Clock.LossGoodFor()
+	certain := r.Clock.Since(w.lostAt) < r.Clock.LossGoodFor() && r.foundFirst(w)
 	return medium.Loss{Cause: w.cause, From: p.Name(), LastSign: w.lastSign(), Certain: certain}, true
 }
 
@@ -223,9 +222,10 @@ func (r *Routed) suspected(p *peers.Member, h record.Hint, by *peers.Member) {
 	w.askers = append(w.askers, by)
 }
 
-// vouched takes a member's word that a daemon which we miss has answered it.
+// vouched takes a member's word that a daemon which we miss has answered it. One that has answered
+// us since is not missed, though a ping may be on its way: to ask for more words would start a storm.
 func (r *Routed) vouched(h record.Hint) {
-	if w := r.watchOn(r.Peers.Find(h.Host)); w != nil && h == knockHint(h.Host) && w.member.OwesAnswer() {
+	if w := r.watchOn(r.Peers.Find(h.Host)); w != nil && h == knockHint(h.Host) && r.knocks.Suspected(w.member) {
 		w.vouchedAt, w.proven, w.outlivedGossip = r.Clock.Now(), 0, true
 	}
 }
