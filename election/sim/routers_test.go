@@ -212,9 +212,11 @@ func (w *world) mayBeJoined(holder, h *node, a netip.Addr) bool {
 			return f.a == holder.index && (w.now-f.at >= w.lease/2 || unknown)
 		case "stop": // in the middle of a restart
 			return f.a == holder.index && holder.daemon == nil
-		case "firewall": // neither host hears that the other is taking it too, or h has never heard of the holder
+		case "firewall":
 			_, known := memberOf(h, holder.id())
-			return w.now-holder.acquired[a] < w.inEffect() || !known && holder.index >= listedHosts
+			sameMoment, unheardOf := w.now-holder.acquired[a] < w.inEffect(), !known && holder.index >= listedHosts
+			failsToRemove := holder.daemon != nil && !claims(holder, a)
+			return sameMoment || unheardOf || failsToRemove
 		}
 		return false
 	})

@@ -64,8 +64,13 @@ type check struct {
 
 func (c *check) subject() *catalog.Entry { return c.entries[c.turn%len(c.entries)] }
 
-// stalled begins the round again, since its answers may have come and not been read.
-func (c *check) stalled() { c.sent = 0 }
+// restartChecks follows a stall, in which answers may have gone unread, and members may have taken anything.
+func (r *Routed) restartChecks() {
+	r.stalledAt = r.Clock.Now()
+	for _, c := range r.checks {
+		c.sent, c.asks, c.waitUntil = 0, true, r.Clock.After(r.Clock.ProbeWindow())
+	}
+}
 
 // Check asks nobody if e's host has only just been lost, since clients are waiting.
 func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
@@ -82,9 +87,13 @@ func (r *Routed) Check(e *catalog.Entry, lost *peers.Member) {
 }
 
 // foundFirst reports whether no host can have acted on w's loss without our knowing. Hosts find a dead
-// daemon at different times. With no witness a loss takes long to find, so one that is out of touch may be ahead.
+// daemon at different times. If this host has found it late and alone, one that is out of touch may be ahead.
 func (r *Routed) foundFirst(w *watch) bool {
-	return w.cause == record.HolderLost && (w.witnessed || r.outOfTouch() == nil)
+	if w.cause != record.HolderLost {
+		return false
+	}
+	soon := w.lostAt.Sub(w.lastSign()) < r.Clock.LossIsNews()
+	return soon || r.Peers.Any(r.inTouch) || r.outOfTouch() == nil
 }
 
 func (r *Routed) justLost(w *watch) bool {
@@ -128,6 +137,7 @@ func (r *Routed) runRound(c *check, room int) (taken int) {
 	if c.sent == 0 {
 		c.asked = r.outOfTouch()
 	}
+	c.asked = slices.DeleteFunc(c.asked, r.inTouch)
 	taken = min(len(c.asked), maxAsked)
 	gap := r.Clock.QuestionRound() / roundQuestions
 	noRoom := taken > room && c.sent == 0
@@ -153,11 +163,13 @@ func (r *Routed) runRound(c *check, room int) (taken int) {
 	return taken
 }
 
+func (r *Routed) inTouch(p *peers.Member) bool { return p.Responsive() && p.Confirmed() >= r.stalledAt }
+
 // outOfTouch lists the hosts that may hold something unknown to us. A daemon that has only just
 // failed all our questions is not among them.
 func (r *Routed) outOfTouch() (hosts []*peers.Member) {
 	for _, p := range r.Peers.Others() {
-		if !p.Responsive() && !p.Left() && !r.justDied(r.watchOn(p)) {
+		if !r.inTouch(p) && !p.Left() && !r.justDied(r.watchOn(p)) {
 			hosts = append(hosts, p)
 		}
 	}

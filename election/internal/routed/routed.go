@@ -32,6 +32,8 @@ type Routed struct {
 	routes
 	watches []*watch
 	checks  []*check
+	// stalledAt is when this process last woke from a stall.
+	stalledAt timing.Instant
 
 	// unprovenAt is when this host last was alone, with a claim that nothing proves.
 	unprovenAt timing.Instant
@@ -61,9 +63,7 @@ func (r *Routed) Stalled(stall time.Duration) {
 	for _, w := range r.watches {
 		w.stalled(stall)
 	}
-	for _, c := range r.checks {
-		c.stalled()
-	}
+	r.restartChecks()
 }
 
 // Hear takes news of the members.
