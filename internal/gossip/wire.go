@@ -162,7 +162,7 @@ func vet(r *election.Record) error {
 		clean(&c.From)
 		clean(&c.Cause)
 		clean(&c.Why)
-		c.To = unzoned(c.To)
+		c.To, c.DefendedBy = unzoned(c.To), unzoned(c.DefendedBy)
 		addresses += c.Addrs.Len()
 	}
 	order.Stable(r.Groups, func(a, b election.GroupRecord) int { return strings.Compare(a.Name, b.Name) })
