@@ -95,17 +95,23 @@ func (s *bgpSite) begin() {
 
 func (s *bgpSite) startSpeaker(h *lab.Host) { s.speakers[h] = h.StartSpeaker() }
 
-// setSessions has the router close both sessions with a host, or allow them again.
-func (s *bgpSite) setSessions(h *lab.Host, allowed bool) {
+// setSessions has the router close both sessions with each host, or allow them again.
+func (s *bgpSite) setSessions(allowed bool, hosts ...*lab.Host) {
 	s.t.Helper()
-	if s.router == lab.BIRD {
-		verb := map[bool]string{false: "disable ", true: "enable "}[allowed]
-		s.routing.Command(verb+s.rack(h)+"_4", verb+s.rack(h)+"_6")
-		return
+	var commands []string
+	if s.router == lab.FRR {
+		commands = []string{"configure", "router bgp 65000"}
 	}
-	verb := map[bool]string{false: "neighbor", true: "no neighbor"}[allowed]
-	s.routing.Command("configure", "router bgp 65000",
-		fmt.Sprint(verb, " ", h.Addr4(), " shutdown"), fmt.Sprint(verb, " ", h.Addr6(), " shutdown"))
+	for _, h := range hosts {
+		if s.router == lab.BIRD {
+			verb := map[bool]string{false: "disable ", true: "enable "}[allowed]
+			commands = append(commands, verb+s.rack(h)+"_4", verb+s.rack(h)+"_6")
+		} else {
+			verb := map[bool]string{false: "neighbor", true: "no neighbor"}[allowed]
+			commands = append(commands, fmt.Sprint(verb, " ", h.Addr4(), " shutdown"), fmt.Sprint(verb, " ", h.Addr6(), " shutdown"))
+		}
+	}
+	s.routing.Command(commands...)
 }
 
 // waitNoStaleRoutes waits until the router has routes from the servers, and none from another host, not even a beaten one.

@@ -47,9 +47,32 @@ func TestAHostReturnsFromACutThatEndedItsSessions(t *testing.T) {
 	})
 }
 
+func TestAddressesComeBackWithTheOnlyRouter(t *testing.T) {
+	each(t, againstBoth(masters, anycast), func(s *bgpSite) {
+		s.begin()
+		observer := s.lab.Observe(s.addrs...)
+		s.step("the router closes all sessions")
+		s.setSessions(false, s.Hosts...)
+		for _, h := range s.Hosts {
+			s.waitReleased(h)
+		}
+		s.step("the router allows them again")
+		s.setSessions(true, s.Hosts...)
+		s.waitCandidates()
+		s.settle()
+		s.flow()
+		// The sessions end one after another, so each host may get a turn. None may get two.
+		const goneAndBack = 2
+		holding := observer.Stop()
+		if len(holding.Changes) > goneAndBack*len(s.addrs)*len(s.Hosts) {
+			s.t.Errorf("the addresses went to and fro: %v", holding)
+		}
+	})
+}
+
 func (s *bgpSite) loseSessions() {
 	s.t.Helper()
-	h := s.takeOut("the router closes its sessions", func(h *lab.Host) { s.setSessions(h, false) })
+	h := s.takeOut("the router closes its sessions", func(h *lab.Host) { s.setSessions(false, h) })
 	s.waitReleased(h)
 	s.lap()
 	reason := "no BGP session"
@@ -58,7 +81,7 @@ func (s *bgpSite) loseSessions() {
 	}
 	s.waitSays(h, []string{"status"}, reason)
 	s.waitSays(s.servers[0], []string{"why", s.addrs[0].String()}, reason)
-	s.bringBack(h, func(h *lab.Host) { s.setSessions(h, true) })
+	s.bringBack(h, func(h *lab.Host) { s.setSessions(true, h) })
 }
 
 func TestMaintenanceLosesNoPacket(t *testing.T) {
