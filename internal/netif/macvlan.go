@@ -61,14 +61,19 @@ func addMacvlan(parent netlink.Link, mac election.MAC, mark Mark) (netlink.Link,
 	return l, nil
 }
 
+// fewLinks go one by one.
+const fewLinks = 8
+
 // deleteLinks removes links of ours. The kernel takes tens of milliseconds for each request,
-// so they first move to a link group of their own, and then go in one.
+// so many first move to a link group of their own, and then go in one. That move makes a link
+// send MLD reports, unless it is gone within a few ticks, and those draw the clients back.
 func deleteLinks(links []netlink.Link, mark Mark) error {
-	if len(links) == 0 {
-		return nil
-	}
-	if len(links) == 1 {
-		return ignoreGone(netlink.LinkDel(links[0]))
+	if len(links) <= fewLinks {
+		var errs []error
+		for _, l := range links {
+			errs = append(errs, ignoreGone(netlink.LinkDel(l)))
+		}
+		return errors.Join(errs...)
 	}
 	group := uint32(mark) | doomed
 	for _, l := range links {

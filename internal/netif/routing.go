@@ -142,6 +142,7 @@ func (s *Routing) Verify() { s.apply() }
 // Release removes the routes and rules of the groups that are left with no address. A failure
 // shows in status. It must not keep an address on two hosts.
 func (s *Routing) Release(set []election.Binding) hold.Failure {
+	s.macs.awaitReports(set) // those clients need the routes too
 	for _, b := range set {
 		if s.held[b.Prefix.Addr()] == b {
 			delete(s.held, b.Prefix.Addr())

@@ -305,14 +305,22 @@ func (s *VirtualMACs) restore() error {
 	return errors.Join(errs...)
 }
 
-// Release first deletes the macvlans that are left with no address. Otherwise each would
-// say that it leaves the address's multicast group, and so draw the clients back. Just
-// after a renewal it waits, so that the clients which a report draws back are still served.
-func (s *VirtualMACs) Release(set []election.Binding) hold.Failure {
-	translated, back := s.inKernel(set)
+// awaitReports waits just after a renewal, so that the clients which a report draws back are still served.
+func (s *VirtualMACs) awaitReports(set []election.Binding) {
 	for _, b := range set {
 		if v := s.links[macOf(b)]; v != nil {
 			time.Sleep(reportsLast - time.Since(v.renewedIPv6))
+		}
+	}
+}
+
+// Release first deletes the macvlans that are left with no address. Otherwise each would
+// say that it leaves the address's multicast group, and so draw the clients back.
+func (s *VirtualMACs) Release(set []election.Binding) hold.Failure {
+	s.awaitReports(set)
+	translated, back := s.inKernel(set)
+	for _, b := range set {
+		if v := s.links[macOf(b)]; v != nil {
 			delete(v.held, b)
 		}
 	}
