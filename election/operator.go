@@ -42,7 +42,7 @@ func (v View) ExplainPlacement(g Group, member int, only netip.Addr) string {
 	candidate := func(member int, standing *GroupRecord) *place.Candidate {
 		c := &place.Candidate{Standing: standing}
 		for _, a := range addrs {
-			if a.Holder == member || slices.Contains(a.Holders, member) {
+			if a.Holder == member || slices.Contains(a.Holders.All(), member) {
 				c.Addrs = append(c.Addrs, a.Addr)
 			}
 		}

@@ -61,13 +61,27 @@ type GroupView struct {
 	PrimariesFor time.Duration
 }
 
+// Indexes lists places in View.Members. It is no slice, so that AddressViews can be compared.
+type Indexes struct{ runes string }
+
+// With returns the list with one more at its end.
+func (x Indexes) With(index int) Indexes { return Indexes{x.runes + string(rune(index))} }
+
+// All returns them in order.
+func (x Indexes) All() (all []int) {
+	for _, r := range x.runes {
+		all = append(all, int(r))
+	}
+	return all
+}
+
 // AddressView is one address.
 type AddressView struct {
 	Addr netip.Addr
 	// Holder indexes View.Members, or is -1. The rest is about its hold.
 	Holder int
 	// Holders has all that serve it, in order, in mode anycast. Holder is then the first of them.
-	Holders []int
+	Holders Indexes
 	Cause   Cause
 	From    string
 	Age     time.Duration
@@ -165,7 +179,7 @@ func viewAddress(addr netip.Addr, s claims.Status, index map[*peers.Member]int) 
 		DefendedBy: s.Blocker.Host, Metric: routed.Metric(s.Generation),
 	}
 	for _, p := range s.Holders {
-		a.Holders = append(a.Holders, index[p])
+		a.Holders = a.Holders.With(index[p])
 	}
 	if s.Holder != nil {
 		a.Holder = index[s.Holder]

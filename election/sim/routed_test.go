@@ -272,7 +272,7 @@ func TestEachHostObservesAnAnycastJoinOnce(t *testing.T) {
 	if len(joins) != 1 || joins[0].Kind != election.Observed || joins[0].To != h.file.Name || joins[0].Addrs.Len() != 2 {
 		t.Errorf("it saw %+v", joins)
 	}
-	if a := witness.daemon.View().Groups[1].Addresses[0]; len(a.Holders) != 3 || a.Holder != 0 || a.Metric != h.atRouter[vip(0)] {
+	if a := witness.daemon.View().Groups[1].Addresses[0]; len(a.Holders.All()) != 3 || a.Holder != 0 || a.Metric != h.atRouter[vip(0)] {
 		t.Errorf("its view is %+v", a)
 	}
 	if _, err := witness.daemon.PlanMove("main", netip.Addr{}, h.file.Name); err == nil {

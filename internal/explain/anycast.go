@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"slices"
 
 	"vipd/election"
 	"vipd/internal/control"
@@ -21,13 +20,13 @@ func sharedHoldings(snap *snapshot.Snapshot, g election.GroupView, addrs []elect
 		}
 		i := 0
 		for ; i < len(out); i++ {
-			sameHolders := slices.Equal(first[i].Holders, a.Holders) && first[i].Metric == a.Metric
+			sameHolders := first[i].Holders == a.Holders && first[i].Metric == a.Metric
 			if sameHolders && (a.Holder >= 0 || out[i].Text == vacancy) {
 				break
 			}
 		}
 		if i == len(out) {
-			h := control.Holding{Holders: snap.Names(a.Holders), Text: vacancy}
+			h := control.Holding{Holders: snap.Names(a.Holders.All()), Text: vacancy}
 			if a.Holder >= 0 {
 				h.Holder, h.Since, h.Cause = control.NameOrNull(snap.Name(a.Holder)), snap.HeldSince(a), a.Cause
 				h.Metric, h.Text = a.Metric, describeSharing(snap, g, a)
@@ -42,7 +41,7 @@ func sharedHoldings(snap *snapshot.Snapshot, g election.GroupView, addrs []elect
 // describeSharing says by what rule an anycast address has the holders that it has.
 func describeSharing(snap *snapshot.Snapshot, g election.GroupView, a election.AddressView) string {
 	anyEndpoint, allUnfit := false, true
-	for _, member := range a.Holders {
+	for _, member := range a.Holders.All() {
 		r := snap.Members[member].Record.Group(g.Name)
 		anyEndpoint = anyEndpoint || hasEndpoint(snap.Members[member], g.Name, a.Addr)
 		allUnfit = allUnfit && r != nil && r.Tier == election.Unfit
@@ -60,8 +59,8 @@ func describeSharing(snap *snapshot.Snapshot, g election.GroupView, a election.A
 func fewestHolders(addrs []election.AddressView) int {
 	var fewest int
 	for i, a := range addrs {
-		if i == 0 || len(a.Holders) < fewest {
-			fewest = len(a.Holders)
+		if count := len(a.Holders.All()); i == 0 || count < fewest {
+			fewest = count
 		}
 	}
 	return fewest

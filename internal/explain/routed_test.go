@@ -38,9 +38,9 @@ func (f *fixture) share(hosts string, addrs ...int) {
 	f.hold(names[0], addrs...)
 	for _, n := range addrs {
 		a := f.address(n)
-		a.Cause, a.Metric, a.Holders = election.Shared, firstMetric, nil
+		a.Cause, a.Metric, a.Holders = election.Shared, firstMetric, election.Indexes{}
 		for _, name := range names {
-			a.Holders = append(a.Holders, f.index(name))
+			a.Holders = a.Holders.With(f.index(name))
 		}
 	}
 }

@@ -76,7 +76,7 @@ func groupStatus(snap *snapshot.Snapshot, index int) control.Group {
 			entry.Pinned, entry.Metric, has[a.Holder] = a.Pinned, a.Metric, true
 		}
 		if g.Mode == election.Anycast {
-			entry.Holders = snap.Names(a.Holders)
+			entry.Holders = snap.Names(a.Holders.All())
 		}
 		out.Addresses = append(out.Addresses, entry)
 	}

@@ -129,9 +129,13 @@ func TestAnycastHostsJoinAndLeave(t *testing.T) {
 			id := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, name[0]}), 7947)
 			return election.MemberView{ID: id, State: state, Record: &election.Record{Name: name, Groups: []election.GroupRecord{group}}}
 		}
+		a := election.AddressView{Addr: addr}
+		for _, index := range holders {
+			a.Holders = a.Holders.With(index)
+		}
 		follow(&snapshot.Snapshot{View: election.View{
 			Members: []election.MemberView{member("b", election.Alive, own), member("c", c, "")},
-			Groups:  []election.GroupView{{Name: "edge", Mode: election.Anycast, Addresses: []election.AddressView{{Addr: addr, Holders: holders}}}},
+			Groups:  []election.GroupView{{Name: "edge", Mode: election.Anycast, Addresses: []election.AddressView{a}}},
 		}})
 	}
 	see("", election.Alive, 0, 1)

@@ -14,8 +14,8 @@ func edge(members []election.MemberView, holders []*host) election.GroupView {
 	a := election.AddressView{Addr: netip.MustParseAddr("203.0.113.1"), Holder: -1}
 	for i, m := range members {
 		if slices.ContainsFunc(holders, func(h *host) bool { return h.id == m.ID }) {
-			a.Holders = append(a.Holders, i)
-			a.Holder = a.Holders[0]
+			a.Holders = a.Holders.With(i)
+			a.Holder = a.Holders.All()[0]
 		}
 	}
 	return election.GroupView{Name: "edge", Mode: election.Anycast, Addresses: []election.AddressView{a}}

@@ -20,10 +20,10 @@ type sharingLoop struct {
 
 func (l *sharingLoop) Current(ctx context.Context) (*snapshot.Snapshot, error) {
 	snap, err := l.fakeLoop.Current(ctx)
-	a := election.AddressView{Addr: vip, Holder: 1, Holders: []int{1}}
+	a := election.AddressView{Addr: vip, Holder: 1, Holders: election.Indexes{}.With(1)}
 	switch {
 	case len(l.events) == 0:
-		a.Holder, a.Holders, a.Local = 0, []int{0, 1}, election.Held
+		a.Holder, a.Holders, a.Local = 0, election.Indexes{}.With(0).With(1), election.Held
 	case time.Now().Before(l.goneAt):
 		a.Local, a.Moving = election.Leaving, true
 	}

@@ -145,8 +145,8 @@ func madeMoves(snap *snapshot.Snapshot, from map[netip.Addr]string) []control.Mo
 			}
 			r, move := route{from: name}, control.Move{From: name}
 			if g.Mode == election.Anycast {
-				move.Holders = snap.Names(a.Holders)
-				r.holders = fmt.Sprint(a.Holders)
+				move.Holders = snap.Names(a.Holders.All())
+				r.holders = fmt.Sprint(a.Holders.All())
 			} else if a.Holder >= 0 {
 				r.to = snap.Name(a.Holder)
 				move.To = control.NameOrNull(r.to)

@@ -143,7 +143,7 @@ func heldSince(r *election.Record, addr netip.Addr) time.Duration {
 func servedBy(s *Snapshot, g election.GroupView) []election.Set {
 	lists := make([][]netip.Addr, len(s.Members))
 	for _, a := range g.Addresses {
-		for _, member := range a.Holders {
+		for _, member := range a.Holders.All() {
 			lists[member] = append(lists[member], a.Addr)
 		}
 	}

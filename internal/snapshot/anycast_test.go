@@ -27,8 +27,8 @@ func sharing(hosts string, holders ...string) *snapshot.Snapshot {
 	for i, names := range holders {
 		a := election.AddressView{Addr: shared[i], Holder: -1}
 		for _, name := range names {
-			a.Holders = append(a.Holders, slices.Index([]rune(hosts), name))
-			a.Holder = a.Holders[0]
+			a.Holders = a.Holders.With(slices.Index([]rune(hosts), name))
+			a.Holder = a.Holders.All()[0]
 		}
 		g.Addresses = append(g.Addresses, a)
 	}

@@ -10,8 +10,8 @@ import (
 
 // Holders lists the members that serve an address. Only in mode anycast can there be several.
 func Holders(a election.AddressView) []int {
-	if len(a.Holders) > 0 || a.Holder < 0 {
-		return a.Holders
+	if all := a.Holders.All(); all != nil || a.Holder < 0 {
+		return all
 	}
 	return []int{a.Holder}
 }
