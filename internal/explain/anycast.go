@@ -1,7 +1,6 @@
 package explain
 
 import (
-
 	"vipd/election"
 	"vipd/internal/control"
 	"vipd/internal/snapshot"
