@@ -214,7 +214,8 @@ func TestRaisingFailoverEndsTheWarningOnASlowNetwork(t *testing.T) {
 		return hasLineWith(hosts[0].MustVipd("why", "web"), "Failover time", "(cluster.failover is 300ms)", "a round trip of")
 	})
 
-	config.Failover = 3 * time.Second // with room for a busy machine
+	// The lab delays the frames itself. On a busy machine, that has made round trips of 600 ms.
+	config.Failover = 10 * time.Second
 	hosts.Configure(config)
 	for _, h := range hosts {
 		h.Signal(unix.SIGHUP)
