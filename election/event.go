@@ -100,6 +100,12 @@ type (
 	// with neither this nor an answer make it count as stuck.
 	Progressed struct{}
 
+	// GatesDone says that one of Plan.Gates is done or, with an Error, has failed and changed nothing.
+	GatesDone struct {
+		Order GateOrder
+		Error string
+	}
+
 	// Drain drains or resumes this host.
 	Drain struct{ On, Force bool }
 	// Requested asks holders for planned moves. Repeat it until they are done.
@@ -181,6 +187,8 @@ func (e Missing) apply(m *Machine) { m.claims.Missing(e.Addrs) }
 func (e NotRemoved) apply(m *Machine) { m.claims.NotRemoved(e.Addrs) }
 func (e NotRenewed) apply(m *Machine) { m.claims.NotRenewed(e.Addrs, e.Error) }
 func (Progressed) apply(m *Machine)   { m.leases.Progressed() }
+
+func (e GatesDone) apply(m *Machine) {}
 
 func (e Renewed) apply(m *Machine) {
 	if leaseChanged := m.leases.Renewed(e.Took); leaseChanged {

@@ -56,6 +56,10 @@ type Start struct {
 	Peers    PeersListed
 	// Introduced is from the last Machine of this process, if there was one.
 	Introduced []string
+	// Gates are what an earlier process left of the fence.
+	Gates []Gate
+	// Ledger is from the last Machine on this host. Without one, this host does not vote for LongestFence.
+	Ledger *Ledger
 }
 
 // Machine is one host's part in the election. One goroutine at a time may use it.

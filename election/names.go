@@ -7,11 +7,13 @@ import (
 	"vipd/election/internal/knocks"
 	"vipd/election/internal/lease"
 	"vipd/election/internal/peers"
+	"vipd/election/internal/quorum"
 	"vipd/election/internal/record"
 	"vipd/election/internal/routed"
 	"vipd/election/internal/segment"
 	"vipd/election/internal/settings"
 	"vipd/election/internal/standing"
+	"vipd/election/internal/timing"
 )
 
 // This file exports the parts' types and values. Each is described where it is defined.
@@ -122,6 +124,52 @@ const (
 	SessionsDown    = routed.SessionsDown
 )
 
+// Groups with a quorum.
+type (
+	Ballot     = record.Ballot
+	Vote       = record.Vote
+	Voting     = record.Voting
+	GateOrder  = quorum.Order
+	GateStep   = quorum.Step
+	Gate       = quorum.Gate
+	Ledger     = quorum.Ledger
+	Promise    = quorum.Promise
+	QuorumView = quorum.View
+	VoterView  = quorum.VoterView
+	VoterState = quorum.VoterState
+	Unfenced   = quorum.Unfenced
+	Flaw       = quorum.Flaw
+)
+
+// LongestFence is the most that Settings.Fence may be.
+const LongestFence = timing.LongestFence
+
+// The values of GateStep.
+const (
+	StartTickets = quorum.Start
+	OpenGates    = quorum.Open
+	CloseGates   = quorum.Close
+	DropGates    = quorum.Drop
+)
+
+// The values of VoterState.
+const (
+	VoterReady     = quorum.Ready
+	VoterWaiting   = quorum.Waiting
+	VoterAbsent    = quorum.Absent
+	VoterUnknown   = quorum.Unknown
+	VoterAmbiguous = quorum.Ambiguous
+	VoterNotVoting = quorum.NotVoting
+	VoterOtherList = quorum.OtherList
+)
+
+// The values of Flaw.
+const (
+	OldRelease  = quorum.OldRelease
+	NoQuorumKey = quorum.NoQuorumKey
+	OtherVoters = quorum.OtherVoters
+)
+
 // Addresses in the kernel.
 type (
 	Binding = lease.Binding
@@ -159,6 +207,7 @@ const (
 const (
 	Probing  = record.Probing
 	Blocked  = record.Blocked
+	Asking   = record.Asking
 	Adding   = record.Adding
 	Held     = record.Held
 	Leaving  = record.Leaving
@@ -184,6 +233,8 @@ const (
 	BackingOff     = record.BackingOff
 	NotPrimary     = record.NotPrimary
 	NoSession      = record.NoSession
+	NoQuorum       = record.NoQuorum
+	UnfencedHost   = record.UnfencedHost
 	OwnAddress     = record.OwnAddress
 	OtherProgram   = record.OtherProgram
 	Reserved       = record.Reserved

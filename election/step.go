@@ -21,6 +21,9 @@ type Plan struct {
 	Routes             []Route
 	Lease              time.Duration
 
+	// Gates are for groups with a quorum. They must not wait for the orders above.
+	Gates []GateOrder
+
 	// CheckCarriers says that a watcher may be missing this host on some link. If Linux has
 	// yet to report a lost carrier, it should be asked.
 	CheckCarriers bool

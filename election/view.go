@@ -21,6 +21,7 @@ type View struct {
 	// RoundTrip is the longest that this host has measured lately, to the members with which
 	// it shares a group and on its links. Each record's Pace says what follows from it.
 	RoundTrip time.Duration
+	Quorum    QuorumView
 }
 
 // MovesWindow is how far back AddressView.RecentMoves counts.
@@ -124,6 +125,9 @@ func (m *Machine) Memory() Memory {
 	memory.Tombstones, memory.Generation = m.peers.Tombstones(), m.routed.Highest()
 	return memory
 }
+
+// Ledger is for the next Machine on this host. This one must take no further step.
+func (m *Machine) Ledger() Ledger { return Ledger{} }
 
 // Introduced lists the groups whose hooks know whether this host is a holder or a standby.
 func (m *Machine) Introduced() []string { return m.claims.Introduced() }

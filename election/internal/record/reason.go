@@ -22,6 +22,8 @@ const (
 	BackingOff     Code = "backing-off"
 	NotPrimary     Code = "not-primary"
 	NoSession      Code = "no-session"
+	NoQuorum       Code = "no-quorum"
+	UnfencedHost   Code = "unfenced-host"
 
 	// These three rule an address out for every host.
 	OwnAddress   Code = "own-address"
@@ -65,6 +67,10 @@ func (r Reason) String() string {
 		return "disconnected: nobody answers on " + r.Detail
 	case NoSession:
 		return "no BGP session: " + r.Detail
+	case NoQuorum:
+		return "no quorum: " + r.Detail
+	case UnfencedHost:
+		return "refuses to serve beside " + r.Detail
 	case Unhealthy:
 		return "unhealthy: " + r.Detail
 	case NotPrimary:

@@ -54,6 +54,8 @@ type Message struct {
 	Transfers []Transfer `cbor:"12,keyasint,omitempty"`
 	Search    Search     `cbor:"13,keyasint,omitzero"`
 	Sighting  Sighting   `cbor:"14,keyasint,omitzero"`
+	Ballot    *Ballot    `cbor:"15,keyasint,omitempty"`
+	Vote      *Vote      `cbor:"16,keyasint,omitempty"`
 }
 
 // Hint says that a host has gone quiet or, as a vouch, that it has answered.
@@ -110,6 +112,7 @@ type Record struct {
 	TombstoneSum uint64 `cbor:"20,keyasint,omitempty"`
 	// Tombstones are there only while some member has another sum.
 	Tombstones []Tombstone `cbor:"21,keyasint,omitempty"`
+	Voting     *Voting     `cbor:"22,keyasint,omitempty"`
 }
 
 // Pace says how much longer than its Failover a host waits, and why. It is zero on a
@@ -213,6 +216,8 @@ type GroupRecord struct {
 	// that it lacks a link. Such a host can still be a backend. In a primary's group it is
 	// there whatever the Reason. Earlier releases do not say.
 	Health Health `cbor:"14,keyasint,omitempty"`
+	// Quorum says that the host serves the group only with a majority's votes.
+	Quorum bool `cbor:"15,keyasint,omitempty"`
 }
 
 // Health is the state of a group's checks.
@@ -240,6 +245,7 @@ const (
 	Unclaimed ClaimState = 0
 	Probing   ClaimState = 10
 	Blocked   ClaimState = 20
+	Asking    ClaimState = 25 // for the votes of a quorum
 	Adding    ClaimState = 30
 	Held      ClaimState = 40
 	Leaving   ClaimState = 50
@@ -277,6 +283,8 @@ type Claim struct {
 	Generation uint64 `cbor:"15,keyasint,omitempty"`
 	// DefendedBy stands in for Blocker where the addresses are routed.
 	DefendedBy HostID `cbor:"16,keyasint,omitzero"`
+	// Fenced says that the host's kernel serves the addresses only while its votes last.
+	Fenced bool `cbor:"17,keyasint,omitempty"`
 }
 
 // Group finds the host's standing in a group, or nil.

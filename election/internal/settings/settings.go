@@ -21,6 +21,10 @@ type Settings struct {
 	Discover bool          // it looks for members that no file lists
 	Speaker  bool          // its routes leave only by vipd-bgp, so SessionsChanged will follow
 	Groups   []Group       // sorted by name
+
+	// Voters are names of hosts in lower case, or gossip addresses without a port. They are sorted.
+	Voters []string
+	Fence  time.Duration // the life of a ticket, at most timing.LongestFence
 }
 
 // Group is one group of the file, as it applies to this host.
@@ -37,6 +41,7 @@ type Group struct {
 	Primary   bool // only a host that passes its checks holds, and it is normal that the others fail
 	Pool      bool // its addresses follow the hosts' endpoints. Its mode is spread, or host.
 	Routed    bool // its addresses are advertised by routes
+	Quorum    bool // it is served only with the votes of a majority of Voters
 	Terms     map[string]string
 
 	// WeighEvery is the longest interval of its checks with a weight, or 0 if it has none.
