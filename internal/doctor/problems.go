@@ -40,6 +40,7 @@ var adviceFor = map[problem.Kind]advice{
 	problem.KernelStuck:       {Broken, Daemon, "See whether ip address hangs too, and look in dmesg for a blocked task or a faulty driver. If it lasts, reboot this host."},
 	problem.RemovalFailed:     {Broken, Daemon, "Remove the cause that it names, or delete the address with ip address del. The daemon tries again by itself, and the address ends with its lease."},
 	problem.RenewalFailed:     {Broken, Daemon, "Remove the cause that it names; journalctl -u vipd has more. The daemon tries again by itself. An address that is not renewed ends with its lease."},
+	problem.FenceFailed:       {Broken, Daemon, "Remove the cause that it names, such as a missing kernel module; journalctl -u vipd has more. The daemon tries again by itself. Until then this host cannot serve a group with a quorum."},
 	problem.ReloadFailed:      {Broken, NotReloaded, "Fix what vipd check --start reports, then run vipd reload."},
 	problem.RestartNeeded:     {Warning, NotReloaded, "Run systemctl restart vipd. With systemd 244 or later, no address moves."},
 	problem.StateNotRead:      {Warning, Daemon, "Let root read and write the state file and its folder, then run systemctl restart vipd. Until then a drain does not outlast a restart."},

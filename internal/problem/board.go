@@ -12,7 +12,7 @@ import (
 
 // boardOrder is the order of a board's list. Other kinds follow, by name.
 var boardOrder = []Kind{
-	KernelStuck, RemovalFailed, RenewalFailed,
+	KernelStuck, RemovalFailed, RenewalFailed, FenceFailed,
 	NoGossipAddress, LinksNotListed, LinkNotHeard, ReloadFailed, RestartNeeded,
 	StateNotRead, StateTooNew, StateWasCorrupt, StateNotWritten, HistoryNotWritten, EgressFailed, MetricsNotServed,
 }

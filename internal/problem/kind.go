@@ -12,6 +12,7 @@ const (
 	KernelStuck       Kind = "kernel-stuck"
 	RemovalFailed     Kind = "removal-failed"
 	RenewalFailed     Kind = "renewal-failed"
+	FenceFailed       Kind = "fence-failed"
 	ReloadFailed      Kind = "reload-failed"
 	RestartNeeded     Kind = "restart-needed"
 	StateNotRead      Kind = "state-not-read"
