@@ -43,6 +43,11 @@ type Cluster struct {
 	Port     uint16
 	Failover time.Duration
 	Lease    time.Duration // whole seconds, as the kernel counts it
+
+	// Voters are names of hosts in lower case, or gossip addresses in their plain spelling. They are sorted.
+	Voters []string
+	// Fence is how long the votes of a majority let a holder serve.
+	Fence time.Duration
 }
 
 // Peer is a host to join. Exactly one of Addr and Name is set.
@@ -157,6 +162,8 @@ type Group struct {
 	Connections Connections
 	// Primary says that one host is expected to pass the checks, and that no other may hold.
 	Primary bool
+	// Quorum lets a host serve an address only with the votes of a majority of Cluster.Voters.
+	Quorum bool
 	// Bulk holds the addresses as local routes.
 	Bulk bool
 	// Kubernetes makes the group a pool for Services of type LoadBalancer.

@@ -61,6 +61,7 @@ func (r *reader) readGroup(v *value) Group {
 		Egress:     r.boolean(f.get("egress")),
 		User:       r.user(f.get("user")),
 		Primary:    r.boolean(f.get("primary")),
+		Quorum:     r.boolean(f.get("quorum")),
 		Bulk:       r.boolean(f.get("bulk")),
 		Kubernetes: pool,
 		Routed:     r.boolean(f.get("routed")),
@@ -105,6 +106,9 @@ func (r *reader) readGroup(v *value) Group {
 	r.readRouted(&g, f)
 	if g.Bulk {
 		r.checkBulk(g, f)
+	}
+	if g.Quorum {
+		r.checkQuorum(g, f)
 	}
 	if g.Primary {
 		g.IfAllFail = Release

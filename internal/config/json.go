@@ -35,6 +35,9 @@ type (
 		Port     uint16   `json:"port"`
 		Failover string   `json:"failover"`
 		Lease    string   `json:"lease"`
+		// Voters and Fence are left out unless the file uses them.
+		Voters []string `json:"voters,omitempty"`
+		Fence  string   `json:"fence,omitempty"`
 	}
 	nodeJSON struct {
 		Name   string            `json:"name"`
@@ -86,6 +89,7 @@ type (
 		Preempt        string                     `json:"preempt"`
 		Checks         []checkJSON                `json:"checks"`
 		Primary        bool                       `json:"primary,omitempty"`
+		Quorum         bool                       `json:"quorum,omitempty"`
 		IfAllFail      IfAllFail                  `json:"if_all_fail"`
 		OnAcquire      []Command                  `json:"on_acquire"`
 		OnRelease      []Command                  `json:"on_release"`
@@ -190,6 +194,7 @@ func (c *Config) view() configJSON {
 			Port:     c.Cluster.Port,
 			Failover: formatDuration(c.Cluster.Failover),
 			Lease:    formatDuration(c.Cluster.Lease),
+			Voters:   c.Cluster.Voters,
 		},
 		Node:     nodeJSON{Name: c.Node.Name, Role: list(c.Node.Roles), Labels: c.Node.Labels},
 		Announce: announceJSON{Refresh: orOff(c.Announce.Refresh != 0, formatDuration(c.Announce.Refresh)), Rate: c.Announce.Rate},
@@ -201,6 +206,9 @@ func (c *Config) view() configJSON {
 		Groups:   map[string]groupJSON{},
 		Notify:   convert(c.Notify, Target.view),
 		BGP:      c.BGP.view(),
+	}
+	if len(c.Cluster.Voters) > 0 || c.Cluster.Fence != defaultFence {
+		v.Cluster.Fence = formatDuration(c.Cluster.Fence)
 	}
 	if c.HasRouted() || c.Announce.Table != DefaultAnnounceTable {
 		v.Announce.Table = c.Announce.Table
@@ -249,6 +257,7 @@ func (g Group) view() groupJSON {
 		Preempt:        "never",
 		Checks:         convert(g.Checks, Check.view),
 		Primary:        g.Primary,
+		Quorum:         g.Quorum,
 		Bulk:           g.Bulk,
 		IfAllFail:      g.IfAllFail,
 		OnAcquire:      list(g.OnAcquire),

@@ -69,7 +69,7 @@ func TestEveryKey(t *testing.T) {
 	same(t, testKey, got.Cluster.Keys[0].Base64())
 	same(t, &Config{
 		Cluster: Cluster{
-			Name: "edge", Keys: got.Cluster.Keys, Port: 7000, Failover: 50 * time.Millisecond, Lease: 4 * time.Second,
+			Name: "edge", Keys: got.Cluster.Keys, Port: 7000, Failover: 50 * time.Millisecond, Lease: 4 * time.Second, Fence: time.Second,
 			Peers: []Peer{{Addr: ip("192.0.2.11"), Port: 7000}, {Addr: ip("2001:db8::12"), Port: 7000}, {Name: "lb3.example.com", Port: 7000}},
 			Bind:  Bind{Subnet: netip.MustParsePrefix("192.0.2.0/24")},
 		},

@@ -36,6 +36,7 @@ type reader struct {
 	routes       map[routeKey]*value
 	ruleCount    int
 	routing      routingKeys
+	voting       votingKeys
 }
 
 func (r *reader) read(root *value) {
@@ -76,6 +77,7 @@ func (r *reader) readCluster(root *value, top fields) {
 	r.readBind(f.get("bind"))
 	r.readPeers(f.get("peers"))
 	c.Discover = r.boolean(f.get("discover"))
+	r.readVoters(f)
 
 	if f.lacks("key") && f.lacks("key_file") && !top.excused["cluster"] {
 		at := root.position

@@ -13,7 +13,7 @@ type shape struct {
 
 var (
 	topShape      = shape{"at the top level", []string{"cluster", "node", "groups", "announce", "bgp", "balancer", "control", "metrics", "dns", "kubernetes", "notify", "log"}}
-	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "discover", "name", "bind", "port", "failover", "lease"}}
+	clusterShape  = shape{"under cluster", []string{"key", "key_file", "peers", "discover", "name", "bind", "port", "failover", "lease", "voters", "fence"}}
 	nodeShape     = shape{"under node", []string{"name", "role", "labels"}}
 	announceShape = shape{"under announce", []string{"refresh", "rate", "table"}}
 	bgpShape      = shape{"under bgp", []string{"asn", "router_id", "hold_time", "peers"}}
@@ -29,7 +29,7 @@ var (
 	targetShape   = shape{"in an entry of notify", []string{"webhook", "headers", "exec"}}
 	groupShape    = shape{"in a group", []string{
 		"role", "nodes", "selector", "addresses", "interface", "mode", "priority", "preempt",
-		"checks", "primary", "if_all_fail", "on_acquire", "on_release", "on_standby", "user",
+		"checks", "primary", "quorum", "if_all_fail", "on_acquire", "on_release", "on_standby", "user",
 		"mac", "bulk", "routes", "rules", "egress", "ports", "connections", "kubernetes", "routed", "bgp",
 	}}
 	attributesShape = shape{"under a group's bgp", []string{"communities", "local_pref", "prepend"}}

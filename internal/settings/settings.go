@@ -20,6 +20,7 @@ func From(cfg *config.Config, release string, node kube.Node) election.Settings 
 		Name: cfg.Node.Name, Roles: cfg.Node.Roles, Labels: cfg.Node.Labels, Release: release,
 		Failover: cfg.Cluster.Failover, Lease: cfg.Cluster.Lease, Discover: cfg.Cluster.Discover,
 		Refresh: cfg.Announce.Refresh, Rate: cfg.Announce.Rate, Speaker: cfg.BGP.InUse,
+		Voters: cfg.Cluster.Voters, Fence: cfg.Cluster.Fence,
 	}
 	for _, g := range cfg.Groups {
 		s.Groups = append(s.Groups, Group(g, cfg, node))
@@ -35,7 +36,7 @@ func Group(g config.Group, cfg *config.Config, node kube.Node) election.Group {
 	out := election.Group{
 		Name: g.Name, Mode: election.Mode(g.Mode), Excluded: g.Hosts.Explain(cfg.Node),
 		Priority: g.Priority, Preempts: g.Preempts, Preempt: g.Preempt,
-		Release: g.IfAllFail == config.Release, Primary: g.Primary, Routed: g.Routed, Terms: terms(g),
+		Release: g.IfAllFail == config.Release, Primary: g.Primary, Routed: g.Routed, Quorum: g.Quorum, Terms: terms(g),
 	}
 	if g.Kubernetes {
 		out.Pool, out.Excluded = true, node.Excludes(g, cfg)
