@@ -42,7 +42,9 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 		}
 		return control.Reloaded{}, err
 	}
+	stepWarnings := config.ReloadWarnings(old, next)
 	result := control.Reloaded{Applied: !dryRun, Changes: changes, Warnings: append([]string{}, next.Warnings...)}
+	result.Warnings = append(result.Warnings, stepWarnings...)
 	if dryRun {
 		return result, nil
 	}
@@ -53,6 +55,9 @@ func (d *daemon) reload(ctx context.Context, dryRun bool) (control.Reloaded, err
 			waiting = append(waiting, c.Key)
 		}
 		d.log.Info("reload", "change", c.Text, "needs_restart", c.NeedsRestart)
+	}
+	for _, warning := range stepWarnings {
+		d.log.Warn(warning)
 	}
 	d.problems.Set(problem.ReloadFailed, nil)
 	d.problems.Set(problem.RestartNeeded, nil)

@@ -92,6 +92,7 @@ func printConfigSummary(out io.Writer, path string, cfg *config.Config) error {
 		role = "role " + strings.Join(cfg.Node.Roles, ", ")
 	}
 	fmt.Fprintf(w, "This host is %s, with %s.\n", cfg.Node.Name, role)
+	printVoters(w, cfg.Cluster)
 	printRouting(w, cfg)
 	if len(cfg.Groups) == 0 {
 		fmt.Fprintln(w, "There are no groups.")

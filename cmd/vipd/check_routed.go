@@ -32,6 +32,9 @@ func printRouting(w io.Writer, cfg *config.Config) {
 
 // modeName is one word, for a column. Anycast is always routed.
 func modeName(g config.Group) string {
+	if g.Quorum {
+		return string(g.Mode) + ",quorum"
+	}
 	if g.Routed && g.Mode != config.Anycast {
 		return string(g.Mode) + ",routed"
 	}

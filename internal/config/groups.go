@@ -214,7 +214,7 @@ func byHost[T any](r *reader, v *value, hint string, read func(*value) T) (own T
 		entry := read(host)
 		if strings.EqualFold(host.key, name) {
 			own, listed = entry, true
-		} else if strings.EqualFold(firstLabel(host.key), name) || strings.EqualFold(host.key, firstLabel(name)) {
+		} else if differByDomain(host.key, name) {
 			near = host
 		}
 	}
@@ -231,6 +231,11 @@ func priorityHosts(v *value) (names []string) {
 		}
 	}
 	return names
+}
+
+// differByDomain reports whether one of two different names is the other without its domain.
+func differByDomain(a, b string) bool {
+	return strings.EqualFold(firstLabel(a), b) || strings.EqualFold(a, firstLabel(b))
 }
 
 func firstLabel(name string) string {

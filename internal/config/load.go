@@ -178,18 +178,24 @@ func (r *reader) mergeFiles(sources []File) (root *value, whole bool) {
 
 // CheckCutOff refuses a reload in which a file is the start of its previous text and
 // stops in the middle of a line. Such a file can be valid: 192.0.2.10 cut short
-// is 192.0.2.1.
+// is 192.0.2.1. So is a file with voters that stops before its groups, as that of a witness.
 func CheckCutOff(old, next *Config) error {
 	var r report
+	becomesWitness := len(old.Groups) > 0 && len(next.Groups) == 0 && len(next.Cluster.Voters) > 0
 	for _, f := range next.Files {
 		i := slices.IndexFunc(old.Files, func(o File) bool { return o.Path == f.Path })
 		if i < 0 || f.text == nil || old.Files[i].text == nil {
 			continue
 		}
 		rest, isStart := strings.CutPrefix(*old.Files[i].text, *f.text)
-		if isStart && strings.TrimSpace(rest) != "" && !strings.HasSuffix(*f.text, "\n") {
+		switch {
+		case !isStart || strings.TrimSpace(rest) == "":
+		case !strings.HasSuffix(*f.text, "\n"):
 			r.add(position{f.Path, strings.Count(*f.text, "\n") + 1}, "the file looks cut off: it is the start of the one in use, and stops within a line",
 				"if it is complete, end it with a line break")
+		case becomesWitness:
+			r.add(position{f.Path, strings.Count(*f.text, "\n")}, "the file looks cut off: it is the start of the one in use, and stops before the groups",
+				"if this host is now only a witness, end the file with groups: {}")
 		}
 	}
 	return r.result()

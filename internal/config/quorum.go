@@ -23,7 +23,7 @@ func (r *reader) checkQuorum(g Group, f fields) {
 	case g.Mode == Host || g.Mode == Anycast:
 		r.fail(f.get("mode"), "use together, spread or per-node, or delete quorum", "%s has one holder for each address, so it cannot have mode %s", group, g.Mode)
 	case g.Routed:
-		r.fail(f.get("routed"), hint, "%s cannot be routed, since a host that hangs would not withdraw its routes in time", group)
+		r.fail(f.get("routed"), hint, "%s cannot have routed: true", group)
 	}
 	if g.Bulk {
 		r.fail(f.get("bulk"), hint, "%s cannot have bulk: true", group)

@@ -53,13 +53,15 @@ func (r *reader) read(root *value) {
 	r.readKubernetes(r.fields(top.get("kubernetes"), kubeShape))
 	r.readNotify(top.get("notify"))
 	r.readLog(r.fields(top.get("log"), logShape))
-	if top.lacks("groups") {
+	// A witness needs no group.
+	if top.lacks("groups") && len(r.voting.list.entries()) == 0 {
 		r.err.starter = true
 		r.add(root.position, "there is no groups section", "list the virtual addresses under groups, or write groups: {} for a host with none")
 	}
 	r.readBGP(top.get("bgp"))
 	r.readGroups(top.get("groups"))
 	r.checkRouting()
+	r.checkVoters()
 }
 
 func (r *reader) readCluster(root *value, top fields) {

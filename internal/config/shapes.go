@@ -74,6 +74,7 @@ var otherWords = map[string][]string{
 	"neighbors": {"peers"}, "neighbours": {"peers"}, "routers": {"peers"}, "neighbor": {"address", "peers"}, "peeraddress": {"address"},
 	"peerport": {"port"}, "ebgpmultihop": {"multihop"}, "ttl": {"multihop"}, "bfdprofile": {"bfd"}, "md5": {"password_file"},
 	"community": {"communities"}, "largecommunities": {"communities"}, "localpreference": {"local_pref"}, "aspathprepend": {"prepend"},
+	"witness": {"voters"}, "witnesses": {"voters"}, "arbiter": {"voters"}, "fencing": {"fence", "quorum"}, "majority": {"quorum"},
 	"logging": {"log"}, "notifications": {"notify"}, "alerts": {"notify"}, "domain": {"zone"}, "port": {"listen"}, "bind": {"listen"},
 }
 

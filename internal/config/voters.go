@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -64,6 +63,10 @@ func (r *report) voter(v *value) (string, bool) {
 	if !ok {
 		return "", false
 	}
+	if isOff(v) {
+		r.fail(v, "for no voters, write voters: []", "%s would be taken as a host's name", quote(text))
+		return "", false
+	}
 	voter, hint, err := parseVoter(text)
 	if err != nil {
 		r.fail(v, hint, "%v", err)
@@ -72,25 +75,22 @@ func (r *report) voter(v *value) (string, bool) {
 }
 
 func parseVoter(text string) (voter, hint string, err error) {
-	lower := strings.ToLower(text)
 	_, port, splitErr := net.SplitHostPort(text)
 	switch {
 	case strings.ContainsAny(text, ",; |"):
 		return "", hintList, fmt.Errorf("%s is not one name or address", quote(text))
 	case allDigits.MatchString(text):
 		return "", hintVoter, fmt.Errorf("%s is a number, and not a host", quote(text))
-	case slices.Contains([]string{"off", "never", "none", "no", "false"}, lower):
-		return "", "for no voters, write voters: []", fmt.Errorf("%s would be taken as a host's name", quote(text))
 	case strings.ContainsAny(text, "*?"):
 		return "", "list each voter, so that all hosts count the same majority", fmt.Errorf("%s is a glob", quote(text))
 	case splitErr == nil && allDigits.MatchString(port):
 		return "", "leave the port out", fmt.Errorf("%s has a port", quote(text))
 	case isSubnet(text):
-		return "", "give one host's address, with no /length", fmt.Errorf("%s is a subnet", quote(text))
+		return "", "give one host's address, with nothing after it", fmt.Errorf("%s is a subnet", quote(text))
 	case nearAddress.MatchString(text):
 		return parseVoterAddress(text)
 	}
-	return lower, hintVoter, hostName.check(text)
+	return strings.ToLower(text), hintVoter, hostName.check(text)
 }
 
 func isSubnet(text string) bool {
@@ -104,7 +104,7 @@ func parseVoterAddress(text string) (voter, hint string, err error) {
 	}
 	addr, err := parseAddr(text)
 	if err == nil && !canGossip(addr) {
-		err = errors.New(addr.String() + " is " + unusable(addr))
+		err = fmt.Errorf("%s is %s", addr, unusable(addr))
 	}
 	return addr.String(), hintVoter, err
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"vipd/election"
 	"vipd/internal/config"
 	"vipd/internal/kube"
 )
@@ -76,5 +77,27 @@ func TestLongTermsStayComparable(t *testing.T) {
 	long := strings.Repeat("x", 500)
 	if a, b := shorten(long+"a"), shorten(long+"b"); a == b || len(a) > 120 {
 		t.Errorf("got %q and %q", a, b)
+	}
+}
+
+func TestTheElectionGetsTheQuorum(t *testing.T) {
+	parse := func(fence time.Duration) (*config.Config, error) {
+		return config.Parse("vipd.yaml", []byte(`
+cluster: {key: `+strings.Repeat("B", 42)+`E=, voters: [W, a, 2001:DB8::01], fence: `+fence.String()+`}
+groups:
+  db: {addresses: 192.0.2.20, quorum: true}
+  web: {addresses: 192.0.2.10}
+`))
+	}
+	cfg, err := parse(election.LongestFence)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := From(cfg, "", kube.Node{})
+	if !slices.Equal(s.Voters, []string{"2001:db8::1", "a", "w"}) || s.Fence != election.LongestFence || !s.Groups[0].Quorum || s.Groups[1].Quorum {
+		t.Errorf("got %+v", s)
+	}
+	if _, err := parse(election.LongestFence + 1); err == nil {
+		t.Error("the file allows a longer fence than the election does")
 	}
 }
