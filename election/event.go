@@ -129,6 +129,7 @@ func (e Configured) apply(m *Machine) {
 	m.patience.Configured()
 	m.claims.Configured()
 	m.standing.Configured()
+	m.quorum.Configured()
 	m.segment.Configured()
 }
 
@@ -181,14 +182,18 @@ func (e OutboxesChanged) apply(m *Machine) {
 
 func (e Added) apply(m *Machine)   { m.claims.Added(e.Addrs) }
 func (e Refused) apply(m *Machine) { m.claims.Refused(e.Addrs, e.Error) }
-func (e Removed) apply(m *Machine) { m.claims.Removed(e.Addrs) }
 func (e Missing) apply(m *Machine) { m.claims.Missing(e.Addrs) }
 
 func (e NotRemoved) apply(m *Machine) { m.claims.NotRemoved(e.Addrs) }
 func (e NotRenewed) apply(m *Machine) { m.claims.NotRenewed(e.Addrs, e.Error) }
 func (Progressed) apply(m *Machine)   { m.leases.Progressed() }
 
-func (e GatesDone) apply(m *Machine) {}
+func (e Removed) apply(m *Machine) {
+	m.claims.Removed(e.Addrs)
+	m.quorum.Removed(e.Addrs)
+}
+
+func (e GatesDone) apply(m *Machine) { m.quorum.Done(e.Order, e.Error) }
 
 func (e Renewed) apply(m *Machine) {
 	if leaseChanged := m.leases.Renewed(e.Took); leaseChanged {

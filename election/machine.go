@@ -21,6 +21,7 @@
 //	standing  is this host a candidate, and how does it rank?
 //	place     which host should get which address?
 //	claims    taking, keeping and handing over addresses
+//	quorum    votes, for addresses that two hosts must never serve
 //	medium    what the claims need of a network
 //	segment   the medium for ARP and NDP
 //	routed    the medium for routes
@@ -39,6 +40,7 @@ import (
 	"vipd/election/internal/medium"
 	"vipd/election/internal/patience"
 	"vipd/election/internal/peers"
+	"vipd/election/internal/quorum"
 	"vipd/election/internal/routed"
 	"vipd/election/internal/segment"
 	"vipd/election/internal/standing"
@@ -72,6 +74,7 @@ type Machine struct {
 	standing *standing.Standing
 	leases   *lease.Book
 	claims   *claims.Claims
+	quorum   *quorum.Quorum
 	segment  *segment.Segment
 	routed   *routed.Routed
 	media    *medium.Media
@@ -88,9 +91,11 @@ func New(now time.Duration, s Start) *Machine {
 	m.life = life.New(m.clock, m.peers)
 	m.standing = standing.New(m.clock, m.catalog, m.life, s.Memory)
 	m.leases = lease.New(m.clock)
+	m.quorum = quorum.New(quorum.Parts{Clock: m.clock, Catalog: m.catalog, Peers: m.peers, Life: m.life, Standing: m.standing}, s.Ledger)
 	m.claims = claims.New(claims.Parts{
 		Clock: m.clock, Catalog: m.catalog, Peers: m.peers, Life: m.life,
-		Standing: m.standing, Leases: m.leases, Media: m.media, Gate: claims.PrimaryGate{Standing: m.standing},
+		Standing: m.standing, Leases: m.leases, Media: m.media,
+		Gate: claims.Gates{claims.PrimaryGate{Standing: m.standing}, claims.QuorumGate{Quorum: m.quorum}},
 	})
 	host := medium.Host{
 		Clock: m.clock, Catalog: m.catalog, Peers: m.peers, Life: m.life,
@@ -106,7 +111,7 @@ func New(now time.Duration, s Start) *Machine {
 	LinksChanged{s.Links}.apply(m)
 	m.peers.Merge(s.Memory.Tombstones)
 	s.Peers.apply(m)
-	m.claims.Adopt(s.Leases)
+	m.claims.Adopt(s.Leases, m.quorum.Begin(m.claims, s.Gates))
 	return m
 }
 
@@ -121,6 +126,7 @@ func (m *Machine) mediumFor(g *catalog.Group) medium.Medium {
 func (m *Machine) spread(n peers.News) {
 	m.patience.Hear(n)
 	m.claims.Hear(n)
+	m.quorum.Hear(n)
 	m.knocks.Hear(n)
 	for _, md := range m.media.All {
 		md.Hear(n)

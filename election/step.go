@@ -49,6 +49,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	if stall := m.clock.Advance(now); stall > 0 {
 		m.stalled(stall)
 	}
+	m.quorum.Expire()
 
 	// Events come before timers: an answer that was waiting must count before its
 	// deadline does.
@@ -68,6 +69,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	}
 	done := m.life.Over()
 	m.peers.Tick()
+	m.quorum.Observe()
 	for _, md := range m.media.All {
 		md.Observe()
 	}
@@ -82,10 +84,11 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 
 	// The decisions say which ports this host balances, and which holders it watches.
 	m.knocks.Tick()
+	m.quorum.Act()
 
 	// Renew only the claims that have come through all that.
 	if m.life.Restarting() {
-		done = m.leases.RenewForRestart(m.claims)
+		done = m.leases.RenewForRestart(m.claims) && m.quorum.ReadyForRestart()
 	} else {
 		m.leases.Renew(m.claims)
 	}
@@ -96,7 +99,7 @@ func (m *Machine) Step(now time.Duration, events ...Event) Plan {
 	watch, routes := m.knocks.Flush(), m.routed.Flush()
 	return Plan{
 		Send: send, Frames: wire.Frames, Echoes: wire.Echoes, Knocks: watch.Knocks, ListNeighbours: wire.ListNeighbours,
-		Routes: routes.Routes, Questions: routes.Questions,
+		Routes: routes.Routes, Questions: routes.Questions, Gates: m.quorum.Flush(),
 		Remove: orders.Remove, Add: orders.Add, Renew: orders.Renew, Lease: m.leases.Length(),
 		CheckCarriers: m.peers.FlushHurried(), Moves: m.claims.Flush(), Trials: m.standing.FlushTrials(),
 		Changed: changed || wire.Changed || watch.Changed, Done: done, Sleep: m.clock.Sleep(),
@@ -125,7 +128,8 @@ func (m *Machine) decide() bool {
 	due := m.claims.Due()
 	if due {
 		m.claims.Decide()
-		if m.claims.None() {
+		m.quorum.Follow()
+		if m.claims.None() && m.quorum.Idle() {
 			if left := m.life.Leave(); left {
 				m.claims.Reconsider()
 			}
@@ -150,6 +154,6 @@ func (m *Machine) publish() {
 		Name: s.Name, Roles: s.Roles, Labels: s.Labels, Release: s.Release, Failover: s.Failover,
 		Phase: m.life.Phase(), Drained: m.standing.Drained(), Lease: m.leases.Length(), Pace: m.patience.Pace(), Bids: true,
 		Links: m.segment.Records(), Groups: m.standing.Records(), Claims: m.claims.Records(), Outboxes: m.outboxes,
-		TombstoneSum: sum, Tombstones: tombstones,
+		TombstoneSum: sum, Tombstones: tombstones, Voting: m.quorum.Voting(),
 	})
 }

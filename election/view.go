@@ -127,7 +127,7 @@ func (m *Machine) Memory() Memory {
 }
 
 // Ledger is for the next Machine on this host. This one must take no further step.
-func (m *Machine) Ledger() Ledger { return Ledger{} }
+func (m *Machine) Ledger() Ledger { return m.quorum.Ledger() }
 
 // Introduced lists the groups whose hooks know whether this host is a holder or a standby.
 func (m *Machine) Introduced() []string { return m.claims.Introduced() }
@@ -147,7 +147,7 @@ func (m *Machine) View() View {
 	v := View{
 		Members:   []MemberView{{ID: self.ID(), State: Alive, Record: self.Record(), Sighting: self.Sighting()}},
 		Intruders: m.segment.Intruders(), Unresolved: m.peers.Unresolved(), ForgottenPeers: m.peers.ForgottenInFile(),
-		RoundTrip: max(m.patience.RoundTrip(), m.segment.RoundTrip()),
+		RoundTrip: max(m.patience.RoundTrip(), m.segment.RoundTrip()), Quorum: m.quorum.View(),
 	}
 	index := map[*peers.Member]int{self: 0}
 	for _, p := range m.peers.Others() {

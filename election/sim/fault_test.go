@@ -20,18 +20,20 @@ func (w *world) schedule(f *fault) {
 		return
 	}
 	w.calmAt = max(w.calmAt, f.at+f.lasts)
-	w.after(f.at+f.lasts, func() {
-		w.logf("%s %d %d ends", f.kind, f.a, f.b)
-		w.active = slices.DeleteFunc(w.active, func(o *fault) bool { return o == f })
-		w.applyFaults()
-		if h := w.nodes[f.a]; f.kind == "drain" {
-			w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
-		} else if f.kind == "power" || f.kind == "crash" || f.kind == "stop" {
-			w.start(h)
-		} else if f.kind == "pods" {
-			w.podsMoved()
-		}
-	})
+	w.after(f.at+f.lasts, func() { w.end(f) })
+}
+
+func (w *world) end(f *fault) {
+	w.logf("%s %d %d ends", f.kind, f.a, f.b)
+	w.active = slices.DeleteFunc(w.active, func(o *fault) bool { return o == f })
+	w.applyFaults()
+	if h := w.nodes[f.a]; f.kind == "drain" {
+		w.deliver(h, election.Drain{On: w.suffers(h, "drain")})
+	} else if f.kind == "power" || f.kind == "crash" || f.kind == "stop" {
+		w.start(h)
+	} else if f.kind == "pods" {
+		w.podsMoved()
+	}
 }
 
 func (w *world) suffers(h *node, kinds ...string) bool {
@@ -45,7 +47,10 @@ func (w *world) strike(f *fault) {
 		for _, a := range w.vips {
 			w.drop(h, a, "goes with the power")
 		}
-		h.daemon = nil
+		h.daemon, h.ledger = nil, nil
+		clear(h.gates)
+	case newVoters:
+		w.changeVoters(f)
 	case "crash":
 		h.daemon = nil
 	case "restart":
@@ -172,7 +177,8 @@ func (w *world) applyHostFaults(h *node) {
 		h.paused = paused
 		// On waking, the timer may be seen before or after what has queued up.
 		if inbox := h.inbox; !paused {
-			if h.inbox = nil; w.rand.IntN(2) == 0 {
+			h.inbox = nil
+			if w.resume(h); w.rand.IntN(2) == 0 {
 				w.deliver(h)
 			}
 			w.deliver(h, inbox...)

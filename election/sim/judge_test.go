@@ -114,7 +114,7 @@ func (w *world) judgeRate(h *node, f election.Frame) {
 	if w.now < *next-timerSlack {
 		w.violate("h%d sends more than %d frames a second", h.index, w.rate)
 	}
-	*next = max(*next, w.now) + time.Second/time.Duration(w.rate)
+	*next = max(*next, w.now) + h.truly(time.Second/time.Duration(w.rate))
 }
 
 // judgeAdd allows a host that is not eligible only to put back what was removed.
@@ -212,7 +212,7 @@ func (w *world) adding(h *node, a netip.Addr) {
 	handover := ok && w.now-offered < time.Second+2*w.inEffect()+w.routesSpread()
 	seg := w.segmentOf(a)
 	healing := !seg.whole() || seg.healedAt > 0 && w.now-seg.healedAt < overlapBound
-	others := slices.DeleteFunc(w.holders(a), func(o *node) bool { return w.addedLate[holding{o.index, a}] })
+	others := slices.DeleteFunc(w.holders(a), func(o *node) bool { return w.addedLate[holding{o.index, a}] || w.shutOut(o, a) })
 	if w.routed {
 		others = slices.DeleteFunc(others, func(o *node) bool { return w.mayBeJoined(o, h, a) })
 	}
@@ -242,7 +242,7 @@ func (w *world) judgeTick() {
 	if w.preempt && w.waitingToPreempt() || w.checks && w.waitingAfterFailures() {
 		w.waitedAt = w.now
 	}
-	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.inEffect() + w.paced() + w.routesSpread()
+	bound := max(w.calmAt, w.waitedAt) + settleBound + w.lease + 5*w.inEffect() + w.paced() + w.routesSpread() + w.votersWait()
 	switch {
 	case wrong != "" && w.now > bound:
 		w.violate("%s", wrong)
@@ -296,6 +296,9 @@ func (w *world) wrong() string {
 		if h.daemon != nil {
 			running = append(running, h)
 		}
+	}
+	if !w.hasQuorum() || w.mayRefuse() {
+		return w.servedWithoutQuorum()
 	}
 	count := map[*node]int{}
 	for i, a := range w.vips {

@@ -52,7 +52,10 @@ func withKernelFaults(s scenario) scenario {
 }
 
 // applyKernelFaults follows a change of the active faults.
-func (w *world) applyKernelFaults(h *node) { w.work(h) }
+func (w *world) applyKernelFaults(h *node) {
+	w.work(h)
+	w.workOnGates(h)
+}
 
 // obeys reports whether h's kernel does at once what its daemon orders.
 func (w *world) obeys(h *node) bool {
@@ -220,6 +223,7 @@ func (w *world) keep(h *node, a netip.Addr, lease time.Duration) {
 		return
 	}
 	h.kernel[a] = at
+	w.judgeFence(h, a)
 	w.export(h)
 	w.after(at-w.now, func() {
 		if h.kernel[a] == at {

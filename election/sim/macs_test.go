@@ -57,7 +57,7 @@ func (w *world) hearVirtual(seg *segment, from, to *node, f election.Frame) (goe
 	if mac.IsZero() || f.Peer == seg.mac(to) {
 		return true
 	}
-	_, has := to.kernel[f.Addr]
+	has := w.serves(to, f.Addr)
 	if has && (f.Kind == election.Probe || f.Kind == election.Query) {
 		w.transmit(to, election.Frame{Kind: election.Answer, Link: f.Link, Addr: f.Addr, Peer: seg.mac(from), Virtual: mac})
 	}

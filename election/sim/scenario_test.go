@@ -35,6 +35,8 @@ type scenario struct {
 	primary bool // the main group has primary: true
 	routed  bool // all groups are, and each host has a subnet of its own
 	checks  bool // the main group has a weighted check, and one for its holder
+	voters  int  // with some, both groups have a quorum
+	fence   time.Duration
 }
 
 // layout says which addresses are on a second link. With none, there is no such link.

@@ -15,9 +15,10 @@ import (
 )
 
 var (
-	seeds  = flag.Uint64("seeds", 2000, "how many seeds to run")
-	first  = flag.Uint64("first", 0, "the first seed")
-	traced = flag.Bool("trace", false, "print what happens in a failing run, cut down to the faults that matter")
+	seeds       = flag.Uint64("seeds", 2000, "how many seeds to run")
+	quorumSeeds = flag.Uint64("quorum-seeds", 0, "how many seeds to run with a quorum, if more than a quarter of -seeds")
+	first       = flag.Uint64("first", 0, "the first seed")
+	traced      = flag.Bool("trace", false, "print what happens in a failing run, cut down to the faults that matter")
 )
 
 func TestMain(m *testing.M) {

@@ -24,7 +24,8 @@ func (s scenario) String() string {
 	text := fmt.Sprintf(clusterLine, s.seed, s.hosts, s.addresses, s.mode, s.failover, s.lease, s.gateway, s.preempt)
 	text += option("second", s.second) + option("rate", s.rate) + option("release", s.release)
 	text += option("wiring", s.wiring) + option("talks", s.talks) + option("pool", s.pool) + option("checks", s.checks) + option("macs", s.macs)
-	text += option("ports", s.ports) + option("primary", s.primary) + option("routed", s.routed) + "\n"
+	text += option("ports", s.ports) + option("primary", s.primary) + option("routed", s.routed)
+	text += option("voters", s.voters) + option("fence", s.fence) + "\n"
 	for _, f := range s.faults {
 		text += fmt.Sprintf("%s %s %s %d %d", f.at, f.kind, f.lasts, f.a, f.b)
 		text += option("link", f.link) + option("address", f.address) + "\n"
@@ -59,6 +60,7 @@ func parse(text string) (s scenario, err error) {
 
 func (s *scenario) parseCluster(line string) error {
 	var failover, lease string
+	fence := "0s"
 	if _, err := fmt.Sscanf(line, clusterLine, &s.seed, &s.hosts, &s.addresses, &s.mode, &failover, &lease, &s.gateway, &s.preempt); err != nil {
 		return err
 	}
@@ -66,7 +68,7 @@ func (s *scenario) parseCluster(line string) error {
 	err := parseOptions(options, map[string]any{
 		"second": &s.second, "rate": &s.rate, "release": &s.release, "wiring": &s.wiring,
 		"talks": &s.talks, "pool": &s.pool, "checks": &s.checks, "macs": &s.macs, "ports": &s.ports, "primary": &s.primary,
-		"routed": &s.routed,
+		"routed": &s.routed, "voters": &s.voters, "fence": &fence,
 	})
 	if s.wiring != plain && !slices.Contains(wirings, s.wiring) {
 		return fmt.Errorf("wiring must be one of %v", wirings)
@@ -74,7 +76,7 @@ func (s *scenario) parseCluster(line string) error {
 	if s.second != oneLink && !slices.Contains(secondLinks, s.second) {
 		return fmt.Errorf("second must be one of %v", secondLinks)
 	}
-	return errors.Join(err, parseDuration(failover, &s.failover), parseDuration(lease, &s.lease))
+	return errors.Join(err, parseDuration(failover, &s.failover), parseDuration(lease, &s.lease), parseDuration(fence, &s.fence))
 }
 
 func (s *scenario) parseFault(line string) error {
@@ -89,7 +91,7 @@ func (s *scenario) parseFault(line string) error {
 		options["link"] = &f.link
 	case f.kind == "move-address":
 		options["address"] = &f.address
-	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, echoKinds, []string{"pods", noSession}), f.kind):
+	case !slices.Contains(slices.Concat(kinds, moveKinds, kernelKinds, transportKinds, checkKinds, echoKinds, quorumKinds, []string{"pods", noSession}), f.kind):
 		return errors.New("no such fault")
 	}
 	err := errors.Join(parseOptions(strings.Fields(line)[faultWords:], options), parseDuration(at, &f.at), parseDuration(lasts, &f.lasts))

@@ -179,8 +179,7 @@ func (w *world) hear(seg *segment, from, to *node, f election.Frame) {
 			return
 		}
 	}
-	_, has := to.kernel[f.Addr]
-	has = has && w.virtualMAC(f.Addr).IsZero()
+	has := w.serves(to, f.Addr) && w.virtualMAC(f.Addr).IsZero()
 	asks := f.Kind == election.Probe || f.Kind == election.Query
 	if asks && (has || f.Addr == w.ownAddress(seg, to)) {
 		w.transmit(to, election.Frame{Kind: election.Answer, Link: f.Link, Addr: f.Addr, Peer: seg.mac(from)})

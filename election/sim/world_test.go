@@ -23,6 +23,7 @@ const (
 	noRateLimit
 	noRelease
 	noRequest
+	timerAfterVotes
 )
 
 // world is the hosts, then two clients, and perhaps a gateway. All of them are on
@@ -41,6 +42,7 @@ type world struct {
 	active   []*fault
 	segments []*segment // gossip uses the first
 	judge
+	voting
 
 	// Only stories change these.
 	queueDepth  time.Duration
@@ -81,6 +83,8 @@ type node struct {
 	backendWatch
 	echoCounts
 	routing
+	fence
+	votingHost
 }
 
 func (n *node) id() election.HostID { return netip.AddrPortFrom(n.addr, 7947) }
@@ -143,7 +147,7 @@ func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 		w.nodes = append(w.nodes, &node{
 			index: i, mac: election.MAC{2, byte(w.rand.IntN(256)), 0, 0, 0, byte(i)}, addr: netip.AddrFrom4([4]byte{192, 0, 2, byte(1 + i)}),
 			cache: map[netip.Addr]*node{}, kernel: map[netip.Addr]time.Duration{}, acquired: map[netip.Addr]time.Duration{},
-			file: s.file(i, 0),
+			file: s.file(i, 0), fence: fence{gates: map[netip.Addr]time.Duration{}},
 		})
 	}
 	for i := range s.segmentCount() {
@@ -152,6 +156,7 @@ func newWorld(s scenario, broken sabotage, trace io.Writer) *world {
 	for i := range s.addresses + 1 {
 		w.vips = append(w.vips, s.address(i))
 	}
+	w.prepareVoters()
 	for _, h := range w.hostNodes() {
 		w.after(w.upTo(200*time.Millisecond), func() { w.start(h) })
 	}
@@ -185,6 +190,7 @@ func (w *world) start(h *node) {
 				Binding: w.binding(a)})
 		}
 	}
+	w.inheritFence(h, &s)
 	w.logf("h%d starts", h.index)
 	h.daemon, h.born, h.inbox, h.seen = election.New(0, s), w.now, nil, make([]time.Duration, w.hosts)
 	h.keeper, h.transport, h.trial = keeper{}, transport{}, 0
@@ -211,6 +217,9 @@ func (w *world) settings(h *node) election.Settings {
 	}
 	if w.macs {
 		s = w.giveMACs(s)
+	}
+	if w.voters > 0 {
+		s = w.giveQuorum(h, s)
 	}
 	switch w.broken {
 	case noRateLimit:
@@ -257,8 +266,23 @@ func (w *world) deliver(h *node, events ...election.Event) {
 		h.inbox = append(h.inbox, events...)
 		return
 	}
-	plan := h.daemon.Step(w.now-h.born, events...)
+	plan := h.daemon.Step(h.reading(w.now-h.born), events...)
 	w.stepped(h, &plan)
+	if w.stumble(h); h.paused {
+		daemon, plan := h.daemon, plan
+		h.heldPlan = func() {
+			if h.daemon == daemon {
+				w.carryOut(h, &plan)
+			}
+		}
+		return
+	}
+	w.carryOut(h, &plan)
+}
+
+func (w *world) carryOut(h *node, plan *election.Plan) {
+	h.orders = append(h.orders, plan.Gates...)
+	w.workOnGates(h)
 	for _, e := range plan.Send {
 		w.send(h, e)
 	}
@@ -271,9 +295,9 @@ func (w *world) deliver(h *node, events ...election.Event) {
 	for _, e := range plan.Echoes {
 		w.echo(h, e)
 	}
-	w.followBackends(h, &plan)
-	w.order(h, plan)
-	w.followRoutes(h, &plan)
+	w.followBackends(h, plan)
+	w.order(h, *plan)
+	w.followRoutes(h, plan)
 	w.followTrials(h, plan.Trials)
 	w.listNeighbours(h, plan.ListNeighbours)
 	if plan.Changed {
@@ -281,12 +305,12 @@ func (w *world) deliver(h *node, events ...election.Event) {
 	}
 	if plan.Done {
 		w.logf("h%d exits", h.index)
-		h.daemon = nil
+		h.ledger, h.daemon = new(h.daemon.Ledger()), nil
 		w.after(20*time.Millisecond+w.upTo(300*time.Millisecond), func() { w.start(h) })
 		return
 	}
 	// Timers fire up to a millisecond late, as Go's do.
-	if at := w.now + plan.Sleep; h.wakeAt <= w.now || at+time.Millisecond < h.wakeAt {
+	if at := w.now + h.truly(plan.Sleep); h.wakeAt <= w.now || at+time.Millisecond < h.wakeAt {
 		wakeAt := at + 10*time.Microsecond + w.upTo(min(plan.Sleep, 900*time.Microsecond))
 		h.wakeAt = wakeAt
 		w.after(wakeAt-w.now, func() {

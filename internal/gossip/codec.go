@@ -111,15 +111,17 @@ func (c *Codec) encodeRecord(r *election.Record) []byte {
 func headOf(msg election.Message) election.Message {
 	msg.Record, msg.Suspects, msg.Vouches, msg.Transfers = nil, nil, nil, nil
 	msg.Search, msg.Sighting = election.Search{}, election.Sighting{}
+	msg.Ballot, msg.Vote = nil, nil
 	return msg
 }
 
-// encodeLists encodes a message's hints, transfers and searches under a head that never changes.
+// encodeLists encodes a message's hints, transfers, searches and votes under a head that never changes.
 // So if they are repeated, the parts of all sendings add up.
 func encodeLists(msg election.Message) []byte {
 	return pack(election.Message{
 		From: msg.From, Instance: msg.Instance, Stamp: 1,
 		Suspects: msg.Suspects, Vouches: msg.Vouches, Transfers: msg.Transfers, Search: msg.Search, Sighting: msg.Sighting,
+		Ballot: msg.Ballot, Vote: msg.Vote,
 	}, nil, carriage{})
 }
 
@@ -212,7 +214,7 @@ func (c *Codec) Decode(now time.Duration, b []byte) (Incoming, error) {
 		return Incoming{}, err
 	}
 	f.Suspects, f.Vouches, f.Transfers = lists.Suspects, lists.Vouches, lists.Transfers
-	f.Search, f.Sighting = lists.Search, lists.Sighting
+	f.Search, f.Sighting, f.Ballot, f.Vote = lists.Search, lists.Sighting, lists.Ballot, lists.Vote
 	in.Message = &f.Message
 	return in, nil
 }

@@ -132,6 +132,13 @@ func vet(r *election.Record) error {
 		clean(&t.Name)
 		t.Host = unzoned(t.Host)
 	}
+	if v := r.Voting; v != nil {
+		for _, names := range [][]string{v.Voters, v.Backers} {
+			for i := range names {
+				clean(&names[i])
+			}
+		}
+	}
 	addresses := 0
 	for i := range r.Links {
 		l := &r.Links[i]

@@ -40,6 +40,7 @@ type likeness struct {
 	counter    uint64
 	generation uint64
 	pinned     bool
+	fenced     bool
 	site       medium.Site
 	successor  *peers.Member
 	why        record.Cause
@@ -48,7 +49,7 @@ type likeness struct {
 }
 
 func (cl *claim) likeness(e *catalog.Entry) likeness {
-	like := likeness{state: cl.state, batch: cl.batch, counter: cl.counter(), pinned: cl.pinned, site: cl.site}
+	like := likeness{state: cl.state, batch: cl.batch, counter: cl.counter(), pinned: cl.pinned, fenced: cl.fenced, site: cl.site}
 	like.generation = cl.medium.Generation(e)
 	switch cl.state {
 	case record.Leaving:
@@ -62,7 +63,7 @@ func (cl *claim) likeness(e *catalog.Entry) likeness {
 func (l likeness) record(acquired bool) record.Claim {
 	b := l.batch
 	r := record.Claim{State: l.state, Counter: l.counter, Link: l.site.Name(), Why: l.why, Cause: b.cause, From: b.from, Pinned: l.pinned}
-	r.Generation = l.generation
+	r.Generation, r.Fenced = l.generation, l.fenced
 	l.blocker.Describe(&r)
 	if l.successor != nil {
 		r.To, r.FailedAt = l.successor.ID(), time.Duration(l.failedAt)

@@ -9,6 +9,19 @@ type Gate interface {
 	Allows(act Act, e *catalog.Entry) bool
 }
 
+// Gates allow what each of them does.
+type Gates []Gate
+
+// Allows implements Gate.
+func (gs Gates) Allows(act Act, e *catalog.Entry) bool {
+	for _, g := range gs {
+		if !g.Allows(act, e) {
+			return false
+		}
+	}
+	return true
+}
+
 // Act is what the gate is asked to allow.
 type Act uint8
 
@@ -17,6 +30,9 @@ const (
 	// Take is asked for before and during a probe, and before the address is added. The
 	// host keeps no claim, and asks again at the next decision.
 	Take Act = iota + 1
+	// Add is asked for after Take, when nothing else keeps the address from being added. The claim
+	// is Asking until the answer changes.
+	Add
 	// Adopt is asked for once. The address is removed.
 	Adopt
 	// Renew is asked for in each round, and before a missing address is put back. The

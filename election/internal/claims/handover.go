@@ -65,6 +65,10 @@ func (c *Claims) handOverGroup(g *group, all loads) {
 		if wasShared := s.state() == record.Leaving && s.claim.departure.successor == nil; wasShared {
 			c.stay(s) // it has left mode anycast, and now needs a successor
 		}
+		if s.successorAsks() {
+			c.release(s, s.claim.departure.why)
+			continue
+		}
 		if c.successorHasBegun(s) {
 			c.letSuccessorFinish(s, leave)
 			continue

@@ -167,7 +167,7 @@ func (h *host) stop()   { h.Life.Stop(); h.Standing.Reassess(); h.step() }
 func (h *host) openGate() { h.shut = false; h.Reconsider(); h.step() }
 
 func (h *host) adopt() {
-	h.Adopt([]lease.Lease{{Binding: binding(vip), Left: 5 * time.Second}})
+	h.Adopt([]lease.Lease{{Binding: binding(vip), Left: 5 * time.Second}}, nil)
 	h.step()
 }
 

@@ -82,7 +82,7 @@ func (g *moveGatherer) add(move Move, a netip.Addr) {
 func (c *Claims) released(s *slot) Move {
 	d := &s.claim.departure
 	move := Move{Kind: Released, Group: s.claim.group, From: c.Peers.Self().Name(), Cause: d.why, Took: c.Clock.Since(cmp.Or(d.failedAt, d.began))}
-	if record.Firm(s.best.state()) {
+	if s.best.state() >= record.Asking {
 		move.To = s.best.by.Name()
 	}
 	return move

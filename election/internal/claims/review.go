@@ -29,13 +29,15 @@ func (c *Claims) review() {
 			c.release(s, record.Cause(s.barred.Code))
 		case s.demoted():
 			c.release(s, record.Cause(record.NotPrimary))
+		case s.fenceChanged():
+			c.release(s, record.Regrouped)
 		case c.holdsUpAStop(cl):
 			c.release(s, record.Cause(record.IsStopping))
 		case !record.Firm(cl.state):
 			c.reviewAttempt(s)
 		case s.misplaced():
 			c.release(s, s.whyMisplaced()) // it is placed anew
-		case record.Firm(s.best.state()):
+		case record.Firm(s.best.state()) && !s.votersDecide():
 			c.reviewRival(s)
 		case cl.rival.member != nil && cl.state != record.Adding:
 			// While two kernels had the address, clients may have learnt the other.
@@ -72,13 +74,16 @@ func (s *slot) whyMisplaced() record.Cause {
 	return record.Vanished
 }
 
-// reviewAttempt looks at a claim that is Probing or Blocked.
+// reviewAttempt looks at a claim that is Probing, Blocked or Asking.
 func (c *Claims) reviewAttempt(s *slot) {
 	stillCandidate := s.group != nil && record.Accepts(s.group.own, s.addr) && s.location.Site == s.claim.site
 	mayTake := stillCandidate && !c.Life.Restarting() && c.Gate.Allows(Take, s.entry)
-	if !mayTake || c.outranked(s) {
+	if !mayTake || c.outranked(s) && !c.awaitsHoldersVotes(s) {
 		c.abandon(s)
 		return
+	}
+	if s.state() == record.Asking {
+		c.addOrAsk(s)
 	}
 	if m := s.claim.medium; s.state() == record.Blocked {
 		m.Recheck(s.entry)

@@ -50,6 +50,7 @@ type claim struct {
 
 	blocker    medium.Blocker // while Blocked
 	unproven   bool           // see unproven.go
+	fenced     bool           // see quorum.go
 	pinned     bool           // see pin.go
 	tolerance  tolerance      // see outranked.go
 	shared     bool           // its group has, or last had, mode anycast

@@ -24,8 +24,8 @@ import (
 // It also keeps, without probing, an address that it already had: one that its last
 // process left in the kernel (Adopt), or that something removed (Missing, in kernel.go).
 
-// take orders s from the kernel, and reports whether the gate allowed that. Nothing
-// else makes a claim Adding.
+// take orders s from the kernel, at once or when it has the votes. It reports whether the
+// gate allowed that.
 func (c *Claims) take(s *slot, b *batch) bool {
 	if !c.Gate.Allows(Take, s.entry) {
 		return false
@@ -33,17 +33,27 @@ func (c *Claims) take(s *slot, b *batch) bool {
 	if s.claim == nil {
 		c.open(s, b)
 	}
-	// A holder's offer needs no proof, and its successor's claim must beat its own.
+	// A holder's offer needs no proof, and its successor's claim must beat its own. Nor do votes.
 	offered := s.best.leavingTo(c.Peers.Self())
-	s.claim.batch, s.claim.unproven = b, !offered && s.claim.medium.Unproven(s.entry)
+	s.claim.batch, s.claim.unproven = b, !offered && !s.claim.fenced && s.claim.medium.Unproven(s.entry)
 	s.claim.pinned = offered && s.best.Why == record.Moved
-	c.become(s, record.Adding)
+	c.addOrAsk(s)
 	return true
+}
+
+// addOrAsk is the only function that makes a claim Adding.
+func (c *Claims) addOrAsk(s *slot) {
+	if c.Gate.Allows(Add, s.entry) {
+		c.become(s, record.Adding)
+	} else {
+		c.become(s, record.Asking)
+	}
 }
 
 // open makes a claim on s, where this host would put it now. It has no state yet.
 func (c *Claims) open(s *slot, b *batch) {
 	c.openAt(s, b, c.Media.For(s.entry.Group), s.location.Site, &lease.Term{Binding: s.location.Binding})
+	s.claim.fenced = s.group.Quorum
 }
 
 func (c *Claims) openAt(s *slot, b *batch, m medium.Medium, site medium.Site, term *lease.Term) {
@@ -161,8 +171,9 @@ func (c *Claims) confirmOffer(holder *peers.Member) bool {
 }
 
 // Adopt holds what an earlier process left in the kernel. The claims have counter 0,
-// and lose to any other: someone may have taken the addresses meanwhile.
-func (c *Claims) Adopt(leases []lease.Lease) {
+// and lose to any other: someone may have taken the addresses meanwhile. gated are the
+// addresses whose gates it left.
+func (c *Claims) Adopt(leases []lease.Lease, gated record.Set) {
 	addrs := make([]netip.Addr, len(leases))
 	for i, l := range leases {
 		addrs[i] = l.Prefix.Addr()
@@ -183,8 +194,9 @@ func (c *Claims) Adopt(leases []lease.Lease) {
 			continue
 		}
 		c.openAt(s, b, m, site, c.Leases.Adopt(l))
-		s.claim.pinned = pins.Contains(s.addr)
+		s.claim.pinned, s.claim.fenced = pins.Contains(s.addr), gated.Contains(s.addr)
 		c.become(s, record.Held)
 	}
+	c.reportExpired(gated)
 	c.dropOrphans()
 }

@@ -206,7 +206,7 @@ func TestAnAdoptedAddressIsRenewedOnlyOnceTheChecksHaveAVerdict(t *testing.T) {
 func TestASecondCopyOfAnAdoptedAddressIsRemoved(t *testing.T) {
 	h, elsewhere := newHost(t), binding(vip)
 	elsewhere.Link = 7
-	h.Adopt([]lease.Lease{{Binding: binding(vip)}, {Binding: elsewhere}})
+	h.Adopt([]lease.Lease{{Binding: binding(vip)}, {Binding: elsewhere}}, nil)
 	h.step()
 	h.wantState(record.Held)
 	if len(h.orders.Remove) != 1 || h.orders.Remove[0] != elsewhere {

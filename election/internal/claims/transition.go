@@ -10,8 +10,9 @@ import (
 
 // next lists the states that may follow each state. docs/how-it-works.md draws them.
 var next = map[record.ClaimState][]record.ClaimState{
-	record.Unclaimed: {record.Probing, record.Adding, record.Held},
-	record.Probing:   {record.Adding, record.Blocked, record.Unclaimed},
+	record.Unclaimed: {record.Probing, record.Asking, record.Adding, record.Held},
+	record.Probing:   {record.Asking, record.Adding, record.Blocked, record.Unclaimed},
+	record.Asking:    {record.Adding, record.Unclaimed},
 	record.Blocked:   {record.Probing, record.Unclaimed},
 	record.Adding:    {record.Held, record.Removing},
 	record.Held:      {record.Leaving, record.Removing},

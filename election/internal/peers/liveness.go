@@ -35,6 +35,8 @@ type heartbeat struct {
 	transfers         []record.Transfer
 	search            record.Search
 	found             record.Sighting // our answer to its search
+	ballot            *record.Ballot
+	vote              *record.Vote
 }
 
 // Stalled keeps a stall of this process from being counted against the members.

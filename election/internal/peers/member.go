@@ -204,6 +204,12 @@ func (p *Member) Vouch(h record.Hint) {
 // Request asks it to hand addresses over.
 func (p *Member) Request(t record.Transfer) { p.transfers = append(p.transfers, t) }
 
+// SendBallot asks for its vote in this step. The ballot is a ping too, and the vote its answer.
+func (p *Member) SendBallot(b *record.Ballot) { p.ballot, p.ask = b, true }
+
+// SendVote answers its ballot in this step.
+func (p *Member) SendVote(v *record.Vote) { p.vote, p.owed = v, true }
+
 // sameMachine reports whether two members with records are one host on two gossip addresses.
 func sameMachine(p, q *Member) bool {
 	return p.record.Name == q.record.Name && slices.ContainsFunc(p.lastLinks, func(l record.LinkRecord) bool {

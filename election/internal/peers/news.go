@@ -9,6 +9,9 @@ type News struct {
 	// Hint and From are for Suspected and Vouched.
 	Hint record.Hint
 	From *Member
+
+	Ballot *record.Ballot // for Balloted
+	Vote   *record.Vote   // for Voted
 }
 
 // Kind says what happened.
@@ -41,6 +44,9 @@ const (
 	RanApart
 	Suspected // From misses it
 	Vouched   // From has had an answer from Hint.Host, which we miss
+
+	Balloted // it asks for our vote
+	Voted    // it has answered our ballot
 )
 
 func (t *Table) report(kind Kind, p *Member) { t.listen(News{Kind: kind, Member: p}) }

@@ -33,8 +33,7 @@ func (t *Table) Receive(msg *record.Message) (current bool) {
 		return request
 	}
 	p.stamp, p.skew = msg.Stamp, t.clock.Since(timing.Instant(msg.Stamp))
-	if msg.Ask {
-		p.owed = true
+	if p.owed = p.owed || msg.Ask; msg.Ask && msg.Ballot == nil {
 		t.notePing(p)
 	}
 	if msg.Version > p.version && p.outdatedAt == timing.Never {
@@ -54,6 +53,13 @@ func (t *Table) Receive(msg *record.Message) (current bool) {
 		}
 	}
 	t.takeSearch(p, msg)
+	// A ballot that was overtaken must not count: it could give back a vote that a newer one has won.
+	if msg.Ballot != nil {
+		t.listen(News{Kind: Balloted, Member: p, Ballot: msg.Ballot})
+	}
+	if msg.Vote != nil {
+		t.listen(News{Kind: Voted, Member: p, Vote: msg.Vote})
+	}
 	for _, h := range msg.Suspects {
 		t.suspect(p, h)
 	}

@@ -53,13 +53,14 @@ func (t *Table) write(p *Member, away int) {
 	msg := record.Message{
 		Echo: p.stamp, EchoOf: p.instance, Version: t.self.version, Have: p.version, Ask: ask,
 		Suspects: p.suspects, Vouches: p.vouches, Transfers: p.transfers, Search: p.search, Sighting: p.found,
+		Ballot: p.ballot, Vote: p.vote,
 	}
 	if withRecord {
 		msg.Record = t.self.record
 	}
 	t.send(p.id, msg)
 	p.ask, p.owed, p.suspects, p.vouches, p.transfers = false, false, nil, nil, nil
-	p.search, p.found = record.Search{}, record.Sighting{}
+	p.search, p.found, p.ballot, p.vote = record.Search{}, record.Sighting{}, nil, nil
 	if ask {
 		p.pinged = t.clock.Now()
 		t.awaitAnswer(p)

@@ -38,6 +38,8 @@ func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, r
 		return record.Barred, because(record.NotPrimary, g.detail)
 	case failed && g.Release:
 		return record.Barred, failure
+	case !g.withoutQuorum.IsZero():
+		return record.Barred, g.withoutQuorum
 	case g.verdict == Pending && (g.Release || g.Primary):
 		return record.Barred, because(record.ChecksPending, "")
 	case !reach.crippled.IsZero() && failed:

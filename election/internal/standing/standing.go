@@ -72,6 +72,9 @@ type group struct {
 	// failedAt is the first failed run of its checks, while verdict is Failing.
 	failedAt timing.Instant
 
+	// withoutQuorum says why this host could not serve the group, if that has a quorum.
+	withoutQuorum record.Reason
+
 	weights  weights
 	service  service
 	flaps    flaps
@@ -105,6 +108,9 @@ func (s *Standing) Configured() {
 		if !spec.OnTrial {
 			g.service = service{}
 		}
+		if !spec.Quorum {
+			g.withoutQuorum = record.Reason{}
+		}
 		groups[spec.Name] = g
 	}
 	s.trialsChanged = s.trialsChanged || s.lastTrial > 0 // some may have left the file
@@ -135,6 +141,14 @@ func (s *Standing) Checked(name string, verdict Verdict, detail string, failingF
 func (s *Standing) Drain(on, force bool) {
 	s.memory.Drained, s.memory.Forced = on, on && force
 	s.Reassess()
+}
+
+// QuorumSays takes the reason why this host could not serve a group with a quorum, or none.
+func (s *Standing) QuorumSays(name string, why record.Reason) {
+	if g := s.groups[name]; g.withoutQuorum != why {
+		g.withoutQuorum = why
+		s.Reassess()
+	}
 }
 
 // Remember makes e the address that this host last had in e's per-node group.
@@ -207,7 +221,7 @@ func (s *Standing) Assess(locations medium.Locations) (changed bool) {
 	for i, spec := range s.catalog.Groups() {
 		g := s.groups[spec.Name]
 		g.record = &records[i]
-		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Terms: g.Terms, Last: s.last(g)}
+		*g.record = record.GroupRecord{Name: g.Name, Mode: g.Mode, Terms: g.Terms, Last: s.last(g), Quorum: g.Quorum}
 		g.record.Pool, g.record.Endpoints = g.Pool, s.readyIn(g)
 		for _, e := range g.Entries {
 			s.applyRefusal(e)

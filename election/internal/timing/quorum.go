@@ -20,15 +20,15 @@ func BallotEvery(fence time.Duration) time.Duration { return fence / 5 }
 // BallotAgain is how soon a ballot is sent again to a voter that has not answered it.
 func BallotAgain(fence time.Duration) time.Duration { return fence / 20 }
 
-// ContestMax is how long a host asks for votes that are promised to another. A lost holder's run out sooner.
+// ContestMax is how long a host keeps some votes while another host has the rest. A lost holder's run out sooner.
 func ContestMax(fence time.Duration) time.Duration { return 2 * fence }
 
-// BidMax is how long it asks in any case. That outlasts the wait of a voter that has just started.
-const BidMax = LongestFence + 2*time.Second
+// AskMax is how long it asks in any case. That outlasts the wait of a voter that has just started.
+const AskMax = LongestFence + 2*time.Second
 
-// BidPause follows a bid that has failed. It lets a rival or the holder collect the votes, and
+// AskPause follows asking in vain. It lets a rival or the holder collect the votes, and
 // differs by chance, so that rivals do not keep meeting.
-func BidPause(fence time.Duration, chance uint64) time.Duration {
+func AskPause(fence time.Duration, chance uint64) time.Duration {
 	return 2*BallotEvery(fence) + time.Duration(chance%uint64(fence))
 }
 

@@ -1,0 +1,231 @@
+package quorum
+
+import (
+	"slices"
+	"time"
+
+	"vipd/election/internal/peers"
+	"vipd/election/internal/record"
+	"vipd/election/internal/timing"
+)
+
+// rounds are this host's requests for votes.
+type rounds struct {
+	serial   uint64 // of the last one
+	next     timing.Instant
+	starting *round   // the kernel has yet to start its tickets
+	running  []*round // on a slow network, votes for several are on their way
+
+	// takeFrom is when this host may win a new address, after its list of voters has changed.
+	takeFrom timing.Instant
+
+	// The newest ballot, and where each voter is with it.
+	ballot   record.Ballot
+	balloted timing.Instant
+	sent     map[*peers.Member]timing.Instant
+	answered map[*peers.Member]bool
+
+	backing map[*peers.Member]timing.Instant // until when each voter's last full vote lasts
+}
+
+// round is one ticket for each address, and the votes for them.
+type round struct {
+	serial uint64
+	length time.Duration
+	end    timing.Instant // the tickets last at least that long
+	grants []*grant
+	votes  map[*peers.Member]*record.Vote
+}
+
+// beginRound is step 1.
+func (q *Quorum) beginRound() {
+	rs, fence := &q.rounds, q.Catalog.Settings().Fence
+	if rs.starting != nil || len(q.roll.list) == 0 || !slices.ContainsFunc(q.grants, (*grant).wanted) {
+		return
+	}
+	if q.Clock.Reached(rs.next) {
+		length := fence
+		if q.Life.Restarting() {
+			length = timing.LongestFence
+		}
+		rs.serial, rs.next = rs.serial+1, q.Clock.After(timing.BallotEvery(fence))
+		rs.starting = &round{rs.serial, length, q.Clock.After(length), q.where((*grant).wanted), map[*peers.Member]*record.Vote{}}
+		q.order(Order{Step: Start, Addrs: addrsOf(rs.starting.grants), Serial: rs.serial, For: length})
+	}
+	q.Clock.WakeAt(rs.next)
+}
+
+// ticketsStarted leads to step 2. No ballot may leave before this.
+func (q *Quorum) ticketsStarted(o Order, failure string) {
+	rs := &q.rounds
+	r := rs.starting
+	rs.starting = nil
+	if failure != "" {
+		for _, g := range r.grants {
+			if g.phase == asking { // an open gate has time for further tries
+				q.claims.GateRefused(g.addr, failure)
+			}
+		}
+		return
+	}
+	rs.running = append(slices.DeleteFunc(rs.running, func(r *round) bool { return q.Clock.Reached(r.end) }), r)
+	q.newBallot(o.Serial, o.For)
+}
+
+// giveBack follows the closing of gates. The newest ballot is sent again without their addresses.
+func (q *Quorum) giveBack() { q.newBallot(q.rounds.ballot.Serial, q.rounds.ballot.For) }
+
+func (q *Quorum) newBallot(serial uint64, length time.Duration) {
+	rs := &q.rounds
+	rs.ballot, rs.balloted = record.Ballot{Serial: serial, For: length}, q.Clock.Now()
+	rs.sent, rs.answered = map[*peers.Member]timing.Instant{}, map[*peers.Member]bool{}
+}
+
+// sendBallots repeats the newest ballot until each voter has answered it.
+func (q *Quorum) sendBallots() {
+	rs, fence := &q.rounds, q.Catalog.Settings().Fence
+	if q.Clock.Since(rs.balloted) > fence {
+		return
+	}
+	for _, s := range q.roll.seats {
+		p := s.member
+		sent, repeats := rs.sent[p]
+		if p == nil || s.state == NotVoting || rs.answered[p] || repeats && !s.answers() {
+			continue
+		}
+		if q.Clock.Reached(sent.Add(timing.BallotAgain(fence))) {
+			rs.sent[p] = q.Clock.Now()
+			q.sendBallot(p)
+		}
+		if !rs.answered[p] {
+			q.Clock.WakeAt(rs.sent[p].Add(timing.BallotAgain(fence)))
+		}
+	}
+}
+
+func (q *Quorum) sendBallot(p *peers.Member) {
+	b := q.rounds.ballot
+	b.Addrs, b.Voters = record.NewSet(addrsOf(q.where((*grant).needsVotes))...), q.roll.hash
+	if p == q.Peers.Self() {
+		q.takeBallot(p, &b)
+	} else {
+		p.SendBallot(&b)
+	}
+}
+
+func (q *Quorum) takeVote(p *peers.Member, v *record.Vote) {
+	rs := &q.rounds
+	if rs.answered != nil && v.Serial == rs.ballot.Serial && !q.anyGivenBack(v.Granted) {
+		rs.answered[p] = true
+	}
+	i := slices.IndexFunc(rs.running, func(r *round) bool { return r.serial == v.Serial })
+	if i < 0 || q.Clock.Reached(rs.running[i].end) {
+		return
+	}
+	r := rs.running[i]
+	r.votes[p] = v
+	q.noteBacker(r, p)
+	q.count(r)
+}
+
+// anyGivenBack reports whether a vote is from before its voter heard that some gate has shut.
+func (q *Quorum) anyGivenBack(granted record.Set) bool {
+	for a := range granted.All() {
+		if g := q.find(a); g == nil || !g.needsVotes() {
+			return true
+		}
+	}
+	return false
+}
+
+// count is step 3.
+func (q *Quorum) count(r *round) {
+	var won []*grant
+	for _, g := range r.grants {
+		if !g.wanted() || g.serial >= r.serial {
+			continue
+		}
+		granted, taken := q.tally(r, g)
+		switch {
+		case g.phase == asking && !q.Clock.Reached(q.rounds.takeFrom):
+		case granted >= q.roll.needed():
+			g.serial, won = r.serial, append(won, g)
+		case granted > 0 && taken > 0 && g.contested == timing.Never:
+			g.contested = q.Clock.Now()
+		}
+	}
+	q.order(Order{Step: Open, Addrs: addrsOf(won), Serial: r.serial})
+}
+
+func (q *Quorum) tally(r *round, g *grant) (granted, taken int) {
+	for _, s := range q.roll.seats {
+		switch v := r.votes[s.member]; {
+		case v == nil:
+		case v.Granted.Contains(g.addr):
+			granted++
+		case v.Taken.Contains(g.addr):
+			taken++
+		}
+	}
+	return granted, taken
+}
+
+func (q *Quorum) gatesOpened(o Order, failure string) {
+	end := timing.Never // of a round that is long over
+	if i := slices.IndexFunc(q.rounds.running, func(r *round) bool { return r.serial == o.Serial }); i >= 0 {
+		end = q.rounds.running[i].end
+	}
+	for _, a := range o.Addrs {
+		switch g := q.find(a); {
+		case !g.wanted():
+		case failure != "" && g.phase == asking && !q.Clock.Reached(end):
+			q.claims.GateRefused(a, failure)
+		case failure != "" || q.Clock.Reached(end):
+			q.claims.Revoke(a, record.Cause(record.NoQuorum))
+		case g.phase == asking:
+			g.phase, g.until = open, end
+			q.claims.Reconsider()
+		default:
+			g.until = end
+		}
+	}
+}
+
+// votersChanged starts afresh under a new list. Its majorities meet those of the last list, but maybe
+// not those of the one before, under which another host's ticket may still run.
+func (q *Quorum) votersChanged() {
+	longest := q.Catalog.Settings().Fence
+	for _, p := range q.Peers.Others() {
+		if r := p.Record(); r != nil && r.Voting != nil {
+			longest = max(longest, min(r.Voting.Fence, timing.LongestFence))
+		}
+	}
+	q.rounds.takeFrom, q.rounds.next = q.Clock.After(timing.Promise(longest)), q.Clock.Now()
+	q.roll.call(q.Peers)
+	q.roll.outdated = true
+}
+
+func (q *Quorum) noteBacker(r *round, p *peers.Member) {
+	rs, granted := &q.rounds, r.votes[p].Granted
+	if len(granted) == 0 || slices.ContainsFunc(r.grants, func(g *grant) bool { return g.phase == open && !granted.Contains(g.addr) }) {
+		return
+	}
+	backing := map[*peers.Member]timing.Instant{p: r.end}
+	for _, s := range q.roll.seats {
+		backing[s.member] = max(backing[s.member], rs.backing[s.member])
+	}
+	rs.backing = backing
+}
+
+// backers are the voters that grant this host all that it serves.
+func (q *Quorum) backers() (names []string) {
+	if !slices.ContainsFunc(q.grants, func(g *grant) bool { return g.phase == open }) {
+		return nil
+	}
+	for _, s := range q.roll.seats {
+		if !q.Clock.Reached(q.rounds.backing[s.member]) {
+			names = append(names, s.name)
+		}
+	}
+	return names
+}
