@@ -73,6 +73,31 @@ groups:
           summary: "More than one host passes as the primary of group {{ $labels.group }}."
           description: "Run vipd why {{ $labels.group }}, and see which hosts take writes."
 
+      # A voter that is waiting has just started, and votes within seconds.
+      - alert: VipdNoQuorum
+        expr: max by (job, cluster) (sum without (state) (vipd_voters{state=~"ready|waiting"}) - vipd_votes_needed) < 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No host reaches a majority of the voters, so no group with a quorum is served."
+          description: "Run vipd status to see which voters are missing."
+
+      - alert: VipdNoSpareVote
+        expr: max by (job, cluster) (vipd_problems{kind="no-spare-vote"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loss of one more voter would stop the groups with a quorum."
+          description: "Run vipd status to see which voters are missing."
+
+      - alert: VipdUnfencedHost
+        expr: max by (job, cluster) (vipd_problems{kind="unfenced-host"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Hosts refuse to serve a group with a quorum, because another host could serve it without votes."
+          description: "Run vipd status to see which host, and why."
+
       - alert: VipdFlapping
         expr: |
           sum by (job, cluster, group) (increase(vipd_group_moves_total[15m]))
@@ -91,7 +116,7 @@ groups:
           description: "Run vipd status there. If the network is always this slow, raise cluster.failover."
 
       - alert: VipdHostsDisagree
-        expr: max by (job, cluster, kind) (vipd_problems{kind=~"record-stale|same-mac|files-differ|checks-differ|priority-unmatched"}) > 0
+        expr: max by (job, cluster, kind) (vipd_problems{kind=~"record-stale|same-mac|files-differ|checks-differ|priority-unmatched|voters-differ|voter-.*"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

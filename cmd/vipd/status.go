@@ -50,6 +50,7 @@ func showStatus(w io.Writer, st control.Status) {
 		}
 		groups.print(w)
 	}
+	showQuorum(w, st.Quorum)
 	showExtras(w, st.Groups...)
 	showConnections(w, st.Groups...)
 	showSessions(w, st.BGP)

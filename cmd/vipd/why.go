@@ -69,6 +69,7 @@ func showWhy(w io.Writer, why control.Why) {
 		hosts.add(h.Name, strconv.Itoa(h.Holds), h.Text)
 	}
 	hosts.print(w)
+	showQuorum(w, why.Quorum)
 	showExtras(w, control.Group{Name: why.Group, Extras: why.Extras})
 	serviceTable(w, why.Services, newTable("SERVICE", "POLICY", "ADDRESSES"), func(t *table, s kube.Service) {
 		t.add(s.Name, policyOf(s), strings.TrimSuffix(addressesOf(s)+". "+s.Trouble, ". "))

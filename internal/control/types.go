@@ -23,6 +23,8 @@ type Status struct {
 	Services []kube.Service `json:"services,omitempty"`
 	// BGP is absent on a host that has no use for vipd-bgp.
 	BGP *Speaker `json:"bgp,omitempty"`
+	// Quorum is absent unless the file has voters.
+	Quorum *Quorum `json:"quorum,omitempty"`
 	// Failover is this host's. A daemon of the first release sends none.
 	Failover *Failover `json:"failover,omitempty"`
 	// Warnings are the texts of Problems, in the same order.
@@ -74,6 +76,7 @@ type Group struct {
 	Name      string        `json:"name"`
 	Mode      election.Mode `json:"mode"`
 	Routed    bool          `json:"routed,omitempty"`
+	Quorum    bool          `json:"quorum,omitempty"`
 	Addresses []Address     `json:"addresses"`
 	// Candidates are the hosts that could hold its addresses or, in mode host,
 	// that serve it.
@@ -149,6 +152,8 @@ type Why struct {
 	Holdings []Holding      `json:"holdings"`
 	Hosts    []Standing     `json:"hosts"`
 	Services []kube.Service `json:"services,omitempty"`
+	// Quorum is absent unless the group has one. It has the votes of only this group.
+	Quorum *Quorum `json:"quorum,omitempty"`
 	// Failover is the longest among the group's hosts.
 	Failover *Failover `json:"failover,omitempty"`
 	Extras

@@ -32,7 +32,7 @@ func (e *exam) checkCluster() {
 	for _, g := range e.status.Groups {
 		fix := fmt.Sprintf("Run vipd why %s to see what rules each host out. ", g.Name)
 		switch {
-		case e.hasProblem(problem.NoPrimary, g.Name): // that is relayed below
+		case e.hasProblem(problem.NoPrimary, g.Name), e.heldUpByQuorum(g): // that is relayed below
 		case len(g.Candidates) == 0:
 			e.add(Broken, NoCandidate, fmt.Sprintf("Group %s has no candidate, so no host serves it.", g.Name),
 				fix+"Fix that, or change the group's role, nodes or selector.")
@@ -81,12 +81,15 @@ func (e *exam) unapplied() string {
 	if e.cfg.NeedsSpeaker() && st.BGP == nil {
 		return "bgp.peers"
 	}
+	if !slices.Equal(runningVoters(st), e.cfg.Cluster.Voters) {
+		return "cluster.voters"
+	}
 	for i, g := range e.cfg.Groups {
 		running := map[netip.Addr]bool{}
 		for _, a := range st.Groups[i].Addresses {
 			running[a.Address] = true
 		}
-		same := string(g.Mode) == string(st.Groups[i].Mode) && g.Routed == st.Groups[i].Routed
+		same := string(g.Mode) == string(st.Groups[i].Mode) && g.Routed == st.Groups[i].Routed && g.Quorum == st.Groups[i].Quorum
 		for _, a := range g.Addresses {
 			same = same && (running[a.Addr] || a.FromBlock) // a block loses its first and last
 			delete(running, a.Addr)

@@ -89,6 +89,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		e.checkModules()
 		e.checkNeeds(ctx)
 		e.checkFirewall()
+		e.checkFence()
 		e.checkUDPServers()
 		if e.status != nil {
 			e.askDaemon(ctx) // one that had just started has settled by now

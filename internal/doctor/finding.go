@@ -78,6 +78,9 @@ const (
 	Speaker        Kind = "bgp-speaker"
 	Session        Kind = "bgp-session"
 	EchoBlocked    Kind = "echo-blocked"
+	Quorum         Kind = "quorum"
+	Voters         Kind = "voters"
+	Unfenced       Kind = "unfenced-host"
 )
 
 // Count returns the number of findings with that severity.

@@ -110,6 +110,15 @@ var adviceFor = map[problem.Kind]advice{
 	problem.PriorityLowered: {Warning, UnfitHost, "Fix what the weighted check looks at. Until then the host serves only if no other ranks higher." + lookThereFix},
 	problem.CannotAdd:       {Warning, UnfitHost, "Remove the cause that it names. The daemon tries again by itself." + lookThereFix},
 
+	problem.NoQuorum:       {Broken, Quorum, "Bring back the voters that it names, or the network to them. The service then returns by itself. vipd forget does not make the majority smaller: only cluster.voters does."},
+	problem.NoSpareVote:    {Warning, Quorum, "Bring back the voters that it names, or the network to them, and stop no other voter until then. Replace one that is gone for good in cluster.voters: take it out on every host, then add the new one."},
+	problem.TooFewVotes:    {Warning, Quorum, "Repair the network between that host and the voters, and compare its cluster.voters with theirs." + lookThereFix},
+	problem.UnfencedHost:   {Broken, Unfenced, "Give every host of GROUP a release with quorum, the same cluster.voters and quorum: true, and run vipd reload there. Or drain or stop the host that lacks them. If it is dead, make sure that it stays off, and use vipd forget."},
+	problem.VoterUnknown:   {Warning, Voters, "Write the name or address as vipd status shows it, and run vipd reload on every host. If that host is yet to join, start it."},
+	problem.VoterAmbiguous: {Warning, Voters, "Give each host its own node.name, list each voter once, and run vipd reload. If one of those hosts is gone for good, use vipd forget."},
+	problem.VoterNotVoting: {Warning, Voters, "Give that host a release with quorum and the same cluster.voters, and run vipd reload there. A witness needs no group."},
+	problem.VotersDiffer:   {Warning, Voters, "Put the same cluster.voters on all hosts, and run vipd reload on each. Add or remove only one voter at a time."},
+
 	problem.SpeakerMissing: {Broken, Speaker, startSpeakerFix},
 	problem.SpeakerTrouble: {Warning, Speaker, "Remove the cause that it names; journalctl -u vipd-bgp has more. It tries again by itself."},
 	problem.SessionDown:    {Warning, Session, "See journalctl -u vipd-bgp, and the router's log. vipd-bgp tries again by itself."},

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -45,12 +46,15 @@ func readRuleset() (*ruleset, error) {
 	}
 	const dormant = 1 | 1<<24 // the library reads the flags in the host's byte order
 	for _, t := range tables {
-		if t.Flags&dormant != 0 || t.Name == "vipd" {
+		if t.Flags&dormant != 0 || isOwnTable(t.Name) {
 			s.chains = slices.DeleteFunc(s.chains, func(c *nftables.Chain) bool { return c.Table.Name == t.Name && c.Table.Family == t.Family })
 		}
 	}
 	return s, nil
 }
+
+// isOwnTable reports whether a table is the balancer's or a fence's. What they drop is meant to be dropped.
+func isOwnTable(name string) bool { return name == "vipd" || strings.HasPrefix(name, "vipd-fence-") }
 
 func (s *ruleset) close() { _ = s.conn.CloseLasting() }
 

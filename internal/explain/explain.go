@@ -58,7 +58,7 @@ func HostProblems(cfg *config.Config, tasks *problem.Board, hooks map[string]hoo
 func (f Facts) problems(groups []control.Group) []problem.Problem {
 	out := append([]problem.Problem{}, f.Host...)
 	if snap := f.Snapshot; f.Gossiping {
-		out = append(out, slices.Concat(memberProblems(snap, f.GossipTroubles), fileProblems(snap), addressProblems(snap))...)
+		out = append(out, slices.Concat(quorumProblems(snap), memberProblems(snap, f.GossipTroubles), fileProblems(snap), addressProblems(snap))...)
 		out = append(out, slices.Concat(unservedProblems(snap), primaryProblems(snap), failoverProblems(snap))...)
 		if !snap.Starting() {
 			for i, g := range groups {

@@ -20,7 +20,7 @@ func fileProblems(snap *snapshot.Snapshot) []problem.Problem {
 	hosts := map[string][]string{}
 	for i, m := range snap.Members {
 		if i > 0 && m.State == election.Alive {
-			for _, d := range differences(snap.Self(), m.Record) {
+			for _, d := range differences(snap, i) {
 				hosts[d] = append(hosts[d], snap.Name(i))
 			}
 		}
@@ -60,10 +60,15 @@ func differingChecks(snap *snapshot.Snapshot, group string) []problem.Problem {
 	return []problem.Problem{problem.New(problem.ChecksDiffer, group, "The checks of group %s differ: %s.", group, strings.Join(parts, "; "))}
 }
 
+// heardEveryone reports whether this host knows the name of every peer.
+func heardEveryone(snap *snapshot.Snapshot) bool {
+	unheard := func(m election.MemberView) bool { return m.Record == nil }
+	return !snap.Starting() && snap.Unresolved == 0 && !slices.ContainsFunc(snap.Members, unheard)
+}
+
 // unmatchedPriorities says nothing while a name may be that of a peer not heard yet.
 func unmatchedPriorities(snap *snapshot.Snapshot) []problem.Problem {
-	unheard := func(m election.MemberView) bool { return m.Record == nil }
-	if snap.Starting() || snap.Unresolved > 0 || slices.ContainsFunc(snap.Members, unheard) {
+	if !heardEveryone(snap) {
 		return nil
 	}
 	isMember := func(name string) bool {
@@ -79,14 +84,15 @@ func unmatchedPriorities(snap *snapshot.Snapshot) []problem.Problem {
 	return out
 }
 
-func differences(here, there *election.Record) []string {
+func differences(snap *snapshot.Snapshot, member int) []string {
+	here, there := snap.Self(), snap.Members[member].Record
 	var out []string
 	say := func(format string, args ...any) { out = append(out, fmt.Sprintf(format, args...)) }
 	if here.Failover != there.Failover {
 		say("cluster.failover is %v there and %v here", there.Failover, here.Failover)
 	}
 	for i := range there.Groups {
-		if g := &there.Groups[i]; here.Group(g.Name) == nil {
+		if g := &there.Groups[i]; here.Group(g.Name) == nil && !mayLack(snap, 0, g) {
 			say("group %s is only there", g.Name)
 		}
 	}
@@ -96,7 +102,7 @@ func differences(here, there *election.Record) []string {
 		var theirAddrs election.Set
 		if theirs != nil {
 			theirAddrs = theirs.Addresses()
-		} else {
+		} else if !mayLack(snap, member, ours) {
 			say("group %s is missing there", ours.Name)
 		}
 		if ourAddrs := ours.Addresses(); !slices.Equal(ourAddrs, theirAddrs) {
@@ -124,6 +130,9 @@ func differences(here, there *election.Record) []string {
 		}
 		if ours.Mode != theirs.Mode {
 			say("group %s has mode %s there and %s here", ours.Name, theirs.Mode, ours.Mode)
+		}
+		if ours.Quorum != theirs.Quorum && !isUnfenced(snap, member) && fencedElsewhere(snap, ours) == nil {
+			say("group %s has quorum %t there and %t here", ours.Name, theirs.Quorum, ours.Quorum)
 		}
 		if how := settings.PrimaryDiffers(here, there, ours.Name); how != "" {
 			say("group %s has %s", ours.Name, how)

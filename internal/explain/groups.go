@@ -23,6 +23,7 @@ var faultKinds = map[election.Code]problem.Kind{
 	election.HeldBack:       problem.HeldBack,
 	election.CannotAdd:      problem.CannotAdd,
 	election.BackingOff:     problem.BackingOff,
+	election.NoQuorum:       problem.TooFewVotes,
 }
 
 // groupFault is the first problem that keeps a selected host from serving a group.
@@ -47,6 +48,7 @@ func describeLowering(r *election.GroupRecord) string {
 func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []problem.Problem {
 	var out []problem.Problem
 	anySelected, anyHealthy, anyUnhealthyCandidate := false, false, false
+	told := toldByQuorum(snap, index)
 	for i, m := range snap.Members {
 		if m.Record == nil {
 			continue
@@ -63,7 +65,8 @@ func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []proble
 		failsChecks := r.Reason.Code == election.Unhealthy || r.Reason.Code == election.BackingOff
 		anyUnhealthyCandidate = anyUnhealthyCandidate || r.Tier < election.Barred && failsChecks
 		why := groupFault(r)
-		if standsBy := g.Primary != nil && why.Code == election.Unhealthy; !why.IsZero() && !standsBy {
+		standsBy := g.Primary != nil && why.Code == election.Unhealthy
+		if repeats := told && why.Code == election.NoQuorum; !why.IsZero() && !standsBy && !repeats {
 			out = append(out, problem.Problem{Kind: faultKinds[why.Code], Subject: problem.OfGroupOn(g.Name, snap.Name(i)),
 				Text: prose.Sentence(fmt.Sprintf("Group %s on %s: %v", g.Name, snap.Name(i), why))})
 		}
@@ -81,6 +84,7 @@ func groupProblems(snap *snapshot.Snapshot, index int, g control.Group) []proble
 		out = append(out, problem.New(problem.NoHostSelected, g.Name, "Group %s matches no host (%s).", g.Name, noHost(snap, index)))
 	case !anySelected:
 		out = append(out, problem.New(problem.NoHostSelected, g.Name, "Group %s matches no host (it wants %v). See vipd why %[1]s.", g.Name, snap.Config.Groups[index].Hosts))
+	case told && len(g.Candidates) == 0:
 	case g.Primary != nil && len(g.Primary.Passing) == 0: // see primaryProblems
 	case g.Primary != nil && len(g.Candidates) == 0:
 		out = append(out, problem.New(problem.NoHostEligible, g.Name, "Group %s has no eligible host: its primary, %s, cannot hold it. See vipd why %[1]s.",

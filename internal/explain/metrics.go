@@ -30,7 +30,7 @@ func Measure(f Facts, r Readings) metrics.State {
 		Members: map[election.MemberState]int{}, GossipDropped: map[string]uint64{}, Ports: measurePorts(f.Balancer.Ports),
 	}
 	state.Failover = metrics.Failover{InEffect: st.Failover.Seconds, Configured: st.Failover.ConfiguredSeconds, RoundTrip: st.Failover.RoundTripSeconds}
-	state.Speaker = measureSpeaker(st.BGP)
+	state.Speaker, state.Quorum = measureSpeaker(st.BGP), measureQuorum(st.Quorum)
 	state.Problems = map[problem.Kind]int{}
 	for _, p := range st.Problems {
 		state.Problems[p.Kind]++
@@ -60,7 +60,7 @@ func measureGroup(snap *snapshot.Snapshot, index int, g control.Group, checks he
 		Candidates: len(g.Candidates), Candidate: slices.Contains(g.Candidates, snap.Self().Name),
 		Checked: checks.Verdict != health.Pending, Passing: checks.Verdict == health.Passing && checks.Service.Verdict != health.Failing,
 	}
-	out.Routed = g.Routed
+	out.Routed, out.Quorum = g.Routed, g.Quorum
 	if g.Mode == election.Anycast {
 		out.Anycast, out.Holders = true, fewestHolders(snap.Addresses(index))
 	}

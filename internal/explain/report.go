@@ -112,7 +112,7 @@ func (r *Reporter) reportProblems(snap *snapshot.Snapshot, host []problem.Proble
 			r.log.Warn(p.Text)
 		}
 	}
-	for _, p := range slices.Concat(primaryProblems(snap), unservedProblems(snap), staleRecords(snap), sameMACs(snap), addressProblems(snap)) {
+	for _, p := range slices.Concat(unfencedProblems(snap), shortages(snap), primaryProblems(snap), unservedProblems(snap), staleRecords(snap), sameMACs(snap), addressProblems(snap)) {
 		if logged[p.Text] = r.logged[p.Text]; !logged[p.Text] && r.allowWarning(snap.At) {
 			logged[p.Text] = true
 			r.log.Warn(p.Text)
@@ -153,6 +153,9 @@ func StatusLine(snap *snapshot.Snapshot) string {
 	}
 	if slices.ContainsFunc(snap.Self().Groups, func(g election.GroupRecord) bool { return g.Reason.Code == election.NoSession }) {
 		line.WriteString("No BGP session. ")
+	}
+	if snap.Config.HasQuorum() && !snap.Starting() && snap.SpareVotes() < 0 {
+		line.WriteString("No quorum. ")
 	}
 	if parts == nil {
 		line.WriteString("Holding no address")

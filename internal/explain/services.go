@@ -118,10 +118,10 @@ func servicesOf(snap *snapshot.Snapshot, t snapshot.Target) []kube.Service {
 func StatusOf(f Facts, target string) (control.Status, error) {
 	t, err := f.Snapshot.Resolve(target)
 	if err != nil {
-		return control.Status{}, err
+		return control.Status{}, askElsewhere(f.Snapshot, target, err)
 	}
 	st := Status(f)
-	st.Services = servicesOf(f.Snapshot, t)
+	st.Services, st.Quorum = servicesOf(f.Snapshot, t), quorumOf(f.Snapshot, t.Group)
 	if t.Group == snapshot.NoGroup {
 		st.Groups, st.Ports = []control.Group{}, []control.Port{}
 		return st, nil

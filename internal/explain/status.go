@@ -28,7 +28,7 @@ func Status(f Facts) control.Status {
 	if st.Services = snap.Services(); len(st.Services) > 0 {
 		nameServices(st.Groups, st.Services)
 	}
-	st.BGP = f.speakerStatus()
+	st.BGP, st.Quorum = f.speakerStatus(), quorumStatus(snap, snap.QuorumGroups())
 	st.Problems = f.problems(st.Groups)
 	for _, p := range st.Problems {
 		st.Warnings = append(st.Warnings, p.Text)
@@ -68,6 +68,7 @@ func groupStatus(snap *snapshot.Snapshot, index int) control.Group {
 	out := control.Group{Name: g.Name, Mode: g.Mode, Addresses: []control.Address{}, Candidates: []string{}, Waiting: []string{}}
 	out.Extras = extrasOf(snap, index, func(netip.Addr) bool { return true })
 	out.Routed, out.Primary = snap.Config.Groups[index].Routed, primaryStatus(snap, index)
+	out.Quorum = snap.Config.Groups[index].Quorum
 	has := map[int]bool{}
 	for _, a := range snap.Addresses(index) {
 		entry := control.Address{Address: a.Addr}

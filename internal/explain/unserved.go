@@ -40,6 +40,14 @@ func placingTime(snap *snapshot.Snapshot) time.Duration {
 	return max(least, failovers*failover)*time.Duration(1+len(snap.Members)/crowd) + adding
 }
 
+// vacancyLimit adds to the placingTime what a group with a quorum may wait for votes.
+func vacancyLimit(snap *snapshot.Snapshot, group string, placing time.Duration) time.Duration {
+	if hasQuorum(snap, group) {
+		return placing + election.LongestFence
+	}
+	return placing
+}
+
 // vacancies sorts out a group's addresses that have no holder, and no obstacle either.
 type vacancies struct {
 	// takers are the standings of the hosts that would take another address.
@@ -97,7 +105,10 @@ func unservedProblems(snap *snapshot.Snapshot) []problem.Problem {
 				out = append(out, problem.New(kind, problem.OfAddresses(slices.Collect(set.All())...), format, prose.Addresses(set), g.Name))
 			}
 		}
-		overdue, stranded := unheld(snap, g, limit)
+		overdue, stranded := unheld(snap, g, vacancyLimit(snap, g.Name, limit))
+		if toldByQuorum(snap, i) {
+			overdue = nil
+		}
 		say(problem.NoHolder, overdue, "No host holds %s of group %s, though one is eligible. See vipd why %[2]s.")
 		if snap.Config.Groups[i].Routed {
 			say(problem.NoHolder, stranded, "No host is known to hold %s of group %s: no candidate that answers has a BGP session in that family. See vipd why %[2]s.")

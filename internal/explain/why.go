@@ -21,7 +21,7 @@ import (
 func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 	t, err := snap.Resolve(target)
 	if err != nil {
-		return control.Why{}, err
+		return control.Why{}, askElsewhere(snap, target, err)
 	}
 	if t.Group == snapshot.NoGroup {
 		return control.Why{Services: servicesOf(snap, t), Holdings: []control.Holding{}, Hosts: []control.Standing{}}, nil
@@ -29,6 +29,7 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 	g := snap.Groups[t.Group]
 	spec := snap.Config.Groups[t.Group]
 	why := control.Why{Group: g.Name, Mode: g.Mode, Routed: spec.Routed, Failover: groupFailover(snap, g.Name), Services: servicesOf(snap, t)}
+	why.Quorum = quorumOf(snap, t.Group)
 	addrs := snap.Addresses(t.Group)
 	var only netip.Addr // of a Service's two, the first speaks for both
 	if t.Addrs != nil {
@@ -59,6 +60,8 @@ func Why(snap *snapshot.Snapshot, target string) (control.Why, error) {
 			st.Text = "holder, though " + st.Text
 		case st.Reason == "":
 			st.Text = snap.ExplainPlacement(rules, i, only)
+		case spec.Quorum && onlyWitnesses(snap, i, st.Reason):
+			st.Text = "only votes; " + st.Text
 		case st.Reason == election.NoEndpoint, st.Eligible && isDeadLink(st.Reason) && g.Mode == election.Together:
 			st.Text += ", so it is a last resort"
 		}
@@ -80,7 +83,7 @@ func holdings(snap *snapshot.Snapshot, g election.GroupView, addrs []election.Ad
 	routed := isRouted(snap, g.Name)
 	out := []control.Holding{}
 	var slowest []election.AddressView // of each holding
-	free, limit := vacanciesOf(snap, g), placingTime(snap)
+	free, limit := vacanciesOf(snap, g), vacancyLimit(snap, g.Name, placingTime(snap))
 	for _, a := range addrs {
 		var h control.Holding
 		if a.Holder < 0 {
@@ -149,6 +152,11 @@ func isRouted(snap *snapshot.Snapshot, group string) bool {
 	return found && snap.Config.Groups[i].Routed
 }
 
+func hasQuorum(snap *snapshot.Snapshot, group string) bool {
+	i, found := snap.GroupIndex(group)
+	return found && snap.Config.Groups[i].Quorum
+}
+
 // describeArrival says how a holder came by an address.
 func describeArrival(a election.AddressView, routed bool) string {
 	from := cmp.Or(a.From, "its last holder")
@@ -179,6 +187,10 @@ func describeArrival(a election.AddressView, routed bool) string {
 		text = fmt.Sprintf("%s handed it over, as its service had failed", from)
 	case election.Cause(election.NoSession):
 		text = fmt.Sprintf("%s handed it over, as it had no BGP session", from)
+	case election.Cause(election.NoQuorum):
+		text = from + " lost its votes"
+	case election.Cause(election.UnfencedHost):
+		text = from + " gave it up, as another host could not be fenced"
 	case election.Regrouped:
 		text = fmt.Sprintf("%s handed it over, as the group's mode requires", from)
 	default:
@@ -187,10 +199,15 @@ func describeArrival(a election.AddressView, routed bool) string {
 	return fmt.Sprintf("%s; took %v", text, prose.Rounded(a.Took))
 }
 
-// describeVacancy says why an address has no holder. limit is the placingTime.
+// describeVacancy says why an address has no holder. limit is the vacancyLimit.
 func describeVacancy(snap *snapshot.Snapshot, g election.GroupView, a election.AddressView, free vacancies, limit time.Duration) string {
 	if o, found := obstacleTo(snap, a); found {
 		return o.text
+	}
+	if hasQuorum(snap, g.Name) {
+		if text := describeRefusal(snap, g.Name); text != "" {
+			return text
+		}
 	}
 	awaited := a.Vacant > 0 && free.hasTaker(a.Addr)
 	overdue := awaited && a.Vacant > limit && !snap.Starting()

@@ -121,6 +121,10 @@ func (e *exporter) startCauses(g Group) {
 	if g.Routed {
 		e.moves[election.Cause(election.NoSession)] += 0
 	}
+	if g.Quorum {
+		e.moves[election.Cause(election.NoQuorum)] += 0
+		e.moves[election.Cause(election.UnfencedHost)] += 0
+	}
 	if g.Anycast {
 		e.moves[election.Shared] += 0
 	}

@@ -22,6 +22,7 @@ func (s *series) addTo(out page) {
 	s.ports(out)
 	s.targets(out)
 	s.sessions(out)
+	s.quorum(out)
 }
 
 func (s *series) host(out page) {

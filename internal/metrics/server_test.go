@@ -26,6 +26,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func fullState(context.Context) (State, error) {
 	return State{Problems: map[problem.Kind]int{problem.NoHolder: 1}, Targets: []Target{{}},
+		Quorum:  &Quorum{Needed: 2, Votes: map[string]int{"web": 3}},
 		Speaker: &Speaker{Running: true, Sessions: []Session{{Peer: "192.0.2.1", Fault: "wrong-as"}}},
 		Groups:  []Group{{Name: "web", Addresses: 1, Held: []netip.Addr{netip.MustParseAddr("192.0.2.10")}, Checked: true, Weighted: true, OnTrial: true, Primary: true, Anycast: true, Copy: &Copy{}}},
 		Ports: []Port{{Group: "web", Port: 80, Protocol: config.TCP, Serving: true, Backends: []Backend{

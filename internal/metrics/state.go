@@ -20,6 +20,7 @@ type State struct {
 	Ports                  []Port
 	Targets                []Target
 	Speaker                *Speaker // nil on a host that has no use for vipd-bgp
+	Quorum                 *Quorum  // nil unless the file has voters
 
 	Counts        election.Counts
 	GossipDropped map[string]uint64 // by the gossip layer's reason
@@ -34,6 +35,7 @@ type Group struct {
 	Name      string
 	Pool      bool // for Kubernetes Services
 	Routed    bool
+	Quorum    bool
 	Addresses int
 	Held      []netip.Addr // by this host
 	// Unheld counts the addresses that should have a holder and have none.

@@ -60,7 +60,7 @@ func identityOf(p problem.Problem) []string {
 	switch p.Kind {
 	case problem.PeerRefuses, problem.PeerSilent, problem.PeerUnreachable: // a dying host passes through these
 		return []string{"peer", p.Subject}
-	case problem.FilesDiffer, problem.FailoverSlower: // each host names other hosts
+	case problem.FilesDiffer, problem.FailoverSlower, problem.VotersDiffer: // each host names other hosts
 		return []string{string(p.Kind)}
 	case problem.FileWarning, problem.CompanionTrouble: // there can be several, with no subject
 		return []string{string(p.Kind), p.Text}
@@ -80,8 +80,13 @@ func patienceFor(snap *snapshot.Snapshot, w warming, p problem.Problem) time.Dur
 	}
 	switch p.Kind {
 	case problem.FilesDiffer, problem.ChecksDiffer, problem.PriorityUnmatched, problem.RestartNeeded, problem.FailoverSlower,
-		problem.NoHostSelected, problem.DiscoveryFailed, problem.CompanionMissing, problem.NoGossipAddress:
+		problem.NoHostSelected, problem.DiscoveryFailed, problem.CompanionMissing, problem.NoGossipAddress,
+		problem.VoterUnknown, problem.VoterNotVoting, problem.VotersDiffer:
 		return rolloutAfter
+	case problem.NoQuorum, problem.NoSpareVote:
+		if awaitsFirstAnswer(snap) {
+			return rolloutAfter
+		}
 	}
 	switch {
 	case followsAnAct(p.Kind), p.Kind == problem.SeveralPrimaries: // that has outlasted a switchover already
@@ -90,6 +95,17 @@ func patienceFor(snap *snapshot.Snapshot, w warming, p problem.Problem) time.Dur
 		return rolloutAfter
 	}
 	return problemAfter
+}
+
+// awaitsFirstAnswer reports whether every voter that is missing may still be booting: none of them has ever answered.
+func awaitsFirstAnswer(snap *snapshot.Snapshot) bool {
+	missing := slices.DeleteFunc(slices.Clone(snap.Quorum.Voters), snapshot.Present)
+	hasAnswered := func(v election.VoterView) bool {
+		return slices.ContainsFunc(snap.Members, func(m election.MemberView) bool {
+			return m.Record != nil && snapshot.Means(v.Name, m.Record.Name, m.ID)
+		})
+	}
+	return len(missing) > 0 && !slices.ContainsFunc(missing, hasAnswered)
 }
 
 func hasOnePrimary(snap *snapshot.Snapshot, group string) bool {

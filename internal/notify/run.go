@@ -203,7 +203,7 @@ func (o *office) survey(ctx context.Context, snap *snapshot.Snapshot, now time.T
 		shared = nil // it has not heard every member yet
 	} else {
 		o.queueAnycastChanges(snap, now)
-		o.queueVacancies(snap, now, vacancyAfter+2*max(snap.Self().Failover, snap.Self().Pace.InEffect))
+		o.queueVacancies(snap, now, longestGap(snap))
 	}
 	// That becomes a problem by lasting, with no change in the election.
 	if slices.ContainsFunc(snap.Config.Groups, func(g config.Group) bool { return g.Primary && !hasOnePrimary(snap, g.Name) }) {

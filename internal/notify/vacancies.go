@@ -25,6 +25,15 @@ type hold struct {
 	cause election.Cause
 }
 
+// longestGap is the longest that a failover leaves an address with no holder.
+func longestGap(snap *snapshot.Snapshot) time.Duration {
+	gap := vacancyAfter + 2*max(snap.Self().Failover, snap.Self().Pace.InEffect)
+	if snap.Config.HasQuorum() { // the last holder's votes must run out
+		return gap + snap.Config.Cluster.Fence
+	}
+	return gap
+}
+
 // follow returns the holds after a snapshot, and whether one of them has ended.
 func (before holds) follow(snap *snapshot.Snapshot, now time.Time) (after holds, anyEnded bool) {
 	after = make(holds, len(before))

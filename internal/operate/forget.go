@@ -133,5 +133,6 @@ func (f *forgetting) report(searched, after *snapshot.Snapshot) control.Forgotte
 	warn(r.ListedBy, "%s is still in cluster.peers on %s. Take it out, and run vipd reload there.")
 	warn(r.Absent, "Could not tell %[2]s now. A member that is absent forgets %[1]s when it returns.")
 	warn(r.TooOld, "Could not tell %[2]s: an earlier release runs there, which forgets %[1]s only after an upgrade.")
+	r.Warnings = append(r.Warnings, forgottenVoterWarnings(after, f.host)...)
 	return r
 }

@@ -134,6 +134,7 @@ func (op *operation) drain(ctx context.Context, force bool) error {
 		return err
 	}
 	op.result.Warnings = append(op.result.Warnings, primaryWarnings(after, stranded)...)
+	op.result.Warnings = append(op.result.Warnings, voteWarnings(after)...)
 	from := map[netip.Addr]string{}
 	for _, snap := range []*snapshot.Snapshot{before, after} { // one may have come in between
 		for a := range snap.AllAddresses() {
@@ -142,7 +143,9 @@ func (op *operation) drain(ctx context.Context, force bool) error {
 			}
 		}
 	}
-	gone := func(_ *snapshot.Snapshot, a election.AddressView) bool { return a.Local < election.Adding }
+	gone := func(snap *snapshot.Snapshot, a election.AddressView) bool {
+		return a.Local < election.Adding && !awaitsSuccessor(snap, a, force)
+	}
 	if err := op.awaitMoves(ctx, from, nil, gone); err != nil {
 		return fmt.Errorf("%w\n  This host stays drained. Use --force to release the rest, or vipd resume", err)
 	}

@@ -120,7 +120,11 @@ func firstUnchanged(snap *snapshot.Snapshot, pins []election.Transfer) (netip.Ad
 
 // patience is how long an operation waits while nothing happens.
 func patience(snap *snapshot.Snapshot) time.Duration {
-	return max(stuckAfter, 3*snap.Config.Cluster.Failover, 3*snap.Self().Pace.InEffect)
+	wait := max(stuckAfter, 3*snap.Config.Cluster.Failover, 3*snap.Self().Pace.InEffect)
+	if snap.Config.HasQuorum() { // a host that got no majority pauses before it asks again
+		return max(wait, 3*snap.Config.Cluster.Fence)
+	}
+	return wait
 }
 
 // nextPoll waits until it is time to look again, and reports false if ctx ended instead.

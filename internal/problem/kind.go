@@ -119,6 +119,18 @@ const (
 	PriorityLowered Kind = "priority-lowered"
 )
 
+// Kinds about groups with a quorum.
+const (
+	NoQuorum       Kind = "no-quorum"
+	NoSpareVote    Kind = "no-spare-vote"    // the subject is the voters that are missing
+	TooFewVotes    Kind = "too-few-votes"    // the subject is GROUP/HOST
+	UnfencedHost   Kind = "unfenced-host"    // the subject is the group
+	VoterUnknown   Kind = "voter-unknown"    // the subject is the entry of cluster.voters
+	VoterAmbiguous Kind = "voter-ambiguous"  // the same
+	VoterNotVoting Kind = "voter-not-voting" // the same
+	VotersDiffer   Kind = "voters-differ"    // the subject is the names of the members with another list
+)
+
 // Kinds about Kubernetes Services. The subject is their names, as NAMESPACE/NAME.
 const (
 	ServicePending Kind = "service-pending"

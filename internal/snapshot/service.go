@@ -32,7 +32,7 @@ func (s *Snapshot) Service(member int, g config.Group) Service {
 	switch r.Reason.Code {
 	case election.ChecksPending, election.Connecting:
 		return ServiceUnknown
-	case election.NoLinkOnSubnet, election.NoSuchLink, election.NoSession:
+	case election.NoLinkOnSubnet, election.NoSuchLink, election.NoSession, election.NoQuorum, election.UnfencedHost:
 		// It cannot hold the address, but can be a backend. An earlier release does not
 		// give its health, so it counts as down if there are checks.
 		if r.Health == election.HealthPending {

@@ -37,6 +37,10 @@ func OfFile(cfg *config.Config, release string) *Snapshot {
 	self := &election.Record{Name: cfg.Node.Name, Roles: cfg.Node.Roles, Labels: cfg.Node.Labels, Release: release, Phase: election.Starting}
 	s := &Snapshot{Config: cfg}
 	s.Members = []election.MemberView{{State: election.Alive, Record: self}}
+	for _, name := range cfg.Cluster.Voters {
+		s.Quorum.Voters = append(s.Quorum.Voters, election.VoterView{Name: name, State: election.VoterUnknown})
+		s.Quorum.Needed = Majority(len(s.Quorum.Voters))
+	}
 	for _, g := range cfg.Groups {
 		view := election.GroupView{Name: g.Name, Mode: election.Mode(g.Mode)}
 		for _, a := range g.Addresses {

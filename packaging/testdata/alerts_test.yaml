@@ -375,3 +375,65 @@ tests:
             exp_annotations:
               summary: "a holds addresses that no router has been sent."
               description: "Run vipd doctor there."
+
+  - name: VipdNoQuorum
+    interval: 1m
+    input_series:
+      - {series: 'vipd_voters{job="vipd",cluster="lost",instance="a",state="ready"}', values: 1x10}
+      - {series: 'vipd_voters{job="vipd",cluster="lost",instance="a",state="absent"}', values: 2x10}
+      - {series: 'vipd_votes_needed{job="vipd",cluster="lost",instance="a"}', values: 2x10}
+      - {series: 'vipd_voters{job="vipd",cluster="split",instance="b",state="ready"}', values: 1x10}
+      - {series: 'vipd_votes_needed{job="vipd",cluster="split",instance="b"}', values: 2x10}
+      - {series: 'vipd_voters{job="vipd",cluster="split",instance="c",state="ready"}', values: 2x10}
+      - {series: 'vipd_votes_needed{job="vipd",cluster="split",instance="c"}', values: 2x10}
+      - {series: 'vipd_voters{job="vipd",cluster="starting",instance="d",state="ready"}', values: 1x10}
+      - {series: 'vipd_voters{job="vipd",cluster="starting",instance="d",state="waiting"}', values: 1x10}
+      - {series: 'vipd_votes_needed{job="vipd",cluster="starting",instance="d"}', values: 2x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdNoQuorum}
+      - eval_time: 5m
+        alertname: VipdNoQuorum
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd, cluster: "lost"}
+            exp_annotations:
+              summary: "No host reaches a majority of the voters, so no group with a quorum is served."
+              description: "Run vipd status to see which voters are missing."
+
+  - name: VipdNoSpareVote
+    interval: 1m
+    input_series:
+      - {series: 'vipd_problems{job="vipd",cluster="short",instance="a",kind="no-spare-vote"}', values: 1x10}
+      - {series: 'vipd_problems{job="vipd",cluster="short",instance="b",kind="no-spare-vote"}', values: 1x10}
+      - {series: 'vipd_problems{job="vipd",cluster="rebooted",instance="c",kind="no-spare-vote"}', values: 1x3 stale}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: VipdNoSpareVote}
+      - eval_time: 6m
+        alertname: VipdNoSpareVote
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, cluster: "short"}
+            exp_annotations:
+              summary: "The loss of one more voter would stop the groups with a quorum."
+              description: "Run vipd status to see which voters are missing."
+
+  - name: VipdUnfencedHost
+    interval: 1m
+    input_series:
+      - {series: 'vipd_problems{job="vipd",instance="a",kind="unfenced-host"}', values: 1x20}
+      - {series: 'vipd_problems{job="vipd",instance="b",kind="unfenced-host"}', values: 1x20}
+      - {series: 'vipd_problems{job="vipd",instance="b",kind="voter-unknown"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: VipdUnfencedHost}
+      - eval_time: 5m
+        alertname: VipdUnfencedHost
+        exp_alerts:
+          - exp_labels: {severity: critical, job: vipd}
+            exp_annotations:
+              summary: "Hosts refuse to serve a group with a quorum, because another host could serve it without votes."
+              description: "Run vipd status to see which host, and why."
+      - eval_time: 16m
+        alertname: VipdHostsDisagree
+        exp_alerts:
+          - exp_labels: {severity: warning, job: vipd, kind: "voter-unknown"}
+            exp_annotations:
+              summary: "The cluster has the problem voter-unknown."
+              description: "Run vipd doctor on each host."
