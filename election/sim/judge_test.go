@@ -110,11 +110,11 @@ func (w *world) judgeRate(h *node, f election.Frame) {
 	if w.rate == 0 || !limited {
 		return
 	}
-	next := &w.nextFrameAt[h.index]
-	if w.now < *next-timerSlack {
+	next, now := &w.nextFrameAt[h.index], h.reading(w.now-h.born)
+	if now < *next-timerSlack {
 		w.violate("h%d sends more than %d frames a second", h.index, w.rate)
 	}
-	*next = max(*next, w.now) + h.truly(time.Second/time.Duration(w.rate))
+	*next = max(*next, now) + time.Second/time.Duration(w.rate)
 }
 
 // judgeAdd allows a host that is not eligible only to put back what was removed.
