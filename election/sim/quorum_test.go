@@ -216,14 +216,14 @@ func TestVotersChangeOneAtATimeWithNoGap(t *testing.T) {
 // The holder's last ticket is from h0 and h1. Two lists later, h2, h3 and h4 are a majority.
 func TestTwoQuickChangesOfVotersGiveNoSecondHolder(t *testing.T) {
 	w := quorumStory(t, 5, 3, 3*time.Second, nil)
-	w.cause("firewall", 2, 1, 4*time.Second)
-	w.wantNoGap(t, 3900*time.Millisecond, w.nodes[0])
-	w.cause(stuckKernel, 0, 0, forever) // so it gets no ticket under the new lists
-	w.wantNoGap(t, 500*time.Millisecond, w.nodes[0])
-	w.giveVoters("h0 h1 h2 h3", w.hostNodes()...)
-	w.giveVoters("h0 h1 h2 h3 h4", w.hostNodes()...)
-	w.wantNoGap(t, 10*time.Millisecond, w.nodes[0])
 	w.cause("split", 1, 1, forever)
+	for h := 2; h < 5; h++ {
+		w.cause("restart", h, 0, time.Millisecond) // so they no longer know which list h0 has
+	}
+	w.wantNoGap(t, 6*time.Second, w.nodes[0])
+	w.giveVoters("h0 h1 h2 h3", w.hostNodes()...)
+	w.cause("pause", 0, 0, forever)
+	w.giveVoters("h0 h1 h2 h3 h4", w.hostNodes()...)
 	w.wantServer(t, 6*time.Second, w.nodes[2])
 }
 

@@ -32,7 +32,9 @@ func set(addrs ...string) election.Set {
 
 // samples are what testdata/message-N.hex hold. Once released, neither changes. A
 // release that adds a field appends a sample.
-var samples = []func() election.Message{firstSample, secondSample, thirdSample, fourthSample, fifthSample, sixthSample, outboxSample, forgetSample, routedSample}
+var samples = []func() election.Message{
+	firstSample, secondSample, thirdSample, fourthSample, fifthSample, sixthSample, outboxSample, forgetSample, routedSample, quorumSample,
+}
 
 func sample() election.Message { return samples[len(samples)-1]() }
 
@@ -120,6 +122,15 @@ func forgetSample() election.Message {
 func routedSample() election.Message {
 	msg := forgetSample()
 	msg.Record.Claims[0].Generation, msg.Record.Claims[0].DefendedBy = 41, netip.MustParseAddrPort("192.0.2.15:7947")
+	return msg
+}
+
+func quorumSample() election.Message {
+	msg := routedSample()
+	msg.Ballot = &election.Ballot{Serial: 1 << 50, Addrs: set("192.0.2.10", "2001:db8::10"), For: time.Second, Voters: 1 << 63}
+	msg.Vote = &election.Vote{Serial: 5, Granted: set("192.0.2.100"), Taken: set("2001:db8::20")}
+	msg.Record.Voting = &election.Voting{Voters: []string{"192.0.2.11", "b", "c"}, Fence: time.Second, Waiting: true, Backers: []string{"b", "c"}}
+	msg.Record.Groups[0].Quorum, msg.Record.Claims[0].Fenced = true, true
 	return msg
 }
 
