@@ -81,7 +81,9 @@ func undo(text, dir string) (output []byte, err error) {
 		return nil, err
 	}
 	binary := filepath.Join(dir, "sim.test")
-	if output, err = exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary).CombinedOutput(); err != nil {
+	// Compiling takes far longer than the test, so it is done without optimizing.
+	build := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s", "-gcflags=vipd/...=-N -l -dwarf=false", "-overlay", overlay, "-o", binary)
+	if output, err = build.CombinedOutput(); err != nil {
 		return output, fmt.Errorf("the changed code does not compile: %w", err)
 	}
 	exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(u.test), "/", "$/^") + "$"
