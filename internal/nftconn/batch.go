@@ -23,8 +23,10 @@ const (
 )
 
 // Dial opens a socket for transactions. Closing it can wait for the kernel for many milliseconds.
-func Dial() (*netlink.Conn, error) {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+func Dial() (*netlink.Conn, error) { return dial(nil) }
+
+func dial(config *netlink.Config) (*netlink.Conn, error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, config)
 	if err != nil {
 		return nil, err
 	}

@@ -147,7 +147,7 @@ func (b *batch) rewrite(next layout) {
 		sets, setsErr := conn.GetSets(table)
 		counts, countsErr := readCounters(conn, table)
 		b.Fail(errors.Join(chainsErr, setsErr, countsErr))
-		b.deleteAllRules()
+		b.DeleteAllRules()
 		for _, c := range chains {
 			if c.Table.Name == table.Name {
 				found.chains[c.Name] = chain{}
@@ -162,7 +162,7 @@ func (b *batch) rewrite(next layout) {
 				continue
 			}
 			found.sets[s.Name] = set{}
-			b.emptySet(s.Name)
+			b.EmptySet(s.Name)
 		}
 		for name := range counts {
 			found.counters[name] = true
@@ -205,7 +205,7 @@ func (b *batch) change(old, next layout) {
 	for _, name := range changed {
 		b.addChain(name, next.chains[name].hook)
 		if _, ok := old.chains[name]; ok {
-			b.deleteRules(name)
+			b.DeleteRules(name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(next.sets)) {
@@ -213,7 +213,7 @@ func (b *batch) change(old, next layout) {
 		if was.key != now.key {
 			b.addSet(name, now)
 		}
-		b.deleteElements(name, differing(was.elements, now.elements))
+		b.DeleteElements(name, differing(was.elements, now.elements))
 		b.addElements(name, differing(now.elements, was.elements), now)
 	}
 	for _, name := range changed {
@@ -225,18 +225,18 @@ func (b *batch) change(old, next layout) {
 	var unused []string
 	for name := range old.chains {
 		if _, ok := next.chains[name]; !ok {
-			b.deleteRules(name)
+			b.DeleteRules(name)
 			unused = append(unused, name)
 		}
 	}
 	for name := range old.sets {
 		if _, ok := next.sets[name]; !ok {
-			b.emptySet(name) // a map's elements hold on to chains
+			b.EmptySet(name) // a map's elements hold on to chains
 			b.deleteSet(name)
 		}
 	}
 	for _, name := range unused {
-		b.deleteChain(name)
+		b.DeleteChain(name)
 	}
 	for name := range old.counters {
 		if !next.counters[name] {
