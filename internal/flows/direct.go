@@ -24,6 +24,19 @@ var awaitingServer = []string{"ESTABLISHED", "CLOSE_WAIT"}
 // EachOfIPVS calls visit with the Client, Front and Server of every TCP connection of IPVS whose
 // client may wait for data. Connection tracking does not follow those that are forwarded direct.
 func EachOfIPVS(visit func(Flow)) error {
+	return listIPVS(func(state string) bool { return slices.Contains(awaitingServer, state) }, visit)
+}
+
+// EachForwardedByIPVS is EachOfIPVS for every TCP connection on which IPVS would still pass data on.
+func EachForwardedByIPVS(visit func(Flow)) error {
+	return listIPVS(func(string) bool { return true }, func(f Flow) {
+		if f.Client.Port() != 0 { // otherwise it only remembers a persistent client
+			visit(f)
+		}
+	})
+}
+
+func listIPVS(wanted func(state string) bool, visit func(Flow)) error {
 	file, err := os.Open(ipvsConnections)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil // IPVS is not loaded
@@ -33,7 +46,7 @@ func EachOfIPVS(visit func(Flow)) error {
 	defer file.Close()
 	lines := bufio.NewScanner(file)
 	for lines.Scan() {
-		if f, ok := parseIPVS(lines.Text()); ok {
+		if f, ok := parseIPVS(lines.Text(), wanted); ok {
 			visit(f)
 		}
 	}
@@ -41,9 +54,9 @@ func EachOfIPVS(visit func(Flow)) error {
 }
 
 // parseIPVS reads the columns protocol, client, port, front, port, backend, port and state.
-func parseIPVS(line string) (Flow, bool) {
+func parseIPVS(line string, wanted func(state string) bool) (Flow, bool) {
 	fields := strings.Fields(line)
-	if len(fields) < 8 || fields[0] != "TCP" || !slices.Contains(awaitingServer, fields[7]) {
+	if len(fields) < 8 || fields[0] != "TCP" || !wanted(fields[7]) {
 		return Flow{}, false
 	}
 	f := Flow{Protocol: unix.IPPROTO_TCP, Client: parseEnd(fields[1], fields[2]), Front: parseEnd(fields[3], fields[4])}

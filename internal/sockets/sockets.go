@@ -26,8 +26,10 @@ type Socket struct {
 	// Connecting says that the other end has not answered yet.
 	Connecting bool
 
-	family uint8
-	id     [idSize]byte // the kernel's struct inet_diag_sockid
+	// remnant says that the kernel only waits out a timer, as in TIME-WAIT. Older kernels cannot end that.
+	remnant bool
+	family  uint8
+	id      [idSize]byte // the kernel's struct inet_diag_sockid
 }
 
 const (
@@ -51,6 +53,16 @@ func EachAt(local []netip.Addr, visit func(Socket)) error {
 		return Each(visit)
 	}
 	return list(waiting, nl.NewRtAttr(attrFilter, filterFor(local)).Serialize(), visit)
+}
+
+// EachUnfinished calls visit for every connection that could still send or take data. Unlike Each,
+// that includes a handshake that this host has answered, and a connection that both ends are closing.
+func EachUnfinished(visit func(Socket)) error {
+	return list(waiting|1<<netlink.TCP_SYN_RECV|1<<netlink.TCP_CLOSING, nil, func(s Socket) {
+		if !s.remnant {
+			visit(s)
+		}
+	})
 }
 
 // TryList lists no socket, to see whether the kernel could.
@@ -99,6 +111,8 @@ func list(states uint32, filter []byte, visit func(Socket)) error {
 
 func parse(message []byte) Socket {
 	s := Socket{family: message[0], Connecting: message[1] == netlink.TCP_SYN_SENT, id: [idSize]byte(message[idOffset:])}
+	const timeWaitTimer = 3
+	s.remnant = message[2] == timeWaitTimer
 	end := func(port, addr []byte) netip.AddrPort {
 		ip := netip.AddrFrom16([16]byte(addr)).Unmap()
 		if s.family == unix.AF_INET {
