@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"vipd/election"
 	"vipd/internal/config"
 	"vipd/internal/control"
 	"vipd/internal/health"
@@ -85,6 +86,8 @@ type daemon struct {
 
 	// introduced passes from one session to the next, so that on_standby runs once.
 	introduced []string
+	// ledger has this host's votes between two sessions. It is nil while one runs, or if they are not known.
+	ledger *election.Ledger
 	// last is the final snapshot of the latest session that has ended.
 	last *snapshot.Snapshot
 

@@ -8,6 +8,7 @@ import (
 	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/doctor"
+	"vipd/internal/fence"
 	"vipd/internal/gossip"
 	"vipd/internal/kube"
 	"vipd/internal/netif"
@@ -30,6 +31,9 @@ func AdmitSource(source config.Source) (*config.Config, error) {
 		return nil, err
 	}
 	if err := balance.Admit(cfg); err != nil {
+		return nil, err
+	}
+	if err := fence.Admit(cfg); err != nil {
 		return nil, err
 	}
 	return cfg, nil

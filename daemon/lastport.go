@@ -6,7 +6,9 @@ import (
 	"os"
 	"strconv"
 
+	"vipd/internal/balance"
 	"vipd/internal/bulk"
+	"vipd/internal/fence"
 	"vipd/internal/netif"
 )
 
@@ -18,7 +20,8 @@ func (d *daemon) sweepLastPort(ctx context.Context) error {
 	text, _ := os.ReadFile(path) // there is none after a stop or a boot
 	if last, err := strconv.ParseUint(string(text), 10, 16); err == nil && uint16(last) != port {
 		mark := netif.MarkFor(uint16(last))
-		if err := errors.Join(netif.SweepAfterLeases(ctx, mark, d.log), bulk.SweepAfterLeases(ctx, uint32(mark))); ctx.Err() != nil {
+		gates := fence.Sweeping{Port: uint16(last), Fronts: balance.Fronts, Successor: netif.MarkFor(port)}
+		if err := errors.Join(netif.SweepAfterLeases(ctx, mark, d.log), bulk.SweepAfterLeases(ctx, uint32(mark)), fence.Sweep(ctx, gates)); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			d.log.Warn("cannot remove what was held under the last cluster.port", "port", last, "error", err)

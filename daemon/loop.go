@@ -135,6 +135,7 @@ func (s *session) readInputs(batch []election.Event) []election.Event {
 
 func (s *session) carryOut(plan *election.Plan) {
 	s.keeper.Submit(plan)
+	s.fence.Submit(plan.Gates) // last, since Go runs the goroutine that was woken last first
 	for _, f := range plan.Frames {
 		s.wire.Send(f)
 	}

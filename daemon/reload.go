@@ -8,6 +8,7 @@ import (
 	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/control"
+	"vipd/internal/fence"
 	"vipd/internal/problem"
 	"vipd/internal/prose"
 )
@@ -96,6 +97,9 @@ func (d *daemon) load(old *config.Config) (*config.Config, []config.Change, erro
 	changes := append([]config.Change{}, config.Diff(old, next)...)
 	// A file that this kernel cannot do would fail the next start, so it fails now.
 	if err := balance.Admit(next); err != nil {
+		return nil, nil, err
+	}
+	if err := fence.Admit(next); err != nil {
 		return nil, nil, err
 	}
 	newEngine := next.Balancer.Engine != old.Balancer.Engine

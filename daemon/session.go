@@ -17,6 +17,7 @@ import (
 	"vipd/internal/config"
 	"vipd/internal/connections"
 	"vipd/internal/echo"
+	"vipd/internal/fence"
 	"vipd/internal/gossip"
 	"vipd/internal/health"
 	"vipd/internal/history"
@@ -54,6 +55,7 @@ type session struct {
 	wire   *announce.Wire
 	echoes *echo.Sockets
 	keeper *hold.Keeper
+	fence  *fence.Worker
 	feed   *snapshot.Feed
 
 	connections *connections.Tracker
@@ -89,9 +91,12 @@ type origin struct {
 	choice  gossip.Choice
 	mark    netif.Mark
 	monitor *netif.Monitor
+	fence   *fence.Worker
 }
 
 func (d *daemon) runSessions(ctx context.Context) error {
+	d.ledger = takeLedger(d.opts.Socket + ledgerSuffix)
+	defer d.leaveLedger() // if it ends while it waits for an address
 	for ctx.Err() == nil {
 		if err := d.runSession(ctx); err != nil || d.inputs.wanted() != keepRunning {
 			return err
@@ -118,6 +123,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 	if !ok {
 		return endTasks()
 	}
+	defer from.fence.Close()
 	timer, err := newAlarm()
 	if err != nil {
 		return errors.Join(err, endTasks())
@@ -133,6 +139,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 
 	s := d.newSession(from, node, wire)
 	defer s.echoes.Close()
+	from.Ledger, d.ledger = d.ledger, nil
 	s.begin(ctx, tasks, from)
 	d.session.Store(s)
 	// A reload before this point has found no session to give its keys to.
@@ -145,6 +152,9 @@ func (d *daemon) runSession(ctx context.Context) error {
 	d.notifier.Ready()
 
 	s.loop(ctx, timer)
+	if d.ledger = new(s.machine.Ledger()); d.inputs.wanted() != keepRunning {
+		d.leaveLedger() // first of all, since what follows can wait for the disk
+	}
 	d.session.Store(nil)
 	d.introduced = s.machine.Introduced()
 	d.last = s.feed.Take()
@@ -160,6 +170,7 @@ func (d *daemon) runSession(ctx context.Context) error {
 func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *netif.Monitor) (origin, bool) {
 	defer d.problems.Set(problem.NoGossipAddress, nil)
 	defer d.problems.Set(problem.LinksNotListed, nil)
+	defer d.problems.Set(problem.FenceFailed, nil)
 	var said string
 	for d.inputs.wanted() == keepRunning {
 		cfg := d.inputs.cfg.Load()
@@ -174,12 +185,18 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 		d.problems.Set(problem.LinksNotListed, notListed)
 		d.problems.Set(problem.NoGossipAddress, noAddress)
 		err := cmp.Or(notListed, noAddress)
+		var worker *fence.Worker
+		var gates []election.Gate
+		if err == nil { // before the election's clock starts, so that no ticket outlasts what it is told
+			worker, gates, err = fence.Adopt(fence.Options{Port: cfg.Cluster.Port, Log: d.log, Problems: d.problems, Optional: !cfg.HasQuorum()})
+			d.problems.Set(problem.FenceFailed, err)
+		}
 		if err == nil {
 			self := netip.AddrPortFrom(choice.Addr, cfg.Cluster.Port)
 			told := d.inputs.kube.Load()
-			return origin{cfg: cfg, told: told, choice: choice, mark: mark, monitor: monitor, Start: election.Start{
+			return origin{cfg: cfg, told: told, choice: choice, mark: mark, monitor: monitor, fence: worker, Start: election.Start{
 				Self: self, Instance: rand.Uint64()>>32 | 1<<31, Settings: settings.From(cfg, d.opts.Release, told.Node),
-				Memory: d.store.Memory(), Links: links, Leases: leases, Introduced: d.introduced,
+				Memory: d.store.Memory(), Links: links, Leases: leases, Introduced: d.introduced, Gates: gates,
 				Peers: gossip.OtherPeers(self, links, cfg.Cluster.Peers, peers),
 			}}, true
 		}
@@ -205,7 +222,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 	s := &session{
 		release: d.opts.Release, log: d.log, notifier: d.notifier, inputs: d.inputs,
 		problems: d.problems, store: d.store, ports: d.ports, journal: d.journal, runner: d.hooks, unjudged: d.unjudged,
-		checks: d.checks, notify: d.notify, gossip: node, wire: wire, echoes: echo.Open(),
+		checks: d.checks, notify: d.notify, gossip: node, wire: wire, fence: from.fence, echoes: echo.Open(),
 		events: make(chan election.Event, 256), calls: make(chan func()), done: make(chan struct{}),
 		neighbours: make(chan int, 16), hostChanged: make(chan struct{}, 1),
 		applied: from.cfg, told: from.told, hooks: hook.NewGroups(d.hooks, from.cfg),
@@ -236,6 +253,7 @@ func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin)
 	s.gossip.SetPeers(from.Peers.Peers, s.store.Peers())
 
 	tasks.Go(func() error { return s.gossip.Run(ctx) })
+	tasks.Go(func() error { return s.fence.Run(ctx, s.Emit) })
 	tasks.Go(func() error { return s.keep(ctx, from, stages) })
 	tasks.Go(s.feed.Follow(ctx, 250*time.Millisecond, stages.bulk.Follow))
 	tasks.Go(s.feed.Follow(ctx, 10*time.Millisecond, verifyAfterReload(from)))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -11,8 +12,12 @@ import (
 	"vipd/internal/balance"
 	"vipd/internal/bulk"
 	"vipd/internal/config"
+	"vipd/internal/fence"
 	"vipd/internal/netif"
 )
+
+// usualLease stands in for cluster.lease if the file cannot be read.
+const usualLease = 10 * time.Second
 
 func init() { register(newRemoveRulesCommand) }
 
@@ -32,13 +37,16 @@ func newRemoveRulesCommand() *cobra.Command {
 			conn.Close()
 			return errors.New("the daemon is running; it removes its own rules when it stops")
 		}
-		port := uint16(config.DefaultPort)
+		port, lease := uint16(config.DefaultPort), usualLease
 		if cfg, err := config.Load(*file); err == nil {
-			port = cfg.Cluster.Port
+			port, lease = cfg.Cluster.Port, max(lease, cfg.Cluster.Lease)
 		}
 		log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		mark := netif.MarkFor(port)
-		return errors.Join(balance.New(log).Close(), netif.Sweep(mark, log), bulk.Sweep(uint32(mark)))
+		err := errors.Join(balance.New(log).Close(), netif.Sweep(mark, log), bulk.Sweep(uint32(mark)))
+		ctx, cancel := context.WithTimeout(context.Background(), lease+time.Second) // a gate stays until its address has expired
+		defer cancel()
+		return errors.Join(err, fence.Sweep(ctx, fence.Sweeping{Port: port, Fronts: balance.Fronts}))
 	}
 	return cmd
 }

@@ -74,6 +74,14 @@ func (kernel) past() rules.Past {
 	return past
 }
 
+// Fronts returns the addresses for which the kernel has vipd's rules for ports, of any process.
+func Fronts() (addrs []netip.Addr) {
+	for front := range (kernel{}).past().Fronts {
+		addrs = append(addrs, front.Addr.Addr())
+	}
+	return addrs
+}
+
 func (k kernel) inherit(services []rules.Service) rules.Legacy {
 	legacy := nft.Inherit(services)
 	legacy.Live = append(legacy.Live, ipvs.Inherit(services)...)

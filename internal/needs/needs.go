@@ -3,7 +3,7 @@
 // options out. No question changes anything, though one may make the kernel load a module
 // that the file needs. Where the answer is unclear, nothing is reported.
 //
-// A lack never stops the daemon. What does, the balancer's needs, is in balance.Admit.
+// A lack never stops the daemon. What does is in balance.Admit and fence.Admit.
 package needs
 
 // Lack is something that this host does not have.
