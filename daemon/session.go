@@ -14,6 +14,7 @@ import (
 
 	"vipd/announce"
 	"vipd/election"
+	"vipd/internal/balance"
 	"vipd/internal/config"
 	"vipd/internal/connections"
 	"vipd/internal/echo"
@@ -188,7 +189,9 @@ func (d *daemon) waitForAddress(ctx context.Context, mark netif.Mark, monitor *n
 		var worker *fence.Worker
 		var gates []election.Gate
 		if err == nil { // before the election's clock starts, so that no ticket outlasts what it is told
-			worker, gates, err = fence.Adopt(fence.Options{Port: cfg.Cluster.Port, Log: d.log, Problems: d.problems, Optional: !cfg.HasQuorum()})
+			worker, gates, err = fence.Adopt(fence.Options{
+				Port: cfg.Cluster.Port, Log: d.log, Problems: d.problems, Services: balance.FrontsInIPVS, Optional: !cfg.HasQuorum(),
+			})
 			d.problems.Set(problem.FenceFailed, err)
 		}
 		if err == nil {

@@ -82,6 +82,15 @@ func Fronts() (addrs []netip.Addr) {
 	return addrs
 }
 
+// FrontsInIPVS returns those of Fronts that IPVS has. Unlike the table, it balances a local client
+// even if the host does not have the address.
+func FrontsInIPVS() (addrs []netip.Addr) {
+	for _, front := range ipvs.Fronts() {
+		addrs = append(addrs, front.Addr.Addr())
+	}
+	return addrs
+}
+
 func (k kernel) inherit(services []rules.Service) rules.Legacy {
 	legacy := nft.Inherit(services)
 	legacy.Live = append(legacy.Live, ipvs.Inherit(services)...)

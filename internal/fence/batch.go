@@ -59,6 +59,7 @@ func (b *batch) layOut() {
 		}
 	})
 	b.turnTo(ipLayer)
+	b.AddSet(setStubs, ticketType, defineTickets)
 	for _, f := range ipLayer.families {
 		b.AddSet(setAddresses+f.suffix, f.addr, func(nftconn.Attrs) {})
 		b.EmptySet(setAddresses + f.suffix)
@@ -123,16 +124,23 @@ func (b *batch) deleteGates(addrs []netip.Addr) {
 
 // addTickets fails for a number that is in use, since newer kernels would extend that ticket.
 func (b *batch) addTickets(addrs []netip.Addr, ticketOf numbering, life time.Duration) {
-	b.inEach(func(l layer) {
-		b.AddElements(setTickets, netlink.Excl, ticketKeys(l.covered(addrs), ticketOf), func(a nftconn.Attrs, _ string) {
+	add := func(set string, addrs []netip.Addr) {
+		b.AddElements(set, netlink.Excl, ticketKeys(addrs, ticketOf), func(a nftconn.Attrs, _ string) {
 			a.Uint64(unix.NFTA_SET_ELEM_TIMEOUT, uint64(life.Milliseconds()))
 		})
-	})
+	}
+	b.turnTo(ipLayer)
+	add(setStubs, addrs) // first, so that none outlasts its ticket
+	b.inEach(func(l layer) { add(setTickets, l.covered(addrs)) })
 }
 
-// deleteTickets fails for a ticket that has run out.
-func (b *batch) deleteTickets(addrs []netip.Addr, ticketOf numbering) {
-	b.inEach(func(l layer) { b.DeleteElements(setTickets, ticketKeys(l.covered(addrs), ticketOf)) })
+// requireRunning fails the batch with ENOENT if a ticket has run out. It works once for each.
+//
+// To delete the ticket itself would prove that too. But it would drop a packet that has just read the
+// gate's old rule, and has yet to look the ticket up.
+func (b *batch) requireRunning(addrs []netip.Addr, ticketOf numbering) {
+	b.turnTo(ipLayer)
+	b.DeleteElements(setStubs, ticketKeys(addrs, ticketOf))
 }
 
 func ticketKeys(addrs []netip.Addr, ticketOf numbering) (keys []string) {

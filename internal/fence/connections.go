@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -32,15 +33,17 @@ type ends struct{ local, remote netip.AddrPort }
 
 // ending ends the connections of some addresses. Their gates must be shut, so that no new one begins.
 type ending struct {
-	addrs election.Set
+	addrs    election.Set
+	services func() []netip.Addr
 	// translated has the sockets that a server or client on this host may have, with no such address in them.
 	translated map[ends]bool
 	backends   []nudge.Pair
 }
 
-// endConnections can take long, since it lists all connections of the host.
-func endConnections(ctx context.Context, addrs []netip.Addr) error {
-	e := ending{addrs: election.NewSet(addrs...), translated: map[ends]bool{}}
+// endConnections can take long, since it lists all connections of the host. It also waits until
+// services no longer lists the addresses: IPVS would begin new connections for a local client.
+func endConnections(ctx context.Context, addrs []netip.Addr, services func() []netip.Addr) error {
+	e := ending{services: services, addrs: election.NewSet(addrs...), translated: map[ends]bool{}}
 	for _, step := range []func() error{e.eraseFlows, e.destroySockets, func() error { return e.awaitIPVS(ctx) }} {
 		if err := ctx.Err(); err != nil { // the addresses are now the next session's
 			return err
@@ -98,22 +101,28 @@ func (e *ending) destroySockets() error {
 	return nil
 }
 
-// awaitIPVS returns once IPVS has no connection to the addresses. Nothing can delete a single one.
+// awaitIPVS returns once IPVS has nothing left of the addresses. Nothing can delete one of its connections.
 func (e *ending) awaitIPVS(ctx context.Context) error {
 	for deadline := time.Now().Add(ipvsPatience); ; time.Sleep(ipvsLook) {
-		var front netip.AddrPort
-		err := flows.EachForwardedByIPVS(func(f flows.Flow) {
-			if e.involves(f.Front) {
-				front = f.Front
-			}
-		})
-		if err != nil || !front.IsValid() {
+		if err := e.leftInIPVS(); err == nil || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
-		if ctx.Err() != nil || time.Now().After(deadline) {
-			return fmt.Errorf("IPVS still has connections to %s", front)
+	}
+}
+
+func (e *ending) leftInIPVS() error {
+	for _, addr := range e.services() {
+		if e.addrs.Contains(addr) {
+			return fmt.Errorf("IPVS still has a service on %s", addr)
 		}
 	}
+	var left error
+	err := flows.EachForwardedByIPVS(func(f flows.Flow) {
+		if left == nil && e.involves(f.Front) {
+			left = fmt.Errorf("IPVS still has connections to %s", f.Front)
+		}
+	})
+	return cmp.Or(err, left)
 }
 
 // resetBackends frees what the connections hold on their servers, such as a database's locks.

@@ -118,7 +118,7 @@ func (g *gates) open(addrs []netip.Addr, serial uint64) error {
 		next[addr] = g.started[addr][i]
 	}
 	err := g.tables.commit(func(b *batch) {
-		b.deleteTickets(addrs, g.current)
+		b.requireRunning(addrs, g.current)
 		b.addGates(slices.DeleteFunc(slices.Clone(addrs), g.has))
 		b.pointGates(addrs, func(addr netip.Addr) uint32 { return next[addr].number })
 	})

@@ -3,6 +3,7 @@ package fence
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"net"
@@ -123,6 +124,29 @@ func TestALapsedGateStaysShutUntilItIsDropped(t *testing.T) {
 	})
 }
 
+func TestARenewalLosesNoPacket(t *testing.T) {
+	s := newSite(t, false)
+	p := between(s.udp(nil, s.addr(back, own), 0), s.udp(nil, s.vip, 0))
+	s.run()
+	s.renew(long, s.vip)
+	var renewed atomic.Bool
+	defer renewed.Store(true)
+	lost := make(chan bool, 1)
+	go func() {
+		passes := true
+		for passes && !renewed.Load() {
+			passes = p.carries(5 * time.Second)
+		}
+		lost <- !passes
+	}()
+	for range 1000 {
+		s.renew(long, s.vip)
+	}
+	if renewed.Store(true); <-lost {
+		t.Error("a packet was lost")
+	}
+}
+
 func TestWhichTicketsOpenAGate(t *testing.T) {
 	s := newSite(t, false)
 	p := s.inbound(s.vip)
@@ -225,8 +249,13 @@ func TestOwnedTablesResistAFlush(t *testing.T) {
 	s.run()
 	s.renew(long, s.vip)
 	s.run() // the next worker owns them too
-	if !s.worker.gates.tables.owned {
-		t.Fatal("this test needs Linux 6.9")
+	if !s.worker.gates.tables.owned { // the next test is for such a kernel
+		var major, minor int
+		release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+		if _, err := fmt.Sscanf(string(release), "%d.%d", &major, &minor); err != nil || major > 6 || major == 6 && minor >= 9 {
+			t.Errorf("the tables are not owned on Linux %s", release)
+		}
+		return
 	}
 	s.lapse(s.vip)
 	s.try(s.start(long, s.vip)) // a refusal does not give them away
@@ -270,7 +299,7 @@ func TestADropThatFailsHoldsUpOnlyItsOwnAddress(t *testing.T) {
 	var tries atomic.Int32
 	proceed := make(chan struct{})
 	s.run(func(w *Worker) {
-		w.endConnections = func(context.Context, []netip.Addr) error {
+		w.endConnections = func(context.Context, []netip.Addr, func() []netip.Addr) error {
 			if tries.Add(1) == 1 {
 				return errors.New("not now")
 			}
@@ -292,6 +321,28 @@ func TestADropThatFailsHoldsUpOnlyItsOwnAddress(t *testing.T) {
 		t.Errorf("reported %+v, then %+v", first, second)
 	}
 	lab.Eventually(t, "the problem to end", func() bool { return s.problems.Err(problem.FenceFailed) == nil })
+}
+
+func TestAGateStaysWhileIPVSHasItsService(t *testing.T) {
+	s := newSite(t, false)
+	p := s.inbound(s.vip)
+	var removed atomic.Bool
+	s.run(func(w *Worker) {
+		w.Services = func() []netip.Addr {
+			if removed.Load() {
+				return nil
+			}
+			return []netip.Addr{s.vip}
+		}
+	})
+	s.renew(long, s.vip)
+	s.do(closing(s.vip))
+	s.worker.Submit([]election.GateOrder{dropping(s.vip)})
+	lab.Consistently(t, short, "the gate stays", func() bool { return !p.carries(silence) && len(s.done) == 0 })
+	removed.Store(true)
+	if s.next(); s.hasTables() {
+		t.Error("the gate outlasts the service")
+	}
 }
 
 func BenchmarkRenewal(b *testing.B) {

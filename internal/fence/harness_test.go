@@ -155,7 +155,7 @@ func (s *site) run(prepare ...func(*Worker)) []election.Gate {
 	if s.stop != nil {
 		s.stop()
 	}
-	worker, adopted, err := Adopt(Options{Port: port, Log: slog.New(slog.DiscardHandler), Problems: &s.problems})
+	worker, adopted, err := Adopt(Options{Port: port, Log: slog.New(slog.DiscardHandler), Problems: &s.problems, Services: func() []netip.Addr { return nil }})
 	s.must(err)
 	for _, change := range prepare {
 		change(worker)

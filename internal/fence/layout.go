@@ -20,6 +20,7 @@ import (
 
 const (
 	setTickets = "tickets"
+	setStubs   = "stubs" // a copy of each ticket, which no rule looks at
 	setGates   = "gates" // address → its gate, with a suffix for the family
 	gatePrefix = "gate-"
 

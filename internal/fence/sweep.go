@@ -62,7 +62,8 @@ func (s Sweeping) pass(ctx context.Context, g *gates) error {
 		return taken[addr] || others[addr] || slices.Contains(fronts, addr)
 	})
 	if len(free) > 0 {
-		if err := endConnections(ctx, free); err != nil {
+		noServices := func() []netip.Addr { return nil } // any that are left are the successor's
+		if err := endConnections(ctx, free, noServices); err != nil {
 			return err
 		}
 		if err := g.remove(free); err != nil {

@@ -23,6 +23,8 @@ type Options struct {
 	Port     uint16 // cluster.port, which the tables are named after
 	Log      *slog.Logger
 	Problems *problem.Board
+	// Services lists the addresses on which the balancer has services in IPVS. Their gates stay until those have gone.
+	Services func() []netip.Addr
 	// Optional says that the file has no quorum, so a host that forbids all use of nftables may start.
 	Optional bool
 }
@@ -32,7 +34,7 @@ type Worker struct {
 	Options
 	wake chan struct{}
 	// endConnections is a field for tests that need it to be slow.
-	endConnections func(context.Context, []netip.Addr) error
+	endConnections func(ctx context.Context, addrs []netip.Addr, services func() []netip.Addr) error
 
 	mu        sync.Mutex
 	submitted []*job
@@ -203,7 +205,7 @@ func (w *Worker) drop(ctx context.Context, j *job) bool {
 		outcome := make(chan error, 1)
 		j.ending = outcome
 		go func() {
-			outcome <- w.endConnections(ctx, gated)
+			outcome <- w.endConnections(ctx, gated, w.Services)
 			w.poke()
 		}()
 		return false
