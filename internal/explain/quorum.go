@@ -51,7 +51,10 @@ func quorumOf(snap *snapshot.Snapshot, group int) *control.Quorum {
 
 func votesOf(snap *snapshot.Snapshot, group string) (out []control.Votes) {
 	for i, m := range snap.Members {
-		if snap.FencedClaims(i, group) != nil {
+		switch withVotes, unfenced := snap.Served(i, group); {
+		case unfenced > 0:
+			out = append(out, control.Votes{Group: group, Holder: control.NameOrNull(snap.Name(i)), From: []string{}, Needed: snap.Quorum.Needed})
+		case withVotes > 0:
 			out = append(out, control.Votes{Group: group, Holder: control.NameOrNull(snap.Name(i)),
 				From: append([]string{}, m.Record.Voting.Backers...), Needed: snapshot.Majority(len(m.Record.Voting.Voters))})
 		}
@@ -61,6 +64,17 @@ func votesOf(snap *snapshot.Snapshot, group string) (out []control.Votes) {
 	}
 	order.Stable(out, func(a, b control.Votes) int { return cmp.Compare(*a.Holder, *b.Holder) })
 	return out
+}
+
+// heldElsewhere counts a member's addresses in the groups with a quorum that this host's file lacks.
+func heldElsewhere(snap *snapshot.Snapshot, member int, groups []string) (n int) {
+	for _, group := range groups {
+		if _, ours := snap.GroupIndex(group); !ours {
+			withVotes, unfenced := snap.Served(member, group)
+			n += withVotes + unfenced
+		}
+	}
+	return n
 }
 
 // votersThatAre never returns nil.
@@ -83,9 +97,7 @@ func describeRefusal(snap *snapshot.Snapshot, group string) string {
 	switch {
 	case unfenced != nil:
 		return fmt.Sprintf("the hosts refuse to serve beside %s, which cannot be fenced", prose.List(snap.Names(unfenced)))
-	case snap.Starting():
-		return ""
-	case lacksQuorum(snap):
+	case lacksQuorum(snap) && !snap.Starting():
 		return "no quorum: " + describeShortage(snap)
 	case awaitsVoters(snap):
 		return fmt.Sprintf("too few voters are ready; those that have just started vote within %v: %s",
@@ -132,7 +144,6 @@ func measureQuorum(q *control.Quorum) *metrics.Quorum {
 	return out
 }
 
-// nameGroups is the subject of a sentence about some groups, without a capital.
 func nameGroups(groups []string) string {
 	if len(groups) == 1 {
 		return "group " + groups[0]

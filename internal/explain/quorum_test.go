@@ -101,6 +101,9 @@ func TestAWitnessNeedsNoGroup(t *testing.T) {
 	wantWords(t, whyOf(t, f, "db").Hosts[2].Text, "only votes")
 
 	wantVotes(t, wantProblems(t, f.becomeWitness()).Quorum, "spare 1; db on b has [a b c] and needs 2")
+	if b := explain.Status(f.facts()).Members[1]; b.Holds != 1 {
+		t.Errorf("the witness gives %+v", b)
+	}
 	_, err := explain.Why(f.facts().Snapshot, "db")
 	wantWords(t, fmt.Sprint(err), "The file on b has it")
 
@@ -137,6 +140,8 @@ func TestVotersThatStartAreNoProblem(t *testing.T) {
 	f.address(100).Vacant = time.Minute
 	wantProblems(t, f)
 	wantWords(t, whyOf(t, f, "db").Holdings[0].Text, "just started", "b and c")
+	f.member("a").Record.Phase = election.Starting
+	wantWords(t, whyOf(t, f, "db").Holdings[0].Text, "just started")
 }
 
 func TestAnAddressWithAQuorumMayWaitLongerForAHolder(t *testing.T) {
@@ -176,6 +181,10 @@ func TestAnUnfencedHostIsNamedOnceWithItsCure(t *testing.T) {
 	if want := []control.Unfenced{{Group: "db", Host: "c", Why: election.OldRelease}}; !slices.Equal(st.Quorum.Unfenced, want) {
 		t.Errorf("got %v", st.Quorum.Unfenced)
 	}
+
+	old.hold("c", 100)
+	old.member("c").Record.Claims = []election.Claim{{Addrs: election.NewSet(ip(100)), State: election.Held}}
+	wantVotes(t, wantProblems(t, old, "unfenced-host db").Quorum, "spare 0; db on c has [] and needs 2")
 
 	dead := voting("a", "b", "c").unfence(election.NoQuorumKey)
 	dead.member("c").State = election.Dead

@@ -45,6 +45,7 @@ func memberStatus(snap *snapshot.Snapshot) []control.Member {
 			}
 		}
 	}
+	quorumGroups := snap.QuorumGroups()
 	var members []control.Member
 	for i, m := range snap.Members {
 		r := m.Record
@@ -53,6 +54,7 @@ func memberStatus(snap *snapshot.Snapshot) []control.Member {
 		}
 		member := control.Member{Name: r.Name, Address: m.ID.Addr(), Port: m.ID.Port(), State: m.State,
 			Roles: append([]string{}, r.Roles...), Labels: map[string]string{}, Drained: r.Drained, Version: r.Release, Holds: holds[i]}
+		member.Holds += heldElsewhere(snap, i, quorumGroups)
 		member.SlowerFailoverSeconds = r.Pace.InEffect.Seconds()
 		maps.Copy(member.Labels, r.Labels)
 		members = append(members, member)

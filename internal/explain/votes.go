@@ -23,7 +23,7 @@ func lacksQuorum(snap *snapshot.Snapshot) bool {
 	}
 	for _, group := range snap.QuorumGroups() {
 		for i, m := range snap.Members {
-			if i > 0 && snap.FencedClaims(i, group) != nil && len(m.Record.Voting.Backers) >= snapshot.Majority(len(m.Record.Voting.Voters)) {
+			if i > 0 && snap.ServesWithVotes(i, group) && len(m.Record.Voting.Backers) >= snapshot.Majority(len(m.Record.Voting.Voters)) {
 				return false
 			}
 		}
@@ -61,7 +61,7 @@ func shortages(snap *snapshot.Snapshot) []problem.Problem {
 	case snap.Starting() || groups == nil || missing == nil:
 	case lacksQuorum(snap):
 		return []problem.Problem{problem.New(problem.NoQuorum, "",
-			"No quorum, so no host that this one reaches serves %s: %s.", nameGroups(groups), describeShortage(snap))}
+			"No quorum: %s. No host serves %s, unless on the other side of a split.", describeShortage(snap), nameGroups(groups))}
 	case snap.SpareVotes() == 0 && len(served) > 0:
 		return []problem.Problem{problem.New(problem.NoSpareVote, problem.OfNames(missing),
 			"The loss of one more voter would stop %s: %s.", nameGroups(served), describeShortage(snap))}
@@ -94,7 +94,7 @@ func holderShortages(snap *snapshot.Snapshot) (out []problem.Problem) {
 // hasSettled reports whether a member serves a group, and has had time to collect every vote. It
 // begins with the first majority, while other voters may still keep a promise to the last holder.
 func hasSettled(snap *snapshot.Snapshot, member int, group string) bool {
-	if snap.FencedClaims(member, group) == nil {
+	if !snap.ServesWithVotes(member, group) {
 		return false
 	}
 	settling := snap.Members[member].Record.Voting.Fence + time.Second

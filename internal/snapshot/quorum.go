@@ -76,18 +76,33 @@ func (s *Snapshot) QuorumGroups() (names []string) {
 	return slices.Compact(names)
 }
 
-// FencedClaims are those by which a member serves a group with the votes of a majority. A member
-// that does not answer has none, since its votes end by themselves.
-func (s *Snapshot) FencedClaims(member int, group string) (claims []election.Claim) {
-	g, r := s.Standing(member, group), s.Members[member].Record
-	if g == nil || r.Voting == nil {
-		return nil
+// Served counts the addresses of a group that a member serves, by its own word, so that a witness can
+// tell too. A member that does not answer has none, since its votes end by themselves.
+func (s *Snapshot) Served(member int, group string) (withVotes, without int) {
+	g := s.Standing(member, group)
+	if g == nil {
+		return 0, 0
 	}
+	r := s.Members[member].Record
 	for _, c := range r.Claims {
-		serves := c.State == election.Held || c.State == election.Leaving
-		if serves && c.Fenced && c.Addrs.Overlaps(g.Addresses()) {
-			claims = append(claims, c)
+		if c.State != election.Held && c.State != election.Leaving {
+			continue
+		}
+		for a := range c.Addrs.All() {
+			switch {
+			case g.Offer(a) == nil:
+			case c.Fenced && r.Voting != nil:
+				withVotes++
+			default:
+				without++
+			}
 		}
 	}
-	return claims
+	return withVotes, without
+}
+
+// ServesWithVotes reports whether a member serves some address of a group with the votes of a majority.
+func (s *Snapshot) ServesWithVotes(member int, group string) bool {
+	withVotes, _ := s.Served(member, group)
+	return withVotes > 0
 }
