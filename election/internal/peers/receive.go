@@ -25,6 +25,10 @@ func (t *Table) Receive(msg *record.Message) (current bool) {
 	if msg.Record != nil && msg.Version > p.version {
 		t.learn(p, msg.Record, msg.Version)
 	}
+	// A vote names its ballot, so it counts in any order.
+	if msg.Vote != nil {
+		t.listen(News{Kind: Voted, Member: p, Vote: msg.Vote})
+	}
 	request := t.takeRequest(p, msg)
 	if msg.Stamp <= p.stamp {
 		if msg.Record == nil && !request {
@@ -56,9 +60,6 @@ func (t *Table) Receive(msg *record.Message) (current bool) {
 	// A ballot that was overtaken must not count: it could give back a vote that a newer one has won.
 	if msg.Ballot != nil {
 		t.listen(News{Kind: Balloted, Member: p, Ballot: msg.Ballot})
-	}
-	if msg.Vote != nil {
-		t.listen(News{Kind: Voted, Member: p, Vote: msg.Vote})
 	}
 	for _, h := range msg.Suspects {
 		t.suspect(p, h)

@@ -28,11 +28,11 @@ type grant struct {
 	phase phase
 	since timing.Instant // when it began to ask, or to close
 
-	serial    uint64         // of the last round whose ticket the gate was given
-	until     timing.Instant // the gate is open at least that long
-	contested timing.Instant // when the voters were first split between this host and another
-	inKernel  bool           // the address may be
-	pauseEnd  timing.Instant
+	first, serial uint64         // of the first and the last round whose ticket the gate was given
+	until         timing.Instant // the gate is open at least that long
+	contested     timing.Instant // when the voters were first split between this host and another
+	inKernel      bool           // the address may be
+	pauseEnd      timing.Instant
 }
 
 // wanted reports whether the grant's claim goes on.

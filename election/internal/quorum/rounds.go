@@ -115,7 +115,7 @@ func (q *Quorum) sendBallot(p *peers.Member) {
 
 func (q *Quorum) takeVote(p *peers.Member, v *record.Vote) {
 	rs := &q.rounds
-	if rs.answered != nil && v.Serial == rs.ballot.Serial && !q.anyGivenBack(v.Granted) {
+	if rs.answered != nil && v.Serial == rs.ballot.Serial && q.final(v) {
 		rs.answered[p] = true
 	}
 	i := slices.IndexFunc(rs.running, func(r *round) bool { return r.serial == v.Serial })
@@ -123,24 +123,28 @@ func (q *Quorum) takeVote(p *peers.Member, v *record.Vote) {
 		return
 	}
 	r := rs.running[i]
+	if earlier := r.votes[p]; earlier != nil && earlier.Granted.Len() > v.Granted.Len() {
+		return
+	}
 	r.votes[p] = v
 	q.noteBacker(r, p)
 	q.count(r)
 }
 
-// anyGivenBack reports whether a vote is from before its voter heard that some gate has shut.
-func (q *Quorum) anyGivenBack(granted record.Set) bool {
-	for a := range granted.All() {
+// final reports whether a ballot need not be repeated after this vote. The vote may be from before
+// its voter heard that a gate has shut. Or a further vote is to follow, and that could get lost.
+func (q *Quorum) final(v *record.Vote) bool {
+	for a := range v.Granted.All() {
 		if g := q.find(a); g == nil || !g.needsVotes() {
-			return true
+			return false
 		}
 	}
-	return false
+	return !slices.ContainsFunc(q.grants, func(g *grant) bool { return g.phase == asking && v.Taken.Contains(g.addr) })
 }
 
 // count is step 3.
 func (q *Quorum) count(r *round) {
-	var won []*grant
+	var won, kept []*grant
 	for _, g := range r.grants {
 		if !g.wanted() || g.serial >= r.serial {
 			continue
@@ -148,12 +152,16 @@ func (q *Quorum) count(r *round) {
 		granted, taken := q.tally(r, g)
 		switch {
 		case g.phase == asking && !q.Clock.Reached(q.rounds.takeFrom):
+		case granted >= q.roll.needed() && g.first == 0:
+			g.first, g.serial, won = r.serial, r.serial, append(won, g)
 		case granted >= q.roll.needed():
-			g.serial, won = r.serial, append(won, g)
+			g.serial, kept = r.serial, append(kept, g)
 		case granted > 0 && taken > 0 && g.contested == timing.Never:
 			g.contested = q.Clock.Now()
 		}
 	}
+	// An order fails whole if one of its gates has shut, so new gates get their own.
+	q.order(Order{Step: Open, Addrs: addrsOf(kept), Serial: r.serial})
 	q.order(Order{Step: Open, Addrs: addrsOf(won), Serial: r.serial})
 }
 
@@ -178,7 +186,7 @@ func (q *Quorum) gatesOpened(o Order, failure string) {
 	for _, a := range o.Addrs {
 		switch g := q.find(a); {
 		case !g.wanted():
-		case failure != "" && g.phase == asking && !q.Clock.Reached(end):
+		case failure != "" && g.first == o.Serial && !q.Clock.Reached(end):
 			q.claims.GateRefused(a, failure)
 		case failure != "" || q.Clock.Reached(end):
 			q.claims.Revoke(a, record.Cause(record.NoQuorum))

@@ -213,7 +213,7 @@ type GroupRecord struct {
 	Lowered    int    `cbor:"12,keyasint,omitempty"`
 	LoweredFor string `cbor:"13,keyasint,omitempty"`
 	// Health is the state of the group's checks, on a host that has them and whose Reason is
-	// that it lacks a link. Such a host can still be a backend. In a primary's group it is
+	// that it lacks a link or a quorum. Such a host can still be a backend. In a primary's group it is
 	// there whatever the Reason. Earlier releases do not say.
 	Health Health `cbor:"14,keyasint,omitempty"`
 	// Quorum says that the host serves the group only with a majority's votes.

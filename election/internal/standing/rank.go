@@ -144,7 +144,7 @@ func (s *Standing) rank(g *group) {
 
 	r.Tier, r.Reason = s.tier(g, reach, refused)
 	lacksLink := r.Reason.Code == record.NoLinkOnSubnet || r.Reason.Code == record.NoSuchLink || r.Reason.Code == record.NoSession
-	if g.Checked && (lacksLink || g.Primary) {
+	if g.Checked && (lacksLink || g.Primary || !g.withoutQuorum.IsZero()) {
 		r.Health = s.health(g)
 	}
 	if refused != nil {
