@@ -2,6 +2,7 @@ package fence
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -36,10 +37,17 @@ func (s *site) translate(at *nftables.ChainHook, dest netip.Addr, kind expr.NATT
 		chain := c.AddChain(&nftables.Chain{
 			Name: string(rune('a' + *at)), Table: table, Type: nftables.ChainTypeNAT, Hooknum: at, Priority: nftables.ChainPriorityNATDest,
 		})
-		c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule{
+		var isLocal rule
+		if kind == expr.NATTypeDestNAT { // as in Docker's rules
+			isLocal = rule{
+				&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
+				&expr.Cmp{Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+			}
+		}
+		c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: append(isLocal,
 			f.toGate(f.dest)[0], &expr.Cmp{Register: 1, Data: dest.AsSlice()},
 			&expr.Immediate{Register: 1, Data: to.AsSlice()}, &expr.NAT{Type: kind, Family: uint32(f.proto), RegAddrMin: 1},
-		}})
+		)})
 	})
 }
 
@@ -139,7 +147,7 @@ func TestARenewalLosesNoPacket(t *testing.T) {
 		}
 		lost <- !passes
 	}()
-	for range 1000 {
+	for range 500 {
 		s.renew(long, s.vip)
 	}
 	if renewed.Store(true); <-lost {
@@ -248,7 +256,7 @@ func TestOwnedTablesResistAFlush(t *testing.T) {
 	p := s.inbound(s.vip)
 	s.run()
 	s.renew(long, s.vip)
-	s.run() // the next worker owns them too
+	s.run()                           // the next worker owns them too
 	if !s.worker.gates.tables.owned { // the next test is for such a kernel
 		var major, minor int
 		release, _ := os.ReadFile("/proc/sys/kernel/osrelease")

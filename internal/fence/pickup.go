@@ -12,6 +12,8 @@ import (
 // program forwards a port of the address, as Docker does, an old write would so reach a server that
 // still has its connection. The rules in this file reset such a connection instead.
 //
+// They go with the gate. So that program's rule must apply only while the address is local, as Docker's does.
+//
 // They would turn connection tracking on, so they are written only on a host that already has it on.
 
 // setAddresses has the addresses with a gate. Older kernels cannot use the map of gates as a set.

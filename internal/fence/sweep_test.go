@@ -48,7 +48,7 @@ func (s *site) addMarked(addr netip.Addr, mark netif.Mark) {
 	request.AddData(head)
 	request.AddData(nl.NewRtAttr(unix.IFA_LOCAL, addr.AsSlice()))
 	request.AddData(nl.NewRtAttr(unix.IFA_RT_PRIORITY, nl.Uint32Attr(uint32(mark))))
-	request.AddData(nl.NewRtAttr(unix.IFA_CACHEINFO, (&nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Valid: 600, Prefered: 600}}).Serialize()))
+	request.AddData(nl.NewRtAttr(unix.IFA_CACHEINFO, (&nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Valid: 600, Prefered: 600}}).Serialize())) //nolint:misspell // the kernel's spelling
 	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
 	s.must(err)
 }
