@@ -25,6 +25,7 @@ func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, r
 		failure = because(record.BackingOff, g.service.String())
 	}
 	failed := !failure.IsZero()
+	meetsVoters := g.withoutQuorum.Code == record.NoQuorum && s.life.Phase() == record.Starting
 	switch {
 	case !g.Selected():
 		return record.Barred, because(record.NotSelected, g.Excluded)
@@ -38,7 +39,7 @@ func (s *Standing) tier(g *group, reach reach, refused *refusal) (record.Tier, r
 		return record.Barred, because(record.NotPrimary, g.detail)
 	case failed && g.Release:
 		return record.Barred, failure
-	case !g.withoutQuorum.IsZero():
+	case !g.withoutQuorum.IsZero() && !meetsVoters:
 		return record.Barred, g.withoutQuorum
 	case g.verdict == Pending && (g.Release || g.Primary):
 		return record.Barred, because(record.ChecksPending, "")
