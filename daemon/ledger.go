@@ -23,6 +23,8 @@ const (
 type ledgerFile struct {
 	Format   int            `json:"format"`
 	Boot     string         `json:"boot"`
+	Name     string         `json:"name"`
+	Host     netip.AddrPort `json:"host"`
 	Wait     time.Duration  `json:"wait_ns"`
 	Promises []promiseEntry `json:"promises"`
 }
@@ -41,7 +43,7 @@ func bootID() string {
 
 // writeLedger need not be atomic: a part of the file does not parse.
 func writeLedger(path string, ledger election.Ledger) error {
-	file := ledgerFile{Format: ledgerFormat, Boot: bootID(), Wait: ledger.Wait}
+	file := ledgerFile{Format: ledgerFormat, Boot: bootID(), Name: ledger.Name, Host: ledger.Host, Wait: ledger.Wait}
 	for _, p := range ledger.Promises {
 		file.Promises = append(file.Promises, promiseEntry(p))
 	}
@@ -69,7 +71,7 @@ func takeLedger(path string) *election.Ledger {
 	if file.Format != ledgerFormat || file.Boot == "" || file.Boot != bootID() {
 		return nil
 	}
-	ledger := election.Ledger{Wait: file.Wait}
+	ledger := election.Ledger{Name: file.Name, Host: file.Host, Wait: file.Wait}
 	for _, p := range file.Promises {
 		ledger.Promises = append(ledger.Promises, election.Promise(p))
 	}

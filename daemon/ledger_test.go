@@ -12,7 +12,7 @@ import (
 	"vipd/election"
 )
 
-var someLedger = election.Ledger{Wait: time.Second, Promises: []election.Promise{{
+var someLedger = election.Ledger{Name: "b", Host: netip.MustParseAddrPort("192.0.2.12:7947"), Wait: time.Second, Promises: []election.Promise{{
 	To: netip.MustParseAddrPort("192.0.2.11:7947"), Addrs: []netip.Addr{netip.MustParseAddr("2001:db8::10")}, For: 5 * time.Second,
 }}}
 

@@ -129,7 +129,7 @@ func (m *Machine) decide() bool {
 	if due {
 		m.claims.Decide()
 		m.quorum.Follow()
-		if m.claims.None() && m.quorum.Idle() {
+		if m.claims.None() && m.quorum.ReadyForStop() {
 			if left := m.life.Leave(); left {
 				m.claims.Reconsider()
 			}

@@ -201,59 +201,6 @@ func TestAVoterThatRestartsKeepsItsWord(t *testing.T) {
 	}
 }
 
-func TestVotersChangeOneAtATimeWithNoGap(t *testing.T) {
-	w := quorumStory(t, 5, 3, time.Second, nil)
-	for _, list := range []string{"h0 h1 h2 h3", "h0 h1 h2 h3 h4", "h1 h2 h3 h4", "h2 h3 h4"} {
-		for _, h := range w.hostNodes() {
-			w.giveVoters(list, h)
-			w.wantNoGap(t, 1500*time.Millisecond, w.nodes[0])
-		}
-	}
-	w.cause("power", 0, 0, forever)
-	w.wantServer(t, 2*time.Second, w.nodes[1])
-}
-
-// The holder's last ticket is from h0 and h1. Two lists later, h2, h3 and h4 are a majority.
-func TestTwoQuickChangesOfVotersGiveNoSecondHolder(t *testing.T) {
-	w := quorumStory(t, 5, 3, 3*time.Second, nil)
-	w.cause("split", 1, 1, forever)
-	for h := 2; h < 5; h++ {
-		w.cause("restart", h, 0, time.Millisecond) // so they no longer know which list h0 has
-	}
-	w.wantNoGap(t, 6*time.Second, w.nodes[0])
-	w.giveVoters("h0 h1 h2 h3", w.hostNodes()...)
-	w.cause("pause", 0, 0, forever)
-	w.giveVoters("h0 h1 h2 h3 h4", w.hostNodes()...)
-	w.wantServer(t, 6*time.Second, w.nodes[2])
-}
-
-func TestHostsRefuseToServeBesideOneThatCannotBeFenced(t *testing.T) {
-	for flaw, spoil := range map[election.Flaw]func(*node){
-		election.NoQuorumKey: func(h *node) { h.unfenced = true },
-		election.OtherVoters: func(h *node) { h.list = []string{"h2"} },
-	} {
-		w := quorumStory(t, 3, 3, time.Second, nil)
-		odd, list := w.nodes[2], w.nodes[2].list
-		spoil(odd)
-		w.deliver(odd, election.Configured{Settings: w.settings(odd)})
-		server := map[election.Flaw]*node{election.NoQuorumKey: odd}[flaw]
-		w.wantServer(t, 2*time.Second, server)
-		w.cause("split", 1, 0, 10*time.Second) // the others are a majority, and must still refuse
-		w.wantServer(t, 12*time.Second, server)
-		wantHooks(t, w.nodes[0], "acquire unheld to h0", "release unfenced-host to ")
-		want := election.Unfenced{Group: "main", Host: odd.id(), Why: flaw}
-		if v := w.nodes[1].daemon.View(); !slices.Contains(v.Quorum.Unfenced, want) || w.nodes[1].standing().Reason.Code != election.UnfencedHost {
-			t.Errorf("h1 sees %v, and is %v", v.Quorum.Unfenced, w.nodes[1].standing().Reason)
-		}
-
-		odd.unfenced, odd.list = false, list
-		w.deliver(odd, election.Configured{Settings: w.settings(odd)})
-		if w.wait(3 * time.Second); w.server() == nil || w.violation != "" {
-			t.Errorf("once %s is fixed, nobody serves. %s", flaw, w.violation)
-		}
-	}
-}
-
 func TestTwoHostsWithOneVotersNameHaveNoVote(t *testing.T) {
 	w := quorumStory(t, 4, 3, time.Second, func(h *node) {
 		if h.index == 3 {
@@ -294,7 +241,8 @@ func TestRivalsThatShareTheVotesTakeTurns(t *testing.T) {
 			}
 		})
 		for i, h := range w.nodes[3:5] { // and each witness has promised to another of them
-			h.ledger = &election.Ledger{Promises: []election.Promise{{To: w.nodes[(seed+i)%3].id(), Addrs: w.vips[:1], For: 5 * time.Second}}}
+			promise := election.Promise{To: w.nodes[(seed+i)%3].id(), Addrs: w.vips[:1], For: 5 * time.Second}
+			h.ledger = &election.Ledger{Name: h.file.Name, Host: h.id(), Promises: []election.Promise{promise}}
 		}
 		if w.wait(12 * time.Second); w.server() == nil || w.violation != "" {
 			t.Fatalf("in run %d nobody serves. %s", seed, w.violation)

@@ -88,7 +88,7 @@ func (w *world) prepareVoters() {
 	for _, h := range w.hostNodes() {
 		h.list, h.drift = w.list, []float64{-1, 1, 2*w.rand.Float64() - 1}[w.rand.IntN(3)]*0.0049
 		if w.seed%10 != 0 {
-			h.ledger = &election.Ledger{}
+			h.ledger = &election.Ledger{Name: h.file.Name, Host: h.id()}
 		}
 	}
 }

@@ -110,6 +110,9 @@ func (r *reader) readPort(v *value, g Group) Port {
 	if p.Forward == Direct && g.Mode == Host {
 		r.fail(f.get("forward"), "use nat", "direct needs a virtual address that the backends accept, and mode host has none")
 	}
+	if p.Forward == Direct && g.Quorum {
+		r.fail(f.get("forward"), "use nat", "a group with quorum: true cannot forward direct, since the backends would answer from the address with no fence")
+	}
 	if r.cfg.Balancer.Engine == EngineNftables {
 		if !slices.Contains([]string{"rr", "wrr", "sh"}, p.Scheduler) {
 			r.fail(f.get("scheduler"), "use rr, wrr or sh, or set balancer.engine to ipvs", "the nftables engine has no scheduler %s", p.Scheduler)

@@ -100,13 +100,14 @@ func TestKeysThatWorkWithAQuorum(t *testing.T) {
 
 func TestKeysThatCannotHaveAQuorum(t *testing.T) {
 	for keys, want := range map[string]string{
-		"mode: host":                      "cannot have mode host",
-		"mode: anycast\n    routed: true": "cannot have mode anycast",
-		"routed: true":                    "cannot have routed: true",
-		"bulk: true":                      "cannot have bulk: true",
-		"kubernetes: true":                "cannot be a pool",
-		"connections: keep":               "cannot keep them",
-		"connections: Leave":              "cannot leave them",
+		"mode: host":                           "cannot have mode host",
+		"mode: anycast\n    routed: true":      "cannot have mode anycast",
+		"routed: true":                         "cannot have routed: true",
+		"bulk: true":                           "cannot have bulk: true",
+		"kubernetes: true":                     "cannot be a pool",
+		"connections: keep":                    "cannot keep them",
+		"ports: [{port: 80, forward: direct}]": "cannot forward direct",
+		"connections: Leave":                   "cannot leave them",
 	} {
 		_, err := Parse("f.yaml", []byte(onDB1(threeVoters, quorumGroup+"    "+keys+"\n")))
 		wantError(t, err, "f.yaml:9: ", "a group with quorum: true", want)

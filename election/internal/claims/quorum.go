@@ -18,11 +18,12 @@ type QuorumGate struct{ Quorum *quorum.Quorum }
 
 // Allows implements Gate. An address is adopted even if its gate has shut, so that its release runs the hooks.
 func (q QuorumGate) Allows(act Act, e *catalog.Entry) bool {
+	needsVotes := e.Group != nil && e.Group.Quorum
 	switch act {
 	case Take:
-		return !q.Quorum.Busy(e.Addr)
+		return !q.Quorum.Busy(e.Addr) && (!needsVotes || q.Quorum.MayAsk())
 	case Add, Renew:
-		return e.Group == nil || !e.Group.Quorum || q.Quorum.Granted(e.Addr)
+		return !needsVotes || q.Quorum.Granted(e.Addr)
 	}
 	return true
 }

@@ -14,11 +14,12 @@ import (
 // Member is what this host knows of another. Table.Self is one too, with only an
 // id, a name and a record.
 type Member struct {
-	id     record.HostID
-	name   string
-	hash   uint64 // of its name
-	listed bool   // in cluster.peers
-	met    timing.Instant
+	id         record.HostID
+	name       string
+	hash       uint64 // of its name
+	listed     bool   // in cluster.peers
+	remembered bool   // see Remember
+	met        timing.Instant
 
 	instance, retired uint64         // the run of its daemon, and the one before
 	record            *record.Record // nil until it has sent one
@@ -188,6 +189,9 @@ func (p *Member) Consult(since timing.Instant) {
 // Watch says whether this host is one of its watchers, who ping it all the time.
 func (p *Member) Watch(on bool) { p.watched = on }
 
+// Remember says whether it stays a member however long it is silent.
+func (p *Member) Remember(on bool) { p.remembered = on }
+
 // CountAsLost says whether placement is to do without it.
 func (p *Member) CountAsLost(lost bool) {
 	p.lost = lost
@@ -204,8 +208,8 @@ func (p *Member) Vouch(h record.Hint) {
 // Request asks it to hand addresses over.
 func (p *Member) Request(t record.Transfer) { p.transfers = append(p.transfers, t) }
 
-// SendBallot asks for its vote in this step. The ballot is a ping too, and the vote its answer.
-func (p *Member) SendBallot(b *record.Ballot) { p.ballot, p.ask = b, true }
+// AttachBallot puts a ballot into this step's message to it, if there is one.
+func (p *Member) AttachBallot(b *record.Ballot) { p.ballot = b }
 
 // SendVote answers its ballot in this step.
 func (p *Member) SendVote(v *record.Vote) { p.vote, p.owed = v, true }

@@ -23,6 +23,7 @@ func (t *Table) Flush() []Envelope {
 	}
 	for _, p := range t.others {
 		t.write(p, away)
+		p.ballot = nil
 	}
 	out := t.outbox
 	t.outbox = t.outbox[:0]
@@ -60,7 +61,7 @@ func (t *Table) write(p *Member, away int) {
 	}
 	t.send(p.id, msg)
 	p.ask, p.owed, p.suspects, p.vouches, p.transfers = false, false, nil, nil, nil
-	p.search, p.found, p.ballot, p.vote = record.Search{}, record.Sighting{}, nil, nil
+	p.search, p.found, p.vote = record.Search{}, record.Sighting{}, nil
 	if ask {
 		p.pinged = t.clock.Now()
 		t.awaitAnswer(p)

@@ -212,7 +212,7 @@ func (t *Table) obsolete(p *Member) bool {
 	if p.record != nil && (sameMachine(p, t.self) || t.Any(replaces)) {
 		return true
 	}
-	return !p.listed && t.clock.Since(max(p.met, p.confirmed, p.kernelAnswered)) > timing.ForgetAfter
+	return !p.listed && !p.remembered && t.clock.Since(max(p.met, p.confirmed, p.kernelAnswered)) > timing.ForgetAfter
 }
 
 // MemberState is how a member looks from here.

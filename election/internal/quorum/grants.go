@@ -144,10 +144,6 @@ func (q *Quorum) timeGrants() {
 			q.Clock.WakeAt(g.until)
 		case pausing:
 			q.Clock.WakeAt(g.pauseEnd)
-		case closing, closed, dropping:
-			if q.Life.Ending() && q.Clock.Reached(g.since.Add(timing.GateOrdersMax)) {
-				q.claims.Reconsider() // the stop waits no longer
-			}
 		}
 	}
 	before := len(q.grants)
@@ -191,21 +187,4 @@ func (q *Quorum) gatesDropped(addrs []netip.Addr) {
 	for _, a := range addrs {
 		q.find(a).phase = pausing // which timeGrants ends at once, unless there is a pause
 	}
-	q.claims.Reconsider()
-}
-
-// Idle reports whether a stop has nothing more to wait for.
-func (q *Quorum) Idle() bool {
-	return !slices.ContainsFunc(q.grants, func(g *grant) bool {
-		return g.phase != pausing && q.Clock.Since(g.since) < timing.GateOrdersMax
-	})
-}
-
-// ReadyForRestart reports whether each open gate has the long ticket that carries it to the next process.
-func (q *Quorum) ReadyForRestart() bool {
-	limit := q.restartAt.Add(timing.RestartWait)
-	q.Clock.WakeAt(limit)
-	return q.Clock.Reached(limit) || !slices.ContainsFunc(q.grants, func(g *grant) bool {
-		return g.needsVotes() && (g.phase != open || g.until < q.restartAt.Add(timing.LongestFence))
-	})
 }

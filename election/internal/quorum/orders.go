@@ -41,6 +41,9 @@ type Gate struct {
 // Ledger is what a voter leaves to its next process, which can then vote at once.
 // It must be used only once, and the durations count from that process's start.
 type Ledger struct {
+	// Name and Host say as whom it voted.
+	Name     string
+	Host     record.HostID
 	Wait     time.Duration // that is left of its own wait
 	Promises []Promise
 }

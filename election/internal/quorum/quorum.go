@@ -17,6 +17,7 @@
 //	voter.go     this host's promises to others
 //	grants.go    this host's own addresses, from the first ballot until the gate is gone
 //	rounds.go    the three steps above
+//	waits.go     what a change of voters, a restart and a stop wait for
 //	orders.go    what the kernel is told, and what passes to the next process
 package quorum
 
@@ -67,9 +68,9 @@ type Quorum struct {
 	voter  voter
 	grants []*grant // sorted by address
 	rounds rounds
+	waits  waits
 	orders []Order
 
-	restartAt timing.Instant // when a restart began
 	published *record.Voting
 }
 
@@ -100,6 +101,7 @@ func (q *Quorum) unused() bool {
 
 // Configured follows new settings in the catalog.
 func (q *Quorum) Configured() {
+	q.voter.voteAs(q.Peers.Self().Name(), q.Peers.Self().ID())
 	if changed := q.roll.configure(q.Catalog.Settings().Voters); changed {
 		q.votersChanged()
 	}
@@ -133,6 +135,7 @@ func (q *Quorum) Observe() {
 		}
 	}
 	q.timeGrants()
+	q.timeWaits()
 	if now := q.voting(); !reflect.DeepEqual(now, q.published) {
 		q.published = now
 		q.claims.Reconsider() // to publish it
@@ -143,11 +146,6 @@ func (q *Quorum) Observe() {
 func (q *Quorum) Act() {
 	if q.unused() {
 		return
-	}
-	if !q.Life.Restarting() {
-		q.restartAt = timing.Never
-	} else if q.restartAt == timing.Never {
-		q.restartAt, q.rounds.next = q.Clock.Now(), q.Clock.Now()
 	}
 	q.beginRound()
 	q.sendBallots()

@@ -127,6 +127,9 @@ func (q *Quorum) judgeGroups() {
 		}
 		q.Standing.QuorumSays(g.Name, why)
 	}
+	for _, p := range q.Peers.Others() {
+		p.Remember(slices.ContainsFunc(q.roll.unfenced, func(u Unfenced) bool { return u.Host == p.ID() }))
+	}
 }
 
 // shortfall says why this host could not win a vote. A voter that waits counts, so that all hosts

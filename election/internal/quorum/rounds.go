@@ -16,9 +16,6 @@ type rounds struct {
 	starting *round   // the kernel has yet to start its tickets
 	running  []*round // on a slow network, votes for several are on their way
 
-	// takeFrom is when this host may win a new address, after its list of voters has changed.
-	takeFrom timing.Instant
-
 	// The newest ballot, and where each voter is with it.
 	ballot   record.Ballot
 	balloted timing.Instant
@@ -93,23 +90,29 @@ func (q *Quorum) sendBallots() {
 		if p == nil || s.state == NotVoting || rs.answered[p] || repeats && !s.answers() {
 			continue
 		}
-		if q.Clock.Reached(sent.Add(timing.BallotAgain(fence))) {
+		due := q.Clock.Reached(sent.Add(timing.BallotAgain(fence)))
+		if due {
 			rs.sent[p] = q.Clock.Now()
-			q.sendBallot(p)
 		}
-		if !rs.answered[p] {
+		if q.sendBallot(p, due); !rs.answered[p] {
 			q.Clock.WakeAt(rs.sent[p].Add(timing.BallotAgain(fence)))
 		}
 	}
 }
 
-func (q *Quorum) sendBallot(p *peers.Member) {
+// sendBallot sends it as a ping if it is due. Otherwise it goes with any other message, which
+// might overtake the last ballot and so void it.
+func (q *Quorum) sendBallot(p *peers.Member, due bool) {
 	b := q.rounds.ballot
 	b.Addrs, b.Voters = record.NewSet(addrsOf(q.where((*grant).needsVotes))...), q.roll.hash
-	if p == q.Peers.Self() {
+	switch self := p == q.Peers.Self(); {
+	case self && due:
 		q.takeBallot(p, &b)
-	} else {
-		p.SendBallot(&b)
+	case due:
+		p.Ping()
+		p.AttachBallot(&b)
+	case !self:
+		p.AttachBallot(&b)
 	}
 }
 
@@ -151,7 +154,6 @@ func (q *Quorum) count(r *round) {
 		}
 		granted, taken := q.tally(r, g)
 		switch {
-		case g.phase == asking && !q.Clock.Reached(q.rounds.takeFrom):
 		case granted >= q.roll.needed() && g.first == 0:
 			g.first, g.serial, won = r.serial, r.serial, append(won, g)
 		case granted >= q.roll.needed():
@@ -197,20 +199,6 @@ func (q *Quorum) gatesOpened(o Order, failure string) {
 			g.until = end
 		}
 	}
-}
-
-// votersChanged starts afresh under a new list. Its majorities meet those of the last list, but maybe
-// not those of the one before, under which another host's ticket may still run.
-func (q *Quorum) votersChanged() {
-	longest := q.Catalog.Settings().Fence
-	for _, p := range q.Peers.Others() {
-		if r := p.Record(); r != nil && r.Voting != nil {
-			longest = max(longest, min(r.Voting.Fence, timing.LongestFence))
-		}
-	}
-	q.rounds.takeFrom, q.rounds.next = q.Clock.After(timing.Promise(longest)), q.Clock.Now()
-	q.roll.call(q.Peers)
-	q.roll.outdated = true
 }
 
 func (q *Quorum) noteBacker(r *round, p *peers.Member) {

@@ -15,7 +15,9 @@ type voter struct {
 	clock *timing.Clock
 	reply func(record.HostID, record.Vote)
 
-	// votesFrom is when every promise that an earlier process may have made has ended.
+	name string
+	id   record.HostID
+	// votesFrom is when every promise has ended that was made in its name, and that it does not know.
 	votesFrom timing.Instant
 	promises  map[netip.Addr]promise
 	// unmet are the ballots that could not be granted whole. They are sorted by host, so that all
@@ -40,16 +42,24 @@ type request struct {
 func newVoter(clock *timing.Clock, ledger *Ledger, reply func(record.HostID, record.Vote)) voter {
 	v := voter{clock: clock, reply: reply, promises: map[netip.Addr]promise{}}
 	if ledger == nil {
-		v.votesFrom = clock.After(timing.Promise(timing.LongestFence))
 		return v
 	}
-	v.votesFrom = clock.After(ledger.Wait)
+	v.name, v.id, v.votesFrom = ledger.Name, ledger.Host, clock.After(ledger.Wait)
 	for _, p := range ledger.Promises {
 		for _, a := range p.Addrs {
 			v.promises[a] = promise{p.To, clock.After(p.For)}
 		}
 	}
 	return v
+}
+
+// voteAs takes this host's name and address. If either is new to the voter, an earlier process or
+// another host may have made promises under it, so it waits.
+func (v *voter) voteAs(name string, id record.HostID) {
+	if name != v.name || id != v.id {
+		v.name, v.id, v.votesFrom = name, id, v.clock.After(timing.Promise(timing.LongestFence))
+		v.due.At(v.votesFrom)
+	}
 }
 
 func (v *voter) waiting() bool { return !v.clock.Reached(v.votesFrom) }
@@ -141,7 +151,7 @@ func (v *voter) retryUnmet() {
 
 func (v *voter) ledger() Ledger {
 	now := v.clock.Now()
-	ledger, index := Ledger{Wait: max(v.votesFrom.Sub(now), 0)}, map[promise]int{}
+	ledger, index := Ledger{Name: v.name, Host: v.id, Wait: max(v.votesFrom.Sub(now), 0)}, map[promise]int{}
 	for _, a := range slices.SortedFunc(maps.Keys(v.promises), netip.Addr.Compare) {
 		p := v.promises[a]
 		i, listed := index[p]
