@@ -242,6 +242,7 @@ func (d *daemon) newSession(from origin, node *gossip.Node, wire *announce.Wire)
 func (s *session) begin(ctx context.Context, tasks *errgroup.Group, from origin) {
 	owed := takeHooks(s.store)
 	s.hooks.Resume(owed, from.Leases)
+	s.warnOfLostGates(from)
 	s.began, s.machine = time.Now(), election.New(0, from.Start)
 	stages := s.newKeeper(ctx, from)
 	s.log.Info("started", "node", from.Settings.Name, "gossip", from.Self, "version", s.release, "adopted", len(from.Leases))

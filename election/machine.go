@@ -111,7 +111,7 @@ func New(now time.Duration, s Start) *Machine {
 	LinksChanged{s.Links}.apply(m)
 	m.peers.Merge(s.Memory.Tombstones)
 	s.Peers.apply(m)
-	m.claims.Adopt(s.Leases, m.quorum.Begin(m.claims, s.Gates))
+	m.claims.Adopt(s.Leases, m.quorum.Begin(m.claims, s.Gates, s.Leases))
 	return m
 }
 

@@ -124,3 +124,25 @@ func TestAVoterThatStopsWaitsForOneThatHasJustBooted(t *testing.T) {
 		t.Errorf("the gap was %v, and the daemon has ended: %t", gap, w.nodes[0].daemon == nil)
 	}
 }
+
+func TestAFlushDuringARestartCostsOneProbeAndNotTheLongTicket(t *testing.T) {
+	w := quorumStory(t, 3, 3, time.Second, nil)
+	w.cause("restart", 0, 0, time.Millisecond)
+	w.wantNoGap(t, 10*time.Millisecond, w.nodes[0])
+	clear(w.nodes[0].gates)
+	w.nodes[0].file.Groups[1].Priority = -10 // so that another host needs the votes
+	if gap := w.wantServer(t, 7*time.Second, w.nodes[1]); gap > 200*time.Millisecond {
+		t.Errorf("the gap was %v", gap)
+	}
+}
+
+func TestAHostThatReturnsWithoutItsGateLeavesTheHolderAlone(t *testing.T) {
+	w := quorumStory(t, 3, 3, time.Second, nil)
+	w.cause("crash", 0, 0, 3*time.Second)
+	w.wantServer(t, 3*time.Second-time.Millisecond, w.nodes[1])
+	clear(w.nodes[0].gates)
+	w.cause(stuckKernel, 0, 0, 100*time.Millisecond) // so that the others hear of its claim
+	w.wait(200 * time.Millisecond)
+	w.wantNoGap(t, 3*time.Second, w.nodes[1])
+	wantHooks(t, w.nodes[1], hooksOf(w.nodes[1])[0])
+}

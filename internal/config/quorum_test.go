@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -211,5 +212,27 @@ func TestJSONHasAQuorumOnlyIfTheFileDoes(t *testing.T) {
 		if !strings.Contains(strings.Join(strings.Fields(string(with)), ""), key+value) || strings.Contains(string(without), key) {
 			t.Errorf("want %s%s in only the first of:\n%s%s", key, value, with, without)
 		}
+	}
+}
+
+func TestAReloadThatDropsAQuorumWarns(t *testing.T) {
+	with := mustParse(t, onDB1(threeVoters, quorumGroup))
+	without := mustParse(t, onDB1(threeVoters, strings.Replace(quorumGroup, "quorum: true", "quorum: false", 1)))
+	if got := ReloadWarnings(with, without); len(got) != 1 || !strings.Contains(got[0], "groups.a: quorum is no longer set") {
+		t.Errorf("got %q", got)
+	}
+	if got := ReloadWarnings(without, with); got != nil {
+		t.Errorf("turning it on gives %q", got)
+	}
+}
+
+func TestTheManualsFileForAQuorumIsValid(t *testing.T) {
+	page, err := os.ReadFile("../../docs/quorum.md")
+	must(t, err)
+	_, rest, _ := strings.Cut(string(page), "```yaml\n")
+	file, _, _ := strings.Cut(rest, "```")
+	cfg := mustParse(t, strings.Replace(file, "<output of vipd keygen>", strings.Repeat("A", 42)+"E=", 1)+"node: {name: witness}\n")
+	if !cfg.HasQuorum() || len(cfg.Cluster.Voters) != 3 || len(cfg.Warnings) > 0 {
+		t.Errorf("it has the voters %v, and the warnings %q", cfg.Cluster.Voters, cfg.Warnings)
 	}
 }

@@ -86,12 +86,17 @@ func (r *reader) warnOfShortFence() {
 }
 
 // ReloadWarnings are about the step from old to next, where each file is right by itself.
-func ReloadWarnings(old, next *Config) []string {
+func ReloadWarnings(old, next *Config) (warnings []string) {
 	before, after := old.Cluster.Voters, next.Cluster.Voters
 	changed := len(without(before, after)) + len(without(after, before))
-	if len(before) == 0 || len(after) == 0 || changed <= 1 {
-		return nil
+	if len(before) > 0 && len(after) > 0 && changed > 1 {
+		warnings = append(warnings, fmt.Sprintf("cluster.voters: %d voters are added or removed at once, so groups with a quorum may have no holder until every host has the new list; "+
+			"to avoid that, add or remove one voter at a time, and reload every host after each step", changed))
 	}
-	return []string{fmt.Sprintf("cluster.voters: %d voters are added or removed at once, so groups with a quorum may have no holder until every host has the new list; "+
-		"to avoid that, add or remove one voter at a time, and reload every host after each step", changed)}
+	for _, g := range next.Groups {
+		if !g.Quorum && slices.ContainsFunc(old.Groups, func(o Group) bool { return o.Name == g.Name && o.Quorum }) {
+			warnings = append(warnings, fmt.Sprintf("groups.%s: quorum is no longer set, so this host may serve the group with no votes, and the hosts that still have it will not serve it", g.Name))
+		}
+	}
+	return warnings
 }

@@ -25,7 +25,7 @@ func (e *exam) noteFlushableFence(release string) {
 	}
 	if slices.ContainsFunc(e.ownGroups(), func(g config.Group) bool { return g.Quorum }) {
 		e.skip("Whether some program runs nft flush ruleset, as a reload of nftables.service does. Before Linux 6.9 (this is %s), "+
-			"that removes the fence for up to %v while the daemon runs.", release, e.cfg.Cluster.Fence/5)
+			"that removes the fence. The daemon puts it back, which stops the service for up to %v.", release, e.cfg.Cluster.Fence/5)
 	}
 }
 

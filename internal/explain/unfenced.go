@@ -78,10 +78,13 @@ func cureFor(snap *snapshot.Snapshot, u unfenced) string {
 	if u.why == election.OldRelease {
 		cure = fmt.Sprintf("Upgrade %s and give it the same file", name)
 	}
-	if snap.Members[u.member].State == election.Alive {
-		return cure + ", or drain or stop vipd there."
+	if u.why == election.OtherVoters { // the mistake may be in this host's file
+		cure = "Correct whichever file is wrong, and reload"
 	}
-	return fmt.Sprintf("%s. It does not answer: if it is gone for good, run vipd forget %s.", cure, name)
+	if snap.Members[u.member].State == election.Alive {
+		return fmt.Sprintf("%s, or drain or stop vipd on %s.", cure, name)
+	}
+	return fmt.Sprintf("%s. %s does not answer: if it is gone for good, run vipd forget %[2]s.", cure, name)
 }
 
 // ownFlaws tells this host that it is the one that cannot be fenced.

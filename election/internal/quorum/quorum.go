@@ -27,6 +27,7 @@ import (
 	"reflect"
 
 	"vipd/election/internal/catalog"
+	"vipd/election/internal/lease"
 	"vipd/election/internal/life"
 	"vipd/election/internal/peers"
 	"vipd/election/internal/record"
@@ -83,10 +84,17 @@ func New(parts Parts, ledger *Ledger) *Quorum {
 	return q
 }
 
-// Begin joins the quorum to the claims, and takes over the gates that an earlier process left.
-// It returns their addresses. The claims must adopt theirs before the first step.
-func (q *Quorum) Begin(claims Claims, gates []Gate) record.Set {
+// Begin joins the quorum to the claims, and takes over what an earlier process left. It returns the
+// addresses that are fenced. The claims must adopt theirs before the first step.
+func (q *Quorum) Begin(claims Claims, gates []Gate, leases []lease.Lease) record.Set {
 	q.claims = claims
+	// An address may have lost its gate while no daemon ran. It is given up as if the gate had
+	// shut, which also gives back the votes that the last process had.
+	for _, l := range leases {
+		if e := q.Catalog.Find(l.Prefix.Addr()); e != nil && e.Group != nil && e.Group.Quorum {
+			q.ask(e.Addr).phase = open
+		}
+	}
 	for _, left := range gates {
 		g := q.ask(left.Addr)
 		g.phase, g.until = open, q.Clock.After(left.Left)

@@ -81,7 +81,7 @@ func (q *Quorum) newBallot(serial uint64, length time.Duration) {
 // sendBallots repeats the newest ballot until each voter has answered it.
 func (q *Quorum) sendBallots() {
 	rs, fence := &q.rounds, q.Catalog.Settings().Fence
-	if q.Clock.Since(rs.balloted) > fence {
+	if q.Clock.Since(rs.balloted) > timing.LongestFence {
 		return
 	}
 	for _, s := range q.roll.seats {
