@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -91,7 +92,7 @@ func arrival(messages []unix.SocketControlMessage) time.Time {
 type socketOption struct{ level, name int }
 
 // tune turns options on, and makes the socket's buffers large.
-func tune(conn *net.UDPConn, options ...socketOption) error {
+func tune(conn syscall.Conn, options ...socketOption) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err

@@ -198,7 +198,7 @@ func (h *Host) PowerOff() {
 		}
 	}
 	h.FlushNeighbours()
-	h.flushRuleset()
+	h.FlushRuleset()
 	l.must(h.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }), "empty the connection tracking of %s", h)
 	runDir := filepath.Dir(h.Socket)
 	l.must(errors.Join(os.RemoveAll(runDir), os.Mkdir(runDir, 0o755)), "empty %s", runDir)

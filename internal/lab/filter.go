@@ -179,7 +179,8 @@ func (h *Host) Nftables(edit func(*nftables.Conn)) {
 	h.lab.must(conn.Flush(), "change nftables on %s", h)
 }
 
-func (h *Host) flushRuleset() {
+// FlushRuleset does what nft flush ruleset would.
+func (h *Host) FlushRuleset() {
 	h.lab.t.Helper()
 	h.Nftables((*nftables.Conn).FlushRuleset)
 }

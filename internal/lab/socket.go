@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// rawSocket is a netlink or packet socket whose queue is read in the background,
+// rawSocket is a netlink, packet or UDP socket whose queue is read in the background,
 // and also on demand, so that a report covers all that has happened.
 type rawSocket struct {
 	file    *os.File
@@ -20,9 +20,13 @@ type rawSocket struct {
 }
 
 func openRaw(ns *namespace, domain, protocol int, bind unix.Sockaddr, options ...socketOption) (*rawSocket, error) {
+	return openSocket(ns, domain, unix.SOCK_RAW, protocol, bind, options...)
+}
+
+func openSocket(ns *namespace, domain, kind, protocol int, bind unix.Sockaddr, options ...socketOption) (*rawSocket, error) {
 	var fd int
 	if err := ns.do(func() (err error) {
-		fd, err = unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
+		fd, err = unix.Socket(domain, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, protocol)
 		return err
 	}); err != nil {
 		return nil, err

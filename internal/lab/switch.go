@@ -121,15 +121,8 @@ func answer(request Frame, addr netip.Addr, mac net.HardwareAddr) []byte {
 			mac, addr.AsSlice(), request.Src, request.From.AsSlice())
 	}
 	const solicitedOverride = 0x60
-	ends := append(addr.AsSlice(), request.From.AsSlice()...)
 	body := slices.Concat[[]byte]([]byte{136, 0, 0, 0, solicitedOverride, 0, 0, 0}, addr.AsSlice(), []byte{2, 1}, mac)
-	sum := uint32(len(body)) + unix.IPPROTO_ICMPV6
-	for pair := range slices.Chunk(slices.Concat(ends, body), 2) {
-		sum += uint32(binary.BigEndian.Uint16(pair))
-	}
-	binary.BigEndian.PutUint16(body[2:], ^uint16((sum-1)%0xffff+1))
-	return slices.Concat[[]byte](request.Src, mac,
-		[]byte{0x86, 0xdd, 0x60, 0, 0, 0, 0, byte(len(body)), unix.IPPROTO_ICMPV6, 255}, ends, body)
+	return slices.Concat[[]byte](request.Src, mac, ndpPacket(addr, request.From, body))
 }
 
 // PlugInBlocked gives an unplugged link its carrier back, on a port that forwards
