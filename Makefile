@@ -59,8 +59,8 @@ test-compat: ## Test against each released commit: exported names, upgrades, mix
 test-undone: ## Take fixes out of the real code, and see that the simulator catches each old fault
 	go test -count=1 -timeout 30m -tags undone ./election/sim -run '^TestUndone'
 
-soak: ## Run 100,000 simulated clusters, then 300 faults on real daemons, and 300 with a quorum
-	go test -count=1 -v -timeout 60m ./election/sim -run TestSeeds -seeds 100000
+soak: ## Run 100,000 simulated clusters and 300 faults on real daemons, without a quorum and with one
+	go test -count=1 -v -timeout 60m ./election/sim -run TestSeeds -seeds 100000 -quorum-seeds 100000
 	go test -count=1 -v -timeout 60m -tags soak ./internal/lab/chaos
 
 # With -exec, the flags apply to what the linter reads, and not to its own build.

@@ -123,11 +123,11 @@ func (w *world) openGates(h *node, o election.GateOrder) (failure string) {
 
 // judgeFence sees each change that can make h serve a, and so misses no moment.
 func (w *world) judgeFence(h *node, a netip.Addr) {
-	if w.voters == 0 || !w.serves(h, a) {
+	if w.voters == 0 || h.flushed || !w.serves(h, a) {
 		return
 	}
 	for _, o := range w.hostNodes() {
-		if o != h && w.serves(o, a) {
+		if o != h && !o.flushed && w.serves(o, a) {
 			w.violate("h%d and h%d both serve %s", h.index, o.index, a)
 		}
 	}

@@ -216,7 +216,7 @@ func (w *world) adding(h *node, a netip.Addr) {
 	if w.routed {
 		others = slices.DeleteFunc(others, func(o *node) bool { return w.mayBeJoined(o, h, a) })
 	}
-	if len(others) > 0 && !handover && !healing {
+	if len(others) > 0 && !handover && !healing && !w.shutOut(h, a) {
 		w.violate("h%d adds %s, which h%d has, with no handover or heal", h.index, a, others[0].index)
 	}
 }

@@ -139,10 +139,11 @@ func TestAFlushDuringARestartCostsOneProbeAndNotTheLongTicket(t *testing.T) {
 func TestAHostThatReturnsWithoutItsGateLeavesTheHolderAlone(t *testing.T) {
 	w := quorumStory(t, 3, 3, time.Second, nil)
 	w.cause("crash", 0, 0, 3*time.Second)
-	w.wantServer(t, 3*time.Second-time.Millisecond, w.nodes[1])
+	w.wantServer(t, 2500*time.Millisecond, w.nodes[1])
 	clear(w.nodes[0].gates)
-	w.cause(stuckKernel, 0, 0, 100*time.Millisecond) // so that the others hear of its claim
-	w.wait(200 * time.Millisecond)
+	w.nodes[0].flushed = true
+	w.cause(stuckKernel, 0, 0, time.Second) // so that the others hear of its claim
+	w.wait(1100 * time.Millisecond)
 	w.wantNoGap(t, 3*time.Second, w.nodes[1])
 	wantHooks(t, w.nodes[1], hooksOf(w.nodes[1])[0])
 }

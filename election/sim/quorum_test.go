@@ -107,7 +107,7 @@ func TestAQuorumFailsOverInLittleMoreThanTheFence(t *testing.T) {
 			times = append(times, w.now-began)
 			w.wantNoGap(t, time.Second, w.nodes[1])
 		}
-		if slices.Sort(times); times[len(times)/2] > 1300*time.Millisecond || times[len(times)-1] > 1500*time.Millisecond {
+		if slices.Sort(times); times[len(times)/2] > 1200*time.Millisecond || times[len(times)-1] > 1300*time.Millisecond {
 			t.Errorf("after %s the failovers took %v", kind, times)
 		}
 	}

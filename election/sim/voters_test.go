@@ -36,6 +36,7 @@ type votingHost struct {
 
 	// Only stories set these.
 	unfenced bool // its file has no quorum
+	flushed  bool // its gates were taken away, so the promise does not hold for it
 	noFence  bool // its kernel refuses tickets
 }
 

@@ -64,6 +64,10 @@ func (s *slot) fenceChanged() bool { return s.group != nil && s.group.Quorum != 
 // rivals then: only one gate is open, and the other claim is about to end.
 func (s *slot) votersDecide() bool { return s.fenced() && s.best.exists() && s.best.Fenced }
 
+// holderWasFenced reports whether s is free because a fenced holder was lost. A probe would only
+// add to the outage: if that holder or another still serves, this host gets no majority.
+func (s *slot) holderWasFenced() bool { return s.group.Quorum && s.lost.exists() && s.lost.Fenced }
+
 // awaitsHoldersVotes reports whether this host is a successor that asks while the holder lets go.
 func (c *Claims) awaitsHoldersVotes(s *slot) bool {
 	lettingGo := s.best.leavingTo(c.Peers.Self()) || s.best.state() == record.Removing

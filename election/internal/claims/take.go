@@ -14,11 +14,12 @@ import (
 // This file has every way in which this host gets an address.
 //
 // As a rule it probes first: pursue has the medium check the address, and Free takes
-// it once nobody has answered. It takes an address without probing in three cases:
+// it once nobody has answered. It takes an address without probing in four cases:
 //
 //   - its holder is handing it to this host (takeHandedOver);
 //   - its holder has just been lost, and nothing is in doubt (pursue): the medium is
 //     certain of the loss, and all candidates agree on who is next;
+//   - its holder has been lost, and the voters will settle any doubt (pursue);
 //   - all hosts share it (join, in anycast.go).
 //
 // It also keeps, without probing, an address that it already had: one that its last
@@ -77,7 +78,7 @@ func (c *Claims) probe(s *slot, lost *peers.Member) {
 func (c *Claims) pursue(s *slot, bs *batches, agreed bool) {
 	b := bs.get(s.group, c.whyFree(s))
 	switch {
-	case agreed && s.lossIsProof():
+	case agreed && s.lossIsProof(), s.holderWasFenced():
 		c.take(s, b)
 	case c.Gate.Allows(Take, s.entry): // a probe keeps other hosts away, so not in vain
 		c.open(s, b)
