@@ -38,10 +38,15 @@ func (w *world) server() *node {
 func (w *world) wantServer(t *testing.T, after time.Duration, want *node) (unserved time.Duration) {
 	t.Helper()
 	w.after(after, func() {})
+	const eventsPerSecond = 3000 // several times what these clusters need
+	most := w.serial + int((1+after.Seconds())*eventsPerSecond)
 	for end := w.now + after; w.now < end; {
 		before, served := w.now, w.server() != nil
 		if w.advance(); !served {
 			unserved += w.now - before
+		}
+		if w.serial > most {
+			t.Fatalf("at %v the hosts spin", w.now)
 		}
 	}
 	if got := w.server(); got != want || w.violation != "" {

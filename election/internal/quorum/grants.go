@@ -31,6 +31,7 @@ type grant struct {
 	first, serial uint64         // of the first and the last round whose ticket the gate was given
 	until         timing.Instant // the gate is open at least that long
 	contested     timing.Instant // when the voters were first split between this host and another
+	revoked       bool           // its claim is ending, which Follow has yet to see
 	inKernel      bool           // the address may be
 	pauseEnd      timing.Instant
 }
@@ -82,7 +83,14 @@ func (q *Quorum) where(test func(*grant) bool) (some []*grant) {
 // Busy reports whether what is left of an earlier claim on a keeps this host from making a new one.
 func (q *Quorum) Busy(a netip.Addr) bool {
 	g := q.find(a)
-	return g != nil && !g.wanted()
+	return g != nil && (g.revoked || !g.wanted())
+}
+
+// revoke ends the claim of a grant that has no votes. No new claim may carry on with that grant.
+func (q *Quorum) revoke(g *grant) {
+	g.revoked = true
+	q.claims.Revoke(g.addr, record.Cause(record.NoQuorum))
+	q.claims.Reconsider()
 }
 
 // Granted reports whether the gate of a is open.
@@ -121,7 +129,7 @@ func (q *Quorum) Follow() {
 func (q *Quorum) Expire() {
 	for _, g := range q.grants {
 		if g.phase == open && q.Clock.Reached(g.until) {
-			q.claims.Revoke(g.addr, record.Cause(record.NoQuorum))
+			q.revoke(g)
 		}
 	}
 }
@@ -138,7 +146,7 @@ func (q *Quorum) timeGrants() {
 			}
 			if q.Clock.WakeAt(limit); q.Clock.Reached(limit) {
 				g.pauseEnd = q.Clock.After(timing.AskPause(fence, record.Mix(q.rounds.serial)))
-				q.claims.Revoke(g.addr, record.Cause(record.NoQuorum))
+				q.revoke(g)
 			}
 		case open:
 			q.Clock.WakeAt(g.until)

@@ -191,7 +191,7 @@ func (q *Quorum) gatesOpened(o Order, failure string) {
 		case failure != "" && g.first == o.Serial && !q.Clock.Reached(end):
 			q.claims.GateRefused(a, failure)
 		case failure != "" || q.Clock.Reached(end):
-			q.claims.Revoke(a, record.Cause(record.NoQuorum))
+			q.revoke(g)
 		case g.phase == asking:
 			g.phase, g.until = open, end
 			q.claims.Reconsider()
