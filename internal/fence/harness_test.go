@@ -25,11 +25,14 @@ func TestMain(m *testing.M) { lab.Main(m) }
 
 const (
 	port = 7947
-	// long outlasts any test, and short is waited out.
-	long, short = time.Minute, 100 * time.Millisecond
+	// long outlasts any test.
+	long = time.Minute
 	// silence is how long nothing must arrive. The kernel delivers within the sender's system call.
 	silence = 20 * time.Millisecond
 )
+
+// short is waited out. The guest needs more.
+var short = 100 * time.Millisecond
 
 // site has the fenced host in the test's own namespace, and a cable to a client and one to a server.
 // The tests share that namespace, so they run one at a time.
