@@ -48,7 +48,8 @@ func drawQuorum(seed uint64) scenario {
 		s.seed = seed
 	}
 	s.hosts = max(s.hosts, 2+r.IntN(2))
-	s.voters, s.fence = min(s.hosts, []int{1, 2, 3, 3, 3, 3, 3, 4, 5, 5}[r.IntN(10)]), []time.Duration{300, 500, 1000, 1000}[r.IntN(4)]*time.Millisecond
+	s.voters = min(s.hosts, []int{1, 2, 3, 3, 3, 3, 3, 4, 5, 5}[r.IntN(10)])
+	s.fence = time.Duration([]int{300, 500, 1000, 1000}[r.IntN(4)]) * time.Millisecond
 	s.pool, s.ports = false, false
 	s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return f.kind == "pods" })
 	millis := func(high int) time.Duration { return time.Duration(1+r.IntN(high)) * time.Millisecond }

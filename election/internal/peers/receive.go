@@ -125,7 +125,9 @@ func (t *Table) learn(p *Member, r *record.Record, version uint64) {
 	if first {
 		t.newcomer = t.clock.Now()
 	}
-	if first && r.Phase != record.Starting {
+	// If both hosts have restarted, their last processes may have run apart.
+	restarted := t.self.record.Phase == record.Starting && len(t.self.record.Claims) > 0
+	if first && (r.Phase != record.Starting || restarted) {
 		t.report(RanApart, nil)
 	}
 	if first || old.Name != r.Name || !reflect.DeepEqual(old.Groups, r.Groups) {
