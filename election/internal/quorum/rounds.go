@@ -87,7 +87,9 @@ func (q *Quorum) sendBallots() {
 	for _, s := range q.roll.seats {
 		p := s.member
 		sent, repeats := rs.sent[p]
-		if p == nil || s.state == NotVoting || rs.answered[p] || repeats && !s.answers() {
+		canVote := p != nil && s.state != NotVoting
+		askedEnough := rs.answered[p] || repeats && !s.answers()
+		if !canVote || askedEnough {
 			continue
 		}
 		due := q.Clock.Reached(sent.Add(timing.BallotAgain(fence)))
