@@ -12,35 +12,41 @@ import (
 	"golang.org/x/sys/unix"
 
 	"vipd/internal/flows"
+	"vipd/internal/hold"
 	"vipd/internal/netif"
 	"vipd/internal/nudge"
 	"vipd/internal/sysctl"
 )
 
-// lastListWait is how long a successor waits for the list that the holder makes when it
-// hands over. The holder serves meanwhile.
-const lastListWait = 300 * time.Millisecond
+// A successor waits for the list that the holder makes when it hands over. The holder serves meanwhile.
+// Hosts that need a long cluster.failover are slow with lists too, so the wait is that long, within these bounds.
+const shortestListWait, longestListWait = 300 * time.Millisecond, 3 * time.Second
 
 // nudgeAgain are the waits between nudges, for packets that are lost and clients that learn of the move late.
 var nudgeAgain = []time.Duration{600 * time.Millisecond, 2 * time.Second}
 
 // prepareArrival returns once the kernel has the connections that are to be kept.
-func (s stage) prepareArrival(ctx context.Context, addrs []netip.Addr) {
+func (s stage) prepareArrival(ctx context.Context, addrs []netip.Addr, next hold.Next) {
 	now := s.roles.Load()
 	s.moves.arrive(addrs)
 	kept := slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !now.byAddr[addr].keeps() })
 	if len(kept) == 0 {
 		return
 	}
-	now = s.refresh()
-	deadline, local := time.Now().Add(lastListWait), sync.OnceValue(netif.LocalAddrs)
-	for _, addr := range kept {
-		for now.byAddr[addr].holderAlive && s.copies.awaitsLastList(addr) && ctx.Err() == nil && time.Now().Before(deadline) {
-			time.Sleep(time.Millisecond)
-		}
-	}
+	s.waitForLastLists(ctx, kept, next)
+	local := sync.OnceValue(netif.LocalAddrs)
 	for _, addr := range kept {
 		s.copies.writeRest(addr, local, s.Progress)
+	}
+}
+
+func (s stage) waitForLastLists(ctx context.Context, addrs []netip.Addr, next hold.Next) {
+	deadline := time.Now().Add(min(max(s.refresh().failover, shortestListWait), longestListWait))
+	for _, addr := range addrs {
+		for s.copies.awaitsLastList(addr) && ctx.Err() == nil && time.Now().Before(deadline) {
+			time.Sleep(time.Millisecond)
+			next.Ready(nil) // this host's other addresses must be renewed meanwhile
+		}
 	}
 }
 

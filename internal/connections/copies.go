@@ -155,7 +155,7 @@ func (cs *copies) remove(c *copied, entries []entry) {
 	}
 }
 
-// adopt takes the entries that this host's kernel has left over from holding an address.
+// adopt takes the connections that were open when an address left this host.
 func (cs *copies) adopt(addr netip.Addr, conns []connection, notBefore time.Time) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
@@ -200,13 +200,16 @@ func (cs *copies) giveBack(addrs []netip.Addr) {
 	}
 }
 
-// awaitsLastList reports whether the holder of an address has sent no list since it named a successor.
+// awaitsLastList reports whether an address has a live holder that has sent no list since it named a successor.
 func (cs *copies) awaitsLastList(addr netip.Addr) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	c := cs.byAddr[addr]
-	return !cs.taken[addr] && (c == nil || !c.leaving)
+	r, c := cs.roles().byAddr[addr], cs.byAddr[addr]
+	hasCome := c != nil && c.leaving && !c.isFromEarlierHolder(r)
+	return r.holderAlive && !cs.taken[addr] && !hasCome
 }
+
+func (c *copied) isFromEarlierHolder(r role) bool { return c.at.Before(r.since) }
 
 // run keeps the kernel in step with the copies.
 func (cs *copies) run(ctx context.Context) {
@@ -256,6 +259,6 @@ func (c *copied) obsolete(r role) bool {
 	case r.keep || r.isHere():
 		return false
 	}
-	fromLastHolder := c.at.Before(r.since) && time.Since(r.since) > forgetAfterMove
+	fromLastHolder := c.isFromEarlierHolder(r) && time.Since(r.since) > forgetAfterMove
 	return len(c.conns) == 0 || r.holderAlive && (fromLastHolder || time.Since(c.at) > forgetAfter)
 }

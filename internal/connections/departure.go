@@ -138,12 +138,13 @@ func (l *leftovers) addFlow(s *survey, f flows.Flow) {
 	addr, kept := s.keeperOf(f)
 	switch local := s.local(); {
 	case kept && !balanced && f.ReplyTo.Addr() != addr:
-	case kept && !local[f.Server.Addr()]:
-		if f.CarriesData() {
+	case kept:
+		if f.CarriesData() { // the address may come back before the successor has sent a list
 			l.copies[addr] = append(l.copies[addr], connectionOf(f))
 		}
-	case kept: // its packets now come from the successor
-		l.erase = append(l.erase, f)
+		if local[f.Server.Addr()] { // its packets now come from the successor
+			l.erase = append(l.erase, f)
+		}
 	case balanced && f.Protocol == unix.IPPROTO_TCP:
 		l.erase = append(l.erase, f)
 		l.endSocket(ends{f.Client, f.Front})

@@ -18,6 +18,7 @@ type roles struct {
 	at       time.Time
 	self     string
 	stopping bool
+	failover time.Duration
 	keepsAny bool
 	standbys map[election.HostID]standby // of any group
 	// byAddr has the addresses of the groups that select this host, except for those
@@ -70,7 +71,7 @@ func (g *group) translates(f flows.Flow) bool {
 
 func rolesOf(snap *snapshot.Snapshot) *roles {
 	r := &roles{
-		at: snap.At, self: snap.Self().Name, stopping: snap.Self().Phase >= election.Stopping,
+		at: snap.At, self: snap.Self().Name, stopping: snap.Self().Phase >= election.Stopping, failover: snap.Config.Cluster.Failover,
 		standbys: map[election.HostID]standby{}, byAddr: make(map[netip.Addr]role, countAddresses(snap)),
 	}
 	for i, view := range snap.Groups {

@@ -33,6 +33,7 @@ var balanced = map[string]func(*world){
 	"KeptThroughLosses":         keptThroughLosses,
 	"KeptOnTheGroupsOwnHosts":   keptOnTheGroupsOwnHosts,
 	"KeptBehindTheBalancer":     keptBehindTheBalancer,
+	"AFormerHolderNeedsNoList":  aFormerHolderNeedsNoList,
 	"WhatCannotBeKeptIsReset":   whatCannotBeKeptIsReset,
 	"StandbysRepairTheirCopies": standbysRepairTheirCopies,
 }
