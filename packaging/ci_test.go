@@ -10,7 +10,7 @@ import (
 	"testing"
 )
 
-// standInMake prints its target and its scheduling policy, and fails if the target is $FAIL.
+// standInMake prints its target, its scheduling policy and its packages, and fails if the target is $FAIL.
 // The first target of each lane waits for the other's, so it passes only if both run at once.
 const standInMake = `#!/bin/sh
 touch "$DIR/$1"
@@ -21,6 +21,7 @@ build-bgp) other=test-compat ;;
 esac
 timeout 60 sh -c 'until [ -e "$0" ]; do sleep 0.02; done' "$DIR/$other" || exit
 echo "made $1 $(chrt --pid $$ | grep -o 'SCHED_[A-Z]*')"
+for package in $PKG; do echo "guest for $package."; done
 [ "$1" != "$FAIL" ]
 `
 
@@ -31,7 +32,7 @@ func runCI(t *testing.T, failing string) (string, error) {
 		t.Fatal(err)
 	}
 	cmd := exec.Command("../.ci/targets")
-	cmd.Env = append(os.Environ(), "PATH="+dir+":"+os.Getenv("PATH"), "DIR="+dir, "FAIL="+failing)
+	cmd.Env = append(os.Environ(), "PATH="+dir+":"+os.Getenv("PATH"), "DIR="+dir, "FAIL="+failing, "PKG=")
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }
@@ -49,8 +50,21 @@ func TestCIMakesEveryCheckOnceAndOnlyComputesInIdleTime(t *testing.T) {
 	for _, check := range checks {
 		target := check[1]
 		onlyComputes := slices.Contains([]string{"lint", "test-undone", "test-package"}, target)
-		if strings.Count(out, "made "+target+" ") != 1 || strings.Contains(out, "made "+target+" SCHED_IDLE") != onlyComputes {
-			t.Errorf("%s should be made once, and in idle time only if it only computes:\n%s", target, out)
+		times := 1
+		if target == "test-vm" {
+			times = 2 // each lane has some of the packages
+		}
+		if strings.Count(out, "made "+target+" ") != times || strings.Contains(out, "made "+target+" SCHED_IDLE") != onlyComputes {
+			t.Errorf("%s should be made %d times, and in idle time only if it only computes:\n%s", target, times, out)
+		}
+	}
+	packages, err := exec.Command("go", "list", "-e", "-tags", "vm", "vipd/...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name := range strings.FieldsSeq(string(packages)) {
+		if n := strings.Count(out, "guest for "+name+".\n"); n != 1 {
+			t.Errorf("%s is in %d lanes", name, n)
 		}
 	}
 }
