@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"vipd/election"
 	"vipd/internal/flows"
 	"vipd/internal/hold"
 	"vipd/internal/netif"
@@ -18,35 +19,22 @@ import (
 	"vipd/internal/sysctl"
 )
 
-// A successor waits for the list that the holder makes when it hands over. The holder serves meanwhile.
-// Hosts that need a long cluster.failover are slow with lists too, so the wait is that long, within these bounds.
-const shortestListWait, longestListWait = 300 * time.Millisecond, 3 * time.Second
-
 // nudgeAgain are the waits between nudges, for packets that are lost and clients that learn of the move late.
 var nudgeAgain = []time.Duration{600 * time.Millisecond, 2 * time.Second}
 
 // prepareArrival returns once the kernel has the connections that are to be kept.
-func (s stage) prepareArrival(ctx context.Context, addrs []netip.Addr, next hold.Next) {
+func (s stage) prepareArrival(ctx context.Context, set []election.Binding, next hold.Next) {
 	now := s.roles.Load()
-	s.moves.arrive(addrs)
-	kept := slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !now.byAddr[addr].keeps() })
+	s.moves.arrive(hold.Addrs(set))
+	kept := slices.DeleteFunc(slices.Clone(set), func(b election.Binding) bool { return !now.byAddr[b.Prefix.Addr()].keeps() })
 	if len(kept) == 0 {
 		return
 	}
+	s.refresh()
 	s.waitForLastLists(ctx, kept, next)
 	local := sync.OnceValue(netif.LocalAddrs)
-	for _, addr := range kept {
+	for _, addr := range hold.Addrs(kept) {
 		s.copies.writeRest(addr, local, s.Progress)
-	}
-}
-
-func (s stage) waitForLastLists(ctx context.Context, addrs []netip.Addr, next hold.Next) {
-	deadline := time.Now().Add(min(max(s.refresh().failover, shortestListWait), longestListWait))
-	for _, addr := range addrs {
-		for s.copies.awaitsLastList(addr) && ctx.Err() == nil && time.Now().Before(deadline) {
-			time.Sleep(time.Millisecond)
-			next.Ready(nil) // this host's other addresses must be renewed meanwhile
-		}
 	}
 }
 

@@ -4,8 +4,8 @@
 // each standby with the changes (supply.go). A standby has a copy of that list (copies.go).
 // Under connections: keep, it also puts the forwarded ones into its kernel, ahead of time (kernel.go).
 //
-// When an address moves, the new holder resets what it cannot keep (arrival.go), and the
-// old one ends what is left on its side (departure.go). stages.go fits both into holding.
+// When an address moves, the new holder waits for a last list (lastlist.go) and resets what it cannot
+// keep (arrival.go). The old one ends what is left on its side (departure.go). stages.go fits both into holding.
 package connections
 
 import (

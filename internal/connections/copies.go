@@ -200,15 +200,6 @@ func (cs *copies) giveBack(addrs []netip.Addr) {
 	}
 }
 
-// awaitsLastList reports whether an address has a live holder that has sent no list since it named a successor.
-func (cs *copies) awaitsLastList(addr netip.Addr) bool {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	r, c := cs.roles().byAddr[addr], cs.byAddr[addr]
-	hasCome := c != nil && c.leaving && !c.isFromEarlierHolder(r)
-	return r.holderAlive && !cs.taken[addr] && !hasCome
-}
-
 func (c *copied) isFromEarlierHolder(r role) bool { return c.at.Before(r.since) }
 
 // run keeps the kernel in step with the copies.

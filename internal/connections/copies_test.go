@@ -86,24 +86,3 @@ func TestWhenACopyIsForgotten(t *testing.T) {
 		}
 	}
 }
-
-func TestOnlyTheHoldersOwnLastListEndsTheWait(t *testing.T) {
-	cs, now := standbyWith(100)
-	holder := role{group: now.byAddr[vip4].group, holderAlive: true, since: time.Now().Add(-time.Minute)}
-	now.byAddr[vip4] = holder
-	for _, step := range []struct {
-		name   string
-		change change
-		waits  bool
-	}{
-		{"the last list of the holder before", change{Leaving: true, Age: time.Hour}, true},
-		{"a usual list", change{}, true},
-		{"the last list", change{Leaving: true}, false},
-	} {
-		step.change.Addr, step.change.Whole = vip4, true
-		cs.apply(new(source), step.change)
-		if got := cs.awaitsLastList(vip4); got != step.waits {
-			t.Errorf("after %s, a successor waits: %t", step.name, got)
-		}
-	}
-}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +22,7 @@ const (
 	// hurriedRest takes its place while the kernel's news of young connections has gaps.
 	hurriedRest = 6
 	// The list of an address that is leaving is rid of the connections that have closed since the
-	// last survey. A successor is waiting for it, so only this many are looked up.
+	// last survey. A successor is waiting for it, so only this many are looked up, and loosened.
 	mostToConfirm = 20_000
 )
 
@@ -41,6 +42,8 @@ type lister struct {
 	last  map[netip.Addr]*list // each address with keep has one, and the others unless it is empty
 	young young
 	lull  lull
+	// toLoosen is how many more entries this round has the time to loosen.
+	toLoosen int
 	// surveyDue is when the next survey is, and hurriedDue when it may be if young has a gap.
 	surveyDue, hurriedDue time.Time
 }
@@ -116,6 +119,7 @@ func (l *lister) run(ctx context.Context) {
 func (l *lister) round(now *roles, n needs) {
 	began := time.Now()
 	s := newSurvey(now, isListed, l.last, l.limit)
+	l.toLoosen = mostToConfirm
 	if n.keep {
 		l.failures.note(l.young.read(s))
 	} else {
@@ -182,7 +186,15 @@ func (l *lister) addYoung(s *survey) {
 
 // offer leaves out an address that has left meanwhile. That has had its last list.
 func (l *lister) offer(addr netip.Addr, next *list) {
-	if r := l.roles().byAddr[addr]; r.serves() {
-		l.supplies.offer(addr, next, r.standbys...)
+	r := l.roles().byAddr[addr]
+	if !r.serves() {
+		return
 	}
+	// Once the successor has this list, some packets of a connection may pass it, and others this host.
+	// Strict tracking would not translate those, and this host's kernel would answer them with a reset.
+	if r.keep && next.leaving && next.size() <= l.toLoosen {
+		l.toLoosen -= next.size()
+		l.failures.note(flows.Loosen(slices.Collect(next.notIn(nil))))
+	}
+	l.supplies.offer(addr, next, r.recipients()...)
 }

@@ -18,7 +18,7 @@ type roles struct {
 	at       time.Time
 	self     string
 	stopping bool
-	failover time.Duration
+	failover time.Duration // in effect
 	keepsAny bool
 	standbys map[election.HostID]standby // of any group
 	// byAddr has the addresses of the groups that select this host, except for those
@@ -40,6 +40,7 @@ type role struct {
 	holder      election.HostID
 	since       time.Time
 	holderAlive bool
+	holderKeeps bool // by its own file
 }
 
 type group struct {
@@ -58,6 +59,15 @@ func (r role) isHere() bool { return r.claim >= election.Adding }
 
 func (r role) keeps() bool { return r.group != nil && r.keep }
 
+// recipients are the hosts that get this host's lists. A routed address stays here for a while after
+// its successor has begun to serve. By then the other standbys must follow the successor's lists alone.
+func (r role) recipients() []election.HostID {
+	if slices.Contains(r.standbys, r.holder) {
+		return []election.HostID{r.holder}
+	}
+	return r.standbys
+}
+
 func (g *group) hasDirectPort() bool {
 	return slices.ContainsFunc(g.ports, func(p config.Port) bool { return p.Forward == config.Direct })
 }
@@ -71,7 +81,8 @@ func (g *group) translates(f flows.Flow) bool {
 
 func rolesOf(snap *snapshot.Snapshot) *roles {
 	r := &roles{
-		at: snap.At, self: snap.Self().Name, stopping: snap.Self().Phase >= election.Stopping, failover: snap.Config.Cluster.Failover,
+		at: snap.At, self: snap.Self().Name, stopping: snap.Self().Phase >= election.Stopping,
+		failover: max(snap.Config.Cluster.Failover, snap.Self().Pace.InEffect),
 		standbys: map[election.HostID]standby{}, byAddr: make(map[netip.Addr]role, countAddresses(snap)),
 	}
 	for i, view := range snap.Groups {
@@ -112,6 +123,7 @@ func roleOf(snap *snapshot.Snapshot, g *group, a election.AddressView) role {
 	if a.Holder > 0 {
 		holder := snap.Members[a.Holder]
 		r.holder, r.since, r.holderAlive = holder.ID, snap.At.Add(-a.Age), holder.State == election.Alive
+		r.holderKeeps = g.keep && settings.KeepsConnections(holder.Record, g.name)
 	}
 	return r
 }

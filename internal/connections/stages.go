@@ -57,7 +57,7 @@ func (s outerStage) Adopt(set []election.Binding) error {
 }
 
 func (s outerStage) Acquire(ctx context.Context, set []election.Binding, _ time.Duration, next hold.Next) {
-	s.prepareArrival(ctx, hold.Addrs(set), next)
+	s.prepareArrival(ctx, set, next)
 	next.Ready(set)
 }
 

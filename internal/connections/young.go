@@ -2,11 +2,14 @@ package connections
 
 import "vipd/internal/flows"
 
+// mostConnecting is how many handshakes get more than two looks. It bounds the cost of a flood of SYNs.
+const mostConnecting = 1024
+
 // young follows the connections that begin between two surveys. It looks each one up a moment
 // later, so those that are short cost nothing more.
 type young struct {
 	news *flows.News
-	// begun are from the last read, and connecting were not yet open at the one before.
+	// begun are from the last read, and connecting were not yet open at those before. The newest come first.
 	begun, connecting []flows.Flow
 	// gap says that the kernel has not told of all since the last survey.
 	gap bool
@@ -38,7 +41,9 @@ func (y *young) read(s *survey) (err error) {
 }
 
 // restart comes before a survey. That leaves out those that are still connecting, so they get another look.
-func (y *young) restart() { y.connecting, y.gap = y.begun, false }
+func (y *young) restart() {
+	y.connecting, y.gap = append(y.begun, y.connecting[:min(len(y.connecting), mostConnecting)]...), false
+}
 
 // addTo adds to s those that are open now.
 func (y *young) addTo(s *survey) error {
@@ -46,10 +51,10 @@ func (y *young) addTo(s *survey) error {
 	y.connecting = nil
 	for i, f := range found {
 		switch {
-		case !isTranslated(f): // it is gone
+		case !isTranslated(f), f.Ended: // it is gone
 		case f.CarriesData():
 			s.addFlow(f)
-		case !f.Ended && i < len(y.begun):
+		case i < len(y.begun) || len(y.connecting) < mostConnecting:
 			y.connecting = append(y.connecting, f)
 		}
 	}

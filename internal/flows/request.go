@@ -44,6 +44,12 @@ func extension(f Flow, life time.Duration) nlbatch.Request {
 	return m.request(nl.IPCTNL_MSG_CT_NEW, 0)
 }
 
+func loosening(f Flow) nlbatch.Request {
+	m := about(f.Protocol, f.Client, f.Front)
+	m.aboutTCP(func() { m.setTCPFlags(tcpLiberal) })
+	return m.request(nl.IPCTNL_MSG_CT_NEW, 0)
+}
+
 // creation gives the reply as if there were no NAT. The kernel then applies the NAT to it.
 func creation(f Flow, life time.Duration) nlbatch.Request {
 	m := about(f.Protocol, f.Client, f.Front)
@@ -58,13 +64,9 @@ func creation(f Flow, life time.Duration) nlbatch.Request {
 		m.translation(attrSourceNAT, f.ReplyTo)
 	}
 	if f.Protocol == unix.IPPROTO_TCP {
-		const flags = tcpSACKAllowed | tcpLiberal
-		m.nest(nl.CTA_PROTOINFO, func() {
-			m.nest(nl.CTA_PROTOINFO_TCP, func() {
-				m.put(nl.CTA_PROTOINFO_TCP_STATE, nl.TCP_CONNTRACK_ESTABLISHED)
-				m.put(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, flags, flags) // the value, and its mask
-				m.put(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, flags, flags)
-			})
+		m.aboutTCP(func() {
+			m.put(nl.CTA_PROTOINFO_TCP_STATE, nl.TCP_CONNTRACK_ESTABLISHED)
+			m.setTCPFlags(tcpSACKAllowed | tcpLiberal)
 		})
 	}
 	return m.request(nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_CREATE|unix.NLM_F_EXCL)
@@ -111,6 +113,15 @@ func (m *message) translation(kind uint16, to netip.AddrPort) {
 			m.put16(attrHighestPort, to.Port())
 		})
 	})
+}
+
+func (m *message) aboutTCP(fill func()) {
+	m.nest(nl.CTA_PROTOINFO, func() { m.nest(nl.CTA_PROTOINFO_TCP, fill) })
+}
+
+func (m *message) setTCPFlags(flags byte) {
+	m.put(nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, flags, flags) // the value, and its mask
+	m.put(nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, flags, flags)
 }
 
 func (m *message) nest(kind uint16, fill func()) {

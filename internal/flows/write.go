@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -53,6 +54,13 @@ func Remove(list []Flow) (missing []Flow, err error) {
 // Extend sets the time that the flows' entries have left, and returns the flows that have none.
 func Extend(list []Flow, life time.Duration) (missing []Flow, err error) {
 	return send(list, unix.ENOENT, "extend", func(f Flow) nlbatch.Request { return extension(f, life) })
+}
+
+// Loosen has the entries of the TCP flows accept any sequence number. It skips a flow that has none.
+func Loosen(list []Flow) error {
+	tcp := slices.DeleteFunc(slices.Clone(list), func(f Flow) bool { return f.Protocol != unix.IPPROTO_TCP })
+	_, err := send(tcp, unix.ENOENT, "loosen", loosening)
+	return err
 }
 
 // Lookup returns, for each flow, the entry that a packet from its Client to its Front would meet.

@@ -125,9 +125,10 @@ func (h *Host) Block(number uint16, protocols ...Protocol) {
 // TCPFlag is a bit of a TCP header.
 type TCPFlag byte
 
-// The flags that end a connection.
+// The flags that begin and end a connection.
 const (
 	FIN TCPFlag = 0x01
+	SYN TCPFlag = 0x02
 	RST TCPFlag = 0x04
 )
 

@@ -58,6 +58,12 @@ func TakesConnections(r *election.Record, group string) bool {
 	return !ofFirstRelease(r) && r.Group(group).Terms[connectionsTerm] != string(config.Leave)
 }
 
+// KeepsConnections reports whether a member's file has a group, with connections: keep.
+func KeepsConnections(r *election.Record, group string) bool {
+	g := r.Group(group)
+	return g != nil && g.Terms[connectionsTerm] == string(config.Keep)
+}
+
 // Checks describes a member's checks in a group, such as "exec+tcp" or "none". known
 // is false if the group does not select the member, or its release does not say.
 func Checks(r *election.Record, group string) (kinds string, known bool) {

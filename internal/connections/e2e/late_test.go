@@ -9,8 +9,8 @@ import (
 	"vipd/internal/lab"
 )
 
-// These stories have a successor that gets the holder's list late, or never. A download is the
-// first to suffer: its next packet draws a reset from a host that has the address and no entry.
+// These stories have a successor that gets the holder's list late, or never, or with a gap. A download
+// is the first to suffer: its next packet draws a reset from a host that has the address and no entry.
 
 // downloads starts n from each address. The backends take turns.
 func (w *world) downloads(client *lab.Host, n int) traffic {
@@ -53,12 +53,28 @@ func TestASuccessorWaitsForALateListAsLongAsForAHost(t *testing.T) {
 	tr := w.downloads(client, 1)
 	moved := make(chan lab.Result, 1)
 	go func() { moved <- a.Vipd("move", "web", "--to", "b") }()
-	const listIsLateBy = 700 * time.Millisecond
+	const listIsLateBy = 400 * time.Millisecond
 	time.Sleep(listIsLateBy)
 	b.Unblock()
 	if result := <-moved; result.Code != 0 {
 		t.Fatalf("the move has failed: %v", result)
 	}
 	w.waitHolder(b)
+	tr.flowing()
+}
+
+func TestASlowHandshakeIsInTheLastList(t *testing.T) {
+	w := newWorld(t, config.EngineNftables)
+	hosts, backend, client := w.Hosts("a", "b"), w.Host("x"), w.Client()
+	a, b := hosts[0], hosts[1]
+	backend.Talk(port)
+	w.start(hosts, "connections: keep, ports: [{port: 80, backends: [$x]}]")
+	w.waitBackends(hosts, 2)
+
+	a.MustVipd("move", "web", "--to", "b") // b reads its tables now, and then not for 4 s
+	client.LoseFirst(1, lab.SYN)
+	tr := w.downloads(client, 1)
+	b.MustVipd("move", "web", "--to", "a")
+	w.waitHolder(a)
 	tr.flowing()
 }

@@ -138,6 +138,30 @@ func TestBalancedConnectionsAreKeptAcrossRacks(t *testing.T) {
 	}
 }
 
+// The successor's own backend sends past the old holder, which still gets the client's acknowledgements.
+func TestKeptConnectionsOutlastALateRouter(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.Hosts[0], w.Hosts[1]
+	talkers := lab.Hosts{b}.Talk(8080)
+	w.start("connections: keep", "priority: {a: 100}", "ports: [{port: 80, backends: {nodes: [b], port: 8080}}]")
+	w.waitBackends(w.Hosts, 2)
+	w.holder(lab.Hosts{a})
+	crowds := w.connect(w.Client, 80, 2)
+
+	w.routerIsLate.Store(true)
+	var moving sync.WaitGroup
+	defer moving.Wait()
+	moving.Go(func() { a.Vipd("move", "web", "--to", "b") })
+	lab.Eventually(t, "b to have the addresses", func() bool { return b.Holds(w.addrs[0]) && b.Holds(w.addrs[1]) })
+	lab.Hear(talkers, crowds...)
+	w.waitReleased(a)
+	w.routerIsLate.Store(false)
+	w.holder(lab.Hosts{b})
+	for _, c := range crowds {
+		c.Ask()
+	}
+}
+
 func TestEachAnycastHostBalancesAndDisturbsNoOther(t *testing.T) {
 	w := newWorld(t)
 	w.Hosts.Talk(80)

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,6 +25,8 @@ type world struct {
 	t     *testing.T
 	lab   *lab.Lab
 	addrs []netip.Addr
+	// routerIsLate keeps the routes as they are.
+	routerIsLate atomic.Bool
 }
 
 func newWorld(t *testing.T) *world {
@@ -53,7 +56,7 @@ func (w *world) route() {
 	for ; w.t.Context().Err() == nil; time.Sleep(20 * time.Millisecond) {
 		for _, addr := range w.addrs {
 			best := w.bestFor(addr)
-			if len(best) == 0 || slices.Equal(best, installed[addr]) {
+			if w.routerIsLate.Load() || len(best) == 0 || slices.Equal(best, installed[addr]) {
 				continue
 			}
 			route := &netlink.Route{Dst: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}}
