@@ -89,7 +89,7 @@ func TestTheWaitFollowsTheFailoverTime(t *testing.T) {
 }
 
 func TestAFormerHolderSendsListsOnlyToItsSuccessor(t *testing.T) {
-	b, c := election.HostID(netip.MustParseAddrPort("192.0.2.12:7947")), election.HostID(netip.MustParseAddrPort("192.0.2.13:7947"))
+	b, c := netip.MustParseAddrPort("192.0.2.12:7947"), netip.MustParseAddrPort("192.0.2.13:7947")
 	r := role{group: &group{standbys: []election.HostID{b, c}}, claim: election.Leaving}
 	if got := r.recipients(); !slices.Equal(got, r.standbys) {
 		t.Errorf("before a successor serves, lists go to %v", got)
