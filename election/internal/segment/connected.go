@@ -266,10 +266,12 @@ func (ls *links) hasStood(l *link, since *timing.Instant, said bool) bool {
 	return ls.olderThan(reply{at: *since}, ls.Clock.ReplyToo())
 }
 
-// disconnectedOrConnecting gives a link that has just come into use time for its first reply.
+// disconnectedOrConnecting gives a link that has just come into use time for its first reply,
+// unless more than silence speaks against it.
 func (ls *links) disconnectedOrConnecting(l *link) record.Code {
 	firstReplyBy := l.since.Add(ls.Clock.DisconnectAfter())
-	if l.trouble == record.Disconnected || l.outbid || ls.Clock.Reached(firstReplyBy) {
+	knownBroken := l.outbid || l.uplinkDown
+	if l.trouble == record.Disconnected || knownBroken || ls.Clock.Reached(firstReplyBy) {
 		return record.Disconnected
 	}
 	ls.Clock.WakeAt(firstReplyBy)

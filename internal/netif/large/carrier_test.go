@@ -41,10 +41,7 @@ func TestCarrierLossThatIsReportedLate(t *testing.T) {
 		holder, standby, l := s.hosts[0], s.hosts[1], s.hosts[0].Lab()
 		lab.Eventually(t, "a to hold", func() bool { return standby.Status().Holder(l.Addr(10)) == holder.Name })
 		delayNextNews(t, l.Client())
-		holder.Link(1).Unplug()
-		began := time.Now()
-		lab.Eventually(t, "b to hold", func() bool { return standby.Holds(l.Addr(10)) })
-		took := time.Since(began).Round(time.Millisecond)
+		took := unplug(t, holder, standby)
 		if t.Logf("%s: %v", s.name, took); took > limit {
 			t.Errorf("%s: the address moved after %v", s.name, took)
 		}
@@ -62,4 +59,29 @@ func delayNextNews(t *testing.T, bystander *lab.Host) {
 			return l.Attrs().Index == k.Index && l.Attrs().OperState != netlink.OperUp
 		})
 	})
+}
+
+// A daemon gives each link two seconds for its first reply. A lost carrier needs none of them.
+func TestUplinkThatLosesItsCarrierSoonAfterAStart(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.IPv4)
+	l.Gateway()
+	hosts, _ := l.Hypervisors(true, "a", "b")
+	hosts.Configure(lab.Config{Peers: hosts, Failover: failover, Body: lab.Group("web", l.Addr(10)) + "    priority: {a: 1}\n"})
+	hosts.Start()
+	holder, standby := hosts[0], hosts[1]
+	lab.Eventually(t, "a to hold", func() bool { return standby.Status().Holder(l.Addr(10)) == holder.Name })
+	holder.Restart()
+	lab.Eventually(t, "a to be connected", func() bool { return len(holder.Status().Groups[0].Candidates) == len(hosts) })
+	if took := unplug(t, holder, standby); took > limit {
+		t.Errorf("the address moved after %v", took)
+	}
+}
+
+// unplug takes the carrier of the holder's second link, and times the move.
+func unplug(t *testing.T, holder, standby *lab.Host) time.Duration {
+	holder.Link(1).Unplug()
+	began := time.Now()
+	lab.Eventually(t, "b to hold", func() bool { return standby.Holds(standby.Lab().Addr(10)) })
+	return time.Since(began).Round(time.Millisecond)
 }
