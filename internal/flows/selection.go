@@ -13,8 +13,8 @@ import (
 	"vipd/internal/nldump"
 )
 
-// Target selects flows by their Protocol and Front. A part that is zero selects all. An
-// address that is unspecified selects its family.
+// Target selects flows by their Protocol and Front. A Protocol or Port that is zero selects
+// all. Addr must be set: one that is unspecified selects its family.
 type Target struct {
 	Protocol uint8
 	Addr     netip.Addr
