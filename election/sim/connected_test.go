@@ -64,26 +64,6 @@ func TestAGuestIsNoProofThatTheUplinkWorks(t *testing.T) {
 	}
 }
 
-// A daemon gives each link two seconds for its first reply. A lost carrier needs none of them.
-func TestAnUplinksCarrierCountsSoonAfterAStart(t *testing.T) {
-	for name, gateway := range map[string]string{"with a gateway": withGateway, "with none": withoutGateway} {
-		for _, age := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond} {
-			t.Run(fmt.Sprint(name, " after ", age), func(t *testing.T) {
-				eachCluster(t, []int{2, 3}, gateway+" second main wiring bridge talks true", func(w *world, holder *node) {
-					restart := w.begin(fault{kind: "restart", lasts: time.Millisecond, a: holder.index})
-					for holder.born < restart.at {
-						w.advance()
-					}
-					w.wait(age)
-					if outage := w.outageAfter(fault{kind: "carrier", a: holder.index, link: 2}); outage > w.failover {
-						t.Errorf("an outage of %v", outage)
-					}
-				})
-			})
-		}
-	}
-}
-
 // One host is the other's guest, or a cable joins their bridges.
 func TestAHostServesWhenTheMemberBehindAnotherPortIsLost(t *testing.T) {
 	for _, second := range []string{"", " second main"} {

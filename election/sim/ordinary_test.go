@@ -43,8 +43,8 @@ const (
 	farAway     = 100 * time.Millisecond
 	burstsEvery = 700 * time.Millisecond
 
-	twinLink                            = 9
-	uplinkPort, guestsPort, membersPort = 20, 30, 40
+	twinLink                                       = 9
+	uplinkPort, guestsPort, membersPort, sparePort = 20, 30, 40, 50
 )
 
 var fillTimes = []time.Duration{time.Second, 300 * time.Millisecond, time.Millisecond}
@@ -109,7 +109,7 @@ func (w *world) rewire(h *node, links []election.Link) []election.Link {
 	for i := range links {
 		switch l := &links[i]; {
 		case w.wiring == bridged:
-			uplinks = append(uplinks, election.Link{Index: uplinkPort + i, Name: l.Name + "-uplink", Up: l.Up})
+			uplinks = append(uplinks, election.Link{Index: w.uplink(h, i), Name: l.Name + "-uplink", Up: l.Up})
 			l.Bridged, l.Up = true, true // the guest's port keeps the carrier up
 		case w.wiring == bare && i == 1:
 			l.Addrs, l.Gateways = nil, nil
@@ -173,7 +173,21 @@ func (w *world) port(seg *segment, from, to *node) int {
 	case slices.Contains(w.directLinks, to) && from.index < w.hosts:
 		return membersPort + seg.index
 	}
-	return uplinkPort + seg.index
+	return w.uplink(to, seg.index)
+}
+
+// uplink is the port that has the cable on one of h's bridges.
+func (w *world) uplink(h *node, bridge int) int {
+	if bridge == 1 && slices.Contains(w.recabled, h) {
+		return sparePort
+	}
+	return uplinkPort + bridge
+}
+
+// recable moves the cable of h's second bridge to another port.
+func (w *world) recable(h *node) {
+	w.recabled = append(w.recabled, h)
+	w.deliver(h, election.LinksChanged{Links: w.links(h)})
 }
 
 // guestAnswers lets h's own guest reply to it, whatever has become of the uplink.

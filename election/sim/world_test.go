@@ -49,6 +49,7 @@ type world struct {
 	routedHosts []*node // no ARP or NDP reaches them
 	holdTime    time.Duration
 	directLinks []*node // on their bridges, the other hosts are behind a port of their own
+	recabled    []*node // the uplink of their second bridge is now the spare port
 }
 
 // node is a host or, with only the first fields in use, a client or gateway.

@@ -270,7 +270,7 @@ func (ls *links) hasStood(l *link, since *timing.Instant, said bool) bool {
 // unless more than silence speaks against it.
 func (ls *links) disconnectedOrConnecting(l *link) record.Code {
 	firstReplyBy := l.since.Add(ls.Clock.DisconnectAfter())
-	knownBroken := l.outbid || l.uplinkDown
+	knownBroken := l.outbid || l.lostUplinkInUse()
 	if l.trouble == record.Disconnected || knownBroken || ls.Clock.Reached(firstReplyBy) {
 		return record.Disconnected
 	}

@@ -13,7 +13,7 @@ import (
 // type tells which is which. Where the members and the gateway are does.
 type uplinks struct {
 	memberPorts    map[record.MAC]int // where each was last heard
-	uplinkDown     bool
+	uplinkLostAt   timing.Instant     // when the last of them lost its carrier; Never while one has it
 	gatewayPort    int
 	uplinkSoughtAt timing.Instant
 	// unlisted are uplinks that no list of links has had yet. A host with many guests lists
@@ -39,7 +39,7 @@ const (
 	fromGateway
 )
 
-// noteUplink is learnUplink, and tells the daemon of a new one.
+// noteUplink is learnUplink. It follows a new one, and tells the daemon of it.
 func (ls *links) noteUplink(l *link, f Frame, member, gateway bool) {
 	isNew := f.Port > 0 && (member || gateway) && !slices.Contains(l.uplinkPorts(), f.Port)
 	l.learnUplink(f, member, gateway)
@@ -50,6 +50,7 @@ func (ls *links) noteUplink(l *link, f Frame, member, gateway bool) {
 	if ls.find(f.Port) == nil {
 		l.unlisted = append(l.unlisted, f.Port)
 	}
+	ls.followUplink(l)
 }
 
 // uplinkPorts lists the members' ports and the gateway's, in order.
@@ -99,8 +100,8 @@ func (u *uplinks) membersSide() []int {
 	return slices.Collect(maps.Values(u.memberPorts))
 }
 
-// followUplink takes a new list of links. A bridge keeps its carrier while any guest runs.
-// But when all its uplinks lose theirs, no earlier reply shows anything any more.
+// followUplink takes a new list of links, or a new uplink. A bridge keeps its carrier while any
+// guest runs. But when all its uplinks lose theirs, no earlier reply shows anything any more.
 func (ls *links) followUplink(l *link) {
 	ports := l.uplinkPorts()
 	l.unlisted = slices.DeleteFunc(l.unlisted, func(index int) bool { return ls.find(index) != nil || !slices.Contains(ports, index) })
@@ -108,17 +109,24 @@ func (ls *links) followUplink(l *link) {
 		port := ls.find(index)
 		return port != nil && port.Up || slices.Contains(l.unlisted, index)
 	}
-	down := len(ports) > 0 && !slices.ContainsFunc(ports, hasCarrier)
-	if down && !l.uplinkDown {
+	switch {
+	case len(ports) == 0 || slices.ContainsFunc(ports, hasCarrier):
+		l.uplinkLostAt = timing.Never
+	case l.uplinkLostAt == timing.Never:
+		l.uplinkLostAt = ls.Clock.Now()
 		l.forgetReplies()
 	}
-	l.uplinkDown = down
 }
+
+// lostUplinkInUse reports whether the uplinks lost their carrier after l came into use. An older
+// loss shows nothing: the cable may have gone to another port while nobody listened.
+func (l *link) lostUplinkInUse() bool { return l.uplinkLostAt > l.since }
 
 // findUplink asks a member and the gateway now and then, since gossip does not show which
 // port it uses.
 func (ls *links) findUplink(l *link) {
-	if !l.Bridged || ls.Clock.Since(l.uplinkSoughtAt) < timing.FindUplinkEvery(len(l.memberPorts) > 0 && !l.uplinkDown) {
+	known := len(l.memberPorts) > 0 && l.uplinkLostAt == timing.Never
+	if !l.Bridged || ls.Clock.Since(l.uplinkSoughtAt) < timing.FindUplinkEvery(known) {
 		return
 	}
 	m, ok := l.nextMember()
