@@ -1,14 +1,19 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -44,6 +49,8 @@ type packet struct {
 // Traffic is what a Stream saw.
 type Traffic struct {
 	Sent, Lost int
+	// FirstLost is when the first packet that got no answer was sent.
+	FirstLost time.Time
 	// Outage is the longest stretch in which every packet was lost or held up. It
 	// comes from the times at which those packets were sent, so a stall of the lab
 	// itself, in which nothing is sent or read, is no outage.
@@ -59,8 +66,13 @@ type Traffic struct {
 }
 
 func (t Traffic) String() string {
-	return fmt.Sprintf("%d of %d packets lost, longest outage %v, served by %v",
+	text := fmt.Sprintf("%d of %d packets lost, longest outage %v, served by %v",
 		t.Lost, t.Sent, t.Outage.Round(100*time.Microsecond), t.Servers)
+	if t.Lost == 0 {
+		return text
+	}
+	return fmt.Sprintf("%s (the first loss was at %s, and the lab stalled for up to %v)",
+		text, t.FirstLost.Format("15:04:05.000"), t.Stall.Round(time.Millisecond))
 }
 
 // Stream sends a request to addr every millisecond. It returns once answers
@@ -87,7 +99,9 @@ func (h *Host) StreamTo(target netip.AddrPort, every time.Duration) *Stream {
 	s := &Stream{client: h, target: target, every: every, conn: h.ListenUDP(network, ":0"), newest: -1}
 	s.stopSending = sync.OnceFunc(func() { close(stop); s.sending.Wait() })
 	h.lab.must(tune(s.conn), "set up a stream on %s", h)
-	s.sending.Go(func() { s.send(stop) })
+	socket, err := s.conn.SyscallConn()
+	h.lab.must(err, "set up a stream on %s", h)
+	s.sending.Go(func() { s.send(socket, stop) })
 	s.receiving.Go(s.receive)
 	h.lab.t.Cleanup(s.close)
 
@@ -99,24 +113,36 @@ func (h *Host) StreamTo(target netip.AddrPort, every time.Duration) *Stream {
 	return s
 }
 
-func (s *Stream) send(stop <-chan struct{}) {
+func (s *Stream) send(socket syscall.RawConn, stop <-chan struct{}) {
 	tick := time.NewTicker(s.every)
 	defer tick.Stop()
-	request := make([]byte, requestSize)
-	for sequence := range uint64(maxPackets) {
-		binary.BigEndian.PutUint64(request, sequence)
-		// A full buffer must cost a packet, not stop the clock.
-		_ = s.conn.SetWriteDeadline(time.Now().Add(time.Second))
-		s.mu.Lock()
-		s.packets = append(s.packets, packet{sent: time.Now()})
-		s.mu.Unlock()
-		_, _ = s.conn.WriteToUDPAddrPort(request, s.target) // a refused packet is a lost one
+	for range maxPackets {
+		_ = socket.Control(s.sendOne) // it is closed only after this has ended
 		select {
 		case <-stop:
 			return
 		case <-tick.C:
 		}
 	}
+}
+
+// sendOne sends under the lock, so that no report counts a packet that has yet to leave. It does
+// not wait for room, and needs no deadline, which a stall of the lab could use up.
+func (s *Stream) sendOne(fd uintptr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	request := binary.BigEndian.AppendUint64(nil, uint64(len(s.packets)))
+	s.packets = append(s.packets, packet{sent: time.Now()})
+	_ = unix.Sendto(int(fd), request, unix.MSG_DONTWAIT, sockaddr(s.target)) // a refused packet is a lost one
+}
+
+// sockaddr takes a zone as a link's index.
+func sockaddr(to netip.AddrPort) unix.Sockaddr {
+	if to.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	link, _ := strconv.ParseUint(to.Addr().Zone(), 10, 32)
+	return &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port()), ZoneId: uint32(link)}
 }
 
 func (s *Stream) receive() {
@@ -214,7 +240,7 @@ func summarise(packets []packet, every, late time.Duration) Traffic {
 			t.Stall = max(t.Stall, p.sent.Sub(packets[i-1].sent)-every)
 		}
 		if p.server == nil {
-			t.Lost++
+			t.Lost, t.FirstLost = t.Lost+1, cmp.Or(t.FirstLost, p.sent)
 		} else if len(t.Servers) == 0 || t.Servers[len(t.Servers)-1] != p.server {
 			t.Servers = append(t.Servers, p.server)
 		}
