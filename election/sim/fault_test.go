@@ -47,7 +47,7 @@ func (w *world) strike(f *fault) {
 		for _, a := range w.vips {
 			w.drop(h, a, "goes with the power")
 		}
-		h.daemon, h.ledger = nil, nil
+		h.daemon, h.ledger, h.connected = nil, nil, nil
 		clear(h.gates)
 	case newVoters:
 		w.changeVoters(f)

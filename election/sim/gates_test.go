@@ -2,6 +2,7 @@ package sim
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"vipd/election"
@@ -16,8 +17,10 @@ const kernelTick = 10 * time.Millisecond
 type fence struct {
 	gates   map[netip.Addr]time.Duration // when each shuts
 	tickets map[uint64]ticket
-	orders  []election.GateOrder
-	busy    bool
+	// connected lists the addresses that it has served since it last ended their connections.
+	connected []netip.Addr
+	orders    []election.GateOrder
+	busy      bool
 
 	ledger *election.Ledger
 	drift  float64 // by how much its clock is fast
@@ -94,6 +97,9 @@ func (w *world) changeGates(h *node, o election.GateOrder) (failure string) {
 		}
 	case election.DropGates:
 		for _, a := range o.Addrs {
+			if _, gated := h.gates[a]; gated || o.Served {
+				h.connected = slices.DeleteFunc(h.connected, func(b netip.Addr) bool { return a == b })
+			}
 			delete(h.gates, a)
 			w.judgeFence(h, a)
 		}
@@ -114,6 +120,9 @@ func (w *world) openGates(h *node, o election.GateOrder) (failure string) {
 	for _, a := range o.Addrs {
 		if _, gated := h.gates[a]; !gated {
 			w.logf("h%d: the gate of %s opens", h.index, a)
+			if slices.Contains(h.connected, a) {
+				w.violate("h%d opens a gate for %s, and still has its old connections", h.index, a)
+			}
 		}
 		h.gates[a] = t.end
 		w.judgeFence(h, a)
@@ -125,6 +134,9 @@ func (w *world) openGates(h *node, o election.GateOrder) (failure string) {
 func (w *world) judgeFence(h *node, a netip.Addr) {
 	if w.voters == 0 || h.flushed || !w.serves(h, a) {
 		return
+	}
+	if !slices.Contains(h.connected, a) {
+		h.connected = append(h.connected, a)
 	}
 	for _, o := range w.hostNodes() {
 		if o != h && !o.flushed && w.serves(o, a) {

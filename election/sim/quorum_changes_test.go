@@ -65,6 +65,25 @@ func TestHostsRefuseToServeBesideOneThatCannotBeFenced(t *testing.T) {
 	}
 }
 
+// The judge of the gates sees whether they were ended.
+func TestTurningAQuorumOnEndsTheConnectionsBeforeAGateOpens(t *testing.T) {
+	for _, byRestart := range []bool{false, true} {
+		w := quorumStory(t, 3, 3, time.Second, func(h *node) { h.unfenced = true })
+		for _, h := range slices.Backward(w.hostNodes()) {
+			if byRestart {
+				w.cause("restart", h.index, 0, time.Millisecond)
+				w.wait(10 * time.Millisecond) // it has exited, and the next daemon has yet to start
+			}
+			h.unfenced = false
+			w.deliver(h, election.Configured{Settings: w.settings(h)})
+			w.wait(time.Second)
+		}
+		if w.wait(8 * time.Second); w.server() == nil || w.violation != "" {
+			t.Errorf("%v serves. %s", w.holders(vip(0)), w.violation)
+		}
+	}
+}
+
 func TestAHostThatCannotBeFencedIsRememberedHoweverLongItIsSilent(t *testing.T) {
 	w := quorumStory(t, 4, 3, election.LongestFence, func(h *node) { h.file.Groups[1].Excluded = "" })
 	odd := w.nodes[3] // cluster.peers does not list it

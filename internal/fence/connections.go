@@ -31,7 +31,8 @@ const (
 // ends are the two ends of a socket.
 type ends struct{ local, remote netip.AddrPort }
 
-// ending ends the connections of some addresses. Their gates must be shut, so that no new one begins.
+// ending ends the connections of some addresses. No new one may begin: their gates are shut,
+// or the kernel no longer has them.
 type ending struct {
 	addrs    election.Set
 	services func() []netip.Addr

@@ -201,11 +201,15 @@ func (w *Worker) drop(ctx context.Context, j *job) bool {
 		j.failure = err
 		return false
 	}
-	if gated := w.gates.gated(j.Addrs); len(gated) > 0 && !j.ended {
+	connected := j.Addrs
+	if !j.Served {
+		connected = w.gates.gated(j.Addrs)
+	}
+	if len(connected) > 0 && !j.ended {
 		outcome := make(chan error, 1)
 		j.ending = outcome
 		go func() {
-			outcome <- w.endConnections(ctx, gated, w.Services)
+			outcome <- w.endConnections(ctx, connected, w.Services)
 			w.poke()
 		}()
 		return false

@@ -39,6 +39,17 @@ func (c *Claims) Fenced() iter.Seq2[netip.Addr, record.ClaimState] {
 	}
 }
 
+// Ungated implements quorum.Claims.
+func (c *Claims) Ungated() iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		for _, s := range c.slots {
+			if record.Firm(s.state()) && !s.fenced() && s.fenceChanged() && !yield(s.addr) {
+				return
+			}
+		}
+	}
+}
+
 // Revoke implements quorum.Claims.
 func (c *Claims) Revoke(a netip.Addr, why record.Cause) {
 	if s := c.find(a); s.fenced() {

@@ -33,6 +33,7 @@ type grant struct {
 	contested     timing.Instant // when the voters were first split between this host and another
 	revoked       bool           // its claim is ending, which Follow has yet to see
 	inKernel      bool           // the address may be
+	served        bool           // it may have been, so it may have connections
 	pauseEnd      timing.Instant
 }
 
@@ -110,13 +111,20 @@ func (q *Quorum) Follow() {
 			q.ask(a)
 		}
 	}
+	for a := range q.claims.Ungated() {
+		if q.find(a) == nil { // its connections must end, as if a gate had shut
+			*q.ask(a) = grant{addr: a, phase: closed, since: q.Clock.Now(), inKernel: true, served: true}
+		}
+	}
 	var ended []*grant
 	for _, g := range q.grants {
 		state := claimed[g.addr]
 		if !g.wanted() {
 			continue
 		}
-		g.inKernel = g.inKernel || record.Firm(state)
+		if record.Firm(state) {
+			g.inKernel, g.served = true, true
+		}
 		if state < record.Asking || state == record.Removing {
 			g.phase, g.since, ended = closing, q.Clock.Now(), append(ended, g)
 		}
@@ -184,11 +192,13 @@ func (q *Quorum) Removed(addrs []netip.Addr) {
 }
 
 func (q *Quorum) dropGates() {
-	idle := q.where(func(g *grant) bool { return g.phase == closed && !g.inKernel })
-	for _, g := range idle {
-		g.phase = dropping
+	for _, served := range []bool{true, false} {
+		idle := q.where(func(g *grant) bool { return g.phase == closed && !g.inKernel && g.served == served })
+		for _, g := range idle {
+			g.phase = dropping
+		}
+		q.order(Order{Step: Drop, Addrs: addrsOf(idle), Served: served})
 	}
-	q.order(Order{Step: Drop, Addrs: addrsOf(idle)})
 }
 
 func (q *Quorum) gatesDropped(addrs []netip.Addr) {

@@ -30,6 +30,8 @@ type Order struct {
 	Addrs  []netip.Addr
 	Serial uint64        // for Start and Open
 	For    time.Duration // for Start
+	// Served is for Drop. It says that the kernel has had the addresses, so one with no gate has connections too.
+	Served bool
 }
 
 // Gate is one that an earlier process left in the kernel.

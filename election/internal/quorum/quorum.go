@@ -52,7 +52,9 @@ type Standing interface {
 type Claims interface {
 	// Fenced yields the claims that need votes, in order.
 	Fenced() iter.Seq2[netip.Addr, record.ClaimState]
-	// Revoke gives one of them up at once.
+	// Ungated yields the addresses that the kernel has from before their group had a quorum.
+	Ungated() iter.Seq[netip.Addr]
+	// Revoke gives up a claim that needs votes, at once.
 	Revoke(a netip.Addr, why record.Cause)
 	// GateRefused does so because the kernel cannot fence it.
 	GateRefused(a netip.Addr, text string)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/nftables"
 
@@ -72,6 +73,30 @@ func TestNoOldWriteArrivesWhenTheSameHostServesAgain(t *testing.T) {
 	holder := s.start()
 	s.addWriter(holder)
 	s.fenceInEachWay(holder, s.loyal[holder], holder)
+}
+
+// A connection from before the quorum has no gate that could end it later.
+func TestTurningTheQuorumOnEndsTheOpenConnections(t *testing.T) {
+	t.Parallel()
+	for way, apply := range map[string]func(*lab.Host){
+		"by a reload":  func(h *lab.Host) { h.MustVipd("reload") },
+		"by a restart": (*lab.Host).Restart,
+	} {
+		t.Run(way, func(t *testing.T) {
+			s := newSite(t, dual(t), 1)
+			s.unfenced = true
+			holder := s.start()
+			client := s.loyal[holder]
+			s.unfenced = false
+			holder.Configure(s.config(holder))
+			before := time.Now()
+			apply(holder)
+			lab.Eventually(t, "the old connections to end", func() bool {
+				return !slices.ContainsFunc(s.store.Connections(client), func(c lab.Connection) bool { return c.Opened.Before(before) && !c.Ended })
+			})
+			s.waitServedBy(holder)
+		})
+	}
 }
 
 // The backend's socket outlives the fence, and is out of the holder's reach.

@@ -39,6 +39,7 @@ type site struct {
 	addrs                 []netip.Addr
 	gossipFrom            func(*lab.Host) netip.Addr
 	groupKeys             string // more keys, indented by four spaces
+	unfenced              bool   // the group has no quorum
 	// store is on the candidates, unless a test puts it elsewhere.
 	store *lab.Store
 
@@ -87,7 +88,7 @@ func (s *site) config(h *lab.Host) lab.Config {
 	}
 	c := lab.Config{Cluster: fmt.Sprintf("voters: [%s]\nfence: %v\npeers: %s", strings.Join(names, ", "), s.fence, lab.List(peers...))}
 	if slices.Contains(s.candidates, h) {
-		c.Body = lab.Group("db", s.addrs...) + "    quorum: true\n" + s.groupKeys
+		c.Body = lab.Group("db", s.addrs...) + fmt.Sprintf("    quorum: %t\n", !s.unfenced) + s.groupKeys
 		for _, hook := range []string{"acquire", "release"} {
 			c.Body += fmt.Sprintf("    on_%s: 'echo %[1]s $VIPD_REASON >> %s/hooks'\n", hook, h.Dir)
 		}
