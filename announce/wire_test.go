@@ -2,6 +2,7 @@ package announce
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -178,13 +179,15 @@ func TestPortInABridgeThatFiltersVLANs(t *testing.T) {
 func TestGroupsAreBoundedAndLeft(t *testing.T) {
 	near, _ := cable(t, "wire0", 0, lab.Single(t))
 	w := wireOn(t, near)
+	// The link's own address is in a group too, which ends like its random MAC.
+	unlikeMAC := ^near.Attrs().HardwareAddr[3]
 	joined := func() int {
 		groups, err := os.ReadFile("/proc/net/igmp6")
 		must(t, err)
-		return strings.Count(string(groups), "ff0200000000000000000001ffab")
+		return strings.Count(string(groups), fmt.Sprintf("ff0200000000000000000001ff%02x", unlikeMAC))
 	}
 	lab.Eventually(t, "the groups to be joined", func() bool {
-		for i, a := 0, netip.MustParseAddr("2001:db8::ab:0"); i < 4096; i, a = i+1, a.Next() {
+		for i, a := 0, netip.MustParseAddr(fmt.Sprintf("2001:db8::%x:0", unlikeMAC)); i < 4096; i, a = i+1, a.Next() {
 			w.Send(election.Frame{Kind: election.Probe, Link: near.Attrs().Index, Addr: a})
 		}
 		return joined() >= maxGroups
