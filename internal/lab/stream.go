@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"vipd/internal/quiet"
 )
 
 const (
@@ -116,8 +116,10 @@ func (h *Host) StreamTo(target netip.AddrPort, every time.Duration) *Stream {
 func (s *Stream) send(socket syscall.RawConn, stop <-chan struct{}) {
 	tick := time.NewTicker(s.every)
 	defer tick.Stop()
+	link, _ := strconv.Atoi(s.target.Addr().Zone()) // an index, if there is one
+	to := quiet.IPOnLink(s.target, link)
 	for range maxPackets {
-		_ = socket.Control(s.sendOne) // it is closed only after this has ended
+		s.sendOne(socket, to)
 		select {
 		case <-stop:
 			return
@@ -128,21 +130,12 @@ func (s *Stream) send(socket syscall.RawConn, stop <-chan struct{}) {
 
 // sendOne sends under the lock, so that no report counts a packet that has yet to leave. It does
 // not wait for room, and needs no deadline, which a stall of the lab could use up.
-func (s *Stream) sendOne(fd uintptr) {
+func (s *Stream) sendOne(socket syscall.RawConn, to quiet.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	request := binary.BigEndian.AppendUint64(nil, uint64(len(s.packets)))
 	s.packets = append(s.packets, packet{sent: time.Now()})
-	_ = unix.Sendto(int(fd), request, unix.MSG_DONTWAIT, sockaddr(s.target)) // a refused packet is a lost one
-}
-
-// sockaddr takes a zone as a link's index.
-func sockaddr(to netip.AddrPort) unix.Sockaddr {
-	if to.Addr().Is4() {
-		return &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	link, _ := strconv.ParseUint(to.Addr().Zone(), 10, 32)
-	return &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port()), ZoneId: uint32(link)}
+	_ = quiet.Send(socket, request, to) // a refused packet is a lost one
 }
 
 func (s *Stream) receive() {
